@@ -1,0 +1,26 @@
+// Where recorded nodes meet the compiler and the devices.
+#pragma once
+
+#include <span>
+
+#include "ir/node.h"
+
+namespace lazyfuse::frontend {
+
+// Gives each node its storage, with one plan for each device. It does not wait for a GPU.
+void evaluate(std::span<const ir::NodeRef> nodes);
+
+// To be called with each node that a public op returns: evaluates it once the pending graph
+// under it has grown too large.
+void flush_if_large(const ir::NodeRef& node);
+
+// An evaluated node that holds a copy of dense host data.
+ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device device);
+
+// Evaluates the node, waits, and copies its bytes to the host.
+void read(const ir::NodeRef& node, void* data);
+
+// Throws DeviceError, saying why, unless tensors can live on the device.
+void require_device(Device device);
+
+}  // namespace lazyfuse::frontend

@@ -1,0 +1,126 @@
+// Kernel IR: what one thread of one block does, as structured SSA over short vectors. It holds
+// no size: extents, offsets and callers' numbers are parameters. A CPU block has one thread.
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <string>
+#include <vector>
+
+#include "ir/op.h"
+
+namespace lazyfuse::ir {
+
+struct Type {
+  DType dtype = int32;
+  int lanes = 1;  // A power of two.
+
+  bool operator==(const Type&) const = default;
+};
+
+using Reg = int;  // An instruction's result, named by its position in Kernel::body.
+
+// A register is visible from its instruction to the end of the enclosing region. Indices count
+// elements, and are int32 or int64.
+enum class Code : uint8_t {
+  parameter,     // Number `immediate` of Kernel::parameters.
+  constant,      // The bits in `immediate`, in every lane.
+  compute,       // The elementwise `op`, with its meaning in op.h. All operands have equal lanes.
+  thread_index,  // int32.
+  block_index,   // int32.
+
+  lane_index,  // 0, 1, 2, ... in an integer vector.
+  splat,       // Its scalar operand in every lane.
+  extract,     // As many lanes of its operand as the type has, from lane `immediate` on.
+  pack,        // A vector of its scalar operands.
+
+  // These name an array in `immediate`. With a scalar index, a vector covers consecutive
+  // elements; with a vector index, each lane has its own.
+  load,        // Operands: index.
+  store,       // Operands: index, value.
+  atomic_add,  // Operands: a scalar index and an integer. Gives the old value, and orders nothing.
+
+  variable,  // A mutable cell, which only `read` and `assign` may name. Operands: its first value.
+  read,      // Operands: variable.
+  assign,    // Operands: variable, value.
+
+  // Each of these opens a region that an `end` closes.
+  loop,  // Operands: scalar begin, end and positive step, of one signed type. Gives the counter.
+  when,  // Operands: a scalar bool_.
+  end,
+
+  // Every thread of the block, or for a shuffle of the warp, must reach these together. GPU only.
+  barrier,
+  shuffle,  // Operands: a scalar of any dtype, and the int32 lane of the warp to take it from.
+
+  fence,  // Orders this thread's global accesses for every other block (acquire and release).
+};
+
+struct Instruction {
+  Code code = Code::constant;
+  Type type{};  // Of the result, if there is one.
+  absl::InlinedVector<Reg, 4> operands{};
+  uint64_t immediate = 0;
+  Op op = Op::identity;
+  bool aligned = false;  // The scalar index of a load or store is a multiple of its lanes.
+
+  bool operator==(const Instruction&) const = default;
+};
+
+// Every array starts at a multiple of 64 bytes, and no two overlap.
+enum class Space : uint8_t {
+  input,     // Global memory that this launch only reads.
+  output,    // Global memory that this launch only writes.
+  exchange,  // Global memory through which blocks talk: every access is volatile.
+  shared,    // Belongs to the block, and starts undefined. On the CPU, the stack.
+};
+
+struct Array {
+  Space space = Space::input;
+  DType dtype = float32;
+  int64_t size = 0;  // In elements, of a shared array.
+
+  bool operator==(const Array&) const = default;
+};
+
+// A launch passes one 64-bit word for each global array, its address, in order, and then one for
+// each parameter, its Bits. On the CPU the entry is void(const uint64_t* words, int32_t block);
+// on a GPU each word is an argument of its own, as wide as its type.
+struct Kernel {
+  std::string name;  // The entry's symbol.
+  int threads = 1;   // In a block.
+  std::vector<Array> arrays;
+  std::vector<DType> parameters;
+  std::vector<Instruction> body;
+
+  bool operator==(const Kernel&) const = default;
+};
+
+// Where a shared array starts in the block's shared memory, which a GPU launch sizes dynamically.
+int64_t shared_offset(const Kernel& kernel, int array);
+int64_t shared_bytes(const Kernel& kernel);
+
+void verify(const Kernel& kernel);
+std::string to_string(const Kernel& kernel);  // Equal exactly for equal kernels.
+
+// Where one word of a launch comes from.
+struct Argument {
+  enum class Kind : uint8_t {
+    buffer,   // The address of value number `value` of the plan's graph.
+    scratch,  // The address of `value` undefined bytes that live as long as the launch.
+    counter,  // The address of a uint32 that is 0 before the launch, and that it leaves 0.
+    scalar,   // The caller's scalar number `value`.
+    number,   // `value` itself.
+  };
+  Kind kind = Kind::number;
+  uint64_t value = 0;
+};
+
+// A kernel, and the sizes with which one plan runs it. Blocks run in any order, or at once.
+struct Launch {
+  Kernel kernel;
+  int64_t blocks = 1;  // In [1, 2^31).
+  std::vector<Argument> arguments;
+};
+
+}  // namespace lazyfuse::ir

@@ -1,0 +1,28 @@
+#include "ir/node.h"
+
+#include <utility>
+#include <vector>
+
+namespace lazyfuse::ir {
+
+Node::~Node() {
+  // The outermost destructor on this thread releases the operands of those that it triggers.
+  thread_local NodeRefs* orphans = nullptr;
+  if (orphans != nullptr) {
+    for (NodeRef& operand : operands) orphans->push_back(std::move(operand));
+    return;
+  }
+  orphans = &operands;
+  while (!operands.empty()) {
+    const NodeRef last = std::move(operands.back());
+    operands.pop_back();
+  }
+  orphans = nullptr;
+}
+
+std::mutex& graph_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+}  // namespace lazyfuse::ir
