@@ -3,16 +3,30 @@ project(lazyfuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(LAZYFUSE_DEVELOP "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+include(cmake/cuda.cmake)
+include(cmake/llvm.cmake)
 find_package(absl REQUIRED)
 
-# What every target of this project is compiled with.
+# What every target of this project is compiled and linked with. LLVM's own linker takes a second
+# over its archives, where the system's takes ten.
 add_library(lazyfuse_options INTERFACE)
 target_compile_features(lazyfuse_options INTERFACE cxx_std_20)
 target_compile_options(lazyfuse_options INTERFACE -Wall -Wextra -ffp-contract=off)
+target_link_options(lazyfuse_options INTERFACE -B${LAZYFUSE_LLVM_BIN} -fuse-ld=lld
+                    LINKER:--as-needed LINKER:--allow-shlib-undefined)
 
 # Makes the current folder the object library lazyfuse_NAME, linked to the other arguments.
 function(lazyfuse_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  if(NOT sources)
+    add_library(lazyfuse_${name} INTERFACE)
+    target_link_libraries(lazyfuse_${name} INTERFACE ${ARGN})
+    return()
+  endif()
   add_library(lazyfuse_${name} OBJECT ${sources})
   set_target_properties(lazyfuse_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(lazyfuse_${name} PRIVATE -fno-semantic-interposition
@@ -21,3 +35,17 @@ function(lazyfuse_layer name)
 endfunction()
 
 add_subdirectory(ir)
+add_subdirectory(passes)
+if(EXISTS ${PROJECT_SOURCE_DIR}/codegen/CMakeLists.txt)
+  add_subdirectory(codegen)
+else()
+  add_library(lazyfuse_codegen INTERFACE)
+endif()
+add_subdirectory(runtime)
+add_subdirectory(frontend)
+include(cmake/library.cmake)
+
+if(LAZYFUSE_DEVELOP)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

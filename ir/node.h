@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <source_location>
+#include <vector>
 
 #include "ir/op.h"
 #include "lazyfuse/device.h"
@@ -30,6 +31,18 @@ struct Node : Operation {
   // Evaluation sets `storage` and drops `operands`, so graph_mutex() guards both.
   NodeRefs operands;
   std::shared_ptr<Storage> storage;
+
+  // An evaluation that computes this node for a requested one also stores those of these that are
+  // still alive, though not their companions in turn. graph_mutex() guards it once it is shared.
+  std::vector<std::weak_ptr<Node>> companions;
+
+  // Evaluation's notes, under graph_mutex(), which spare its walks a hash table.
+  struct Marks {
+    uint64_t walk = 0;  // The latest walk that reached the node,
+    int place = 0;      // and where that put it.
+    int depth = -1;     // Growth since flush_if_large last counted; -1 if it never saw the node.
+    int credit = 0;
+  } marks;
 
   ~Node();  // Iterative: a chain may be a million nodes long.
 };

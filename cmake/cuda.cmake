@@ -1,0 +1,19 @@
+# The three files that lazyfuse takes from NVIDIA, none of which it links: cuda.h, libdevice and
+# (for tests) ptxas. A toolkit and the wheels that scripts/setup unpacks have the same layout.
+set(toolkit /usr/local/cuda)
+if(DEFINED ENV{CUDA_HOME})
+  set(toolkit $ENV{CUDA_HOME})
+endif()
+find_path(LAZYFUSE_CUDA_ROOT nvvm/libdevice/libdevice.10.bc
+          PATHS ${toolkit} ${PROJECT_SOURCE_DIR}/.deps/nvidia/cu13 NO_DEFAULT_PATH
+          DOC "A CUDA toolkit, or NVIDIA's unpacked wheels")
+if(NOT EXISTS ${LAZYFUSE_CUDA_ROOT}/include/cuda.h)
+  message(FATAL_ERROR "Found no cuda.h and libdevice. Run scripts/setup, which fetches them, "
+                      "or set LAZYFUSE_CUDA_ROOT to a CUDA toolkit.")
+endif()
+
+set(LAZYFUSE_LIBDEVICE ${LAZYFUSE_CUDA_ROOT}/nvvm/libdevice/libdevice.10.bc)
+set(LAZYFUSE_PTXAS ${LAZYFUSE_CUDA_ROOT}/bin/ptxas)
+
+add_library(lazyfuse_cuda_header INTERFACE)
+target_include_directories(lazyfuse_cuda_header SYSTEM INTERFACE ${LAZYFUSE_CUDA_ROOT}/include)

@@ -1,0 +1,1 @@
+#include "lazyfuse/runtime.h"

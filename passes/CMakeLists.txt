@@ -1,0 +1,1 @@
+lazyfuse_layer(passes lazyfuse_ir)
