@@ -1,0 +1,21 @@
+// Checks of tensors that have not been evaluated yet. Both report through GoogleTest.
+#pragma once
+
+#include <vector>
+
+namespace lazyfuse {
+class Tensor;
+}
+
+namespace lazyfuse::testing {
+
+// Evaluates the tensors together on their device and, unless that is a GPU, also simulates their
+// plan for one. Both must match the oracle bit for bit, except for the payload of a NaN and for
+// the error that library math and the order of a float sum are allowed.
+void expect_correct(const std::vector<Tensor>& tensors);
+
+// Simulates the tensors' plan for a GPU with fusion and without. Both must match the oracle, and
+// each other bit for bit wherever no float sum is involved. The tensors stay pending.
+void expect_fused_equals_unfused(const std::vector<Tensor>& tensors);
+
+}  // namespace lazyfuse::testing
