@@ -14,6 +14,11 @@ struct ArgumentError : Error {
   using Error::Error;
 };
 
+/// An index lies outside its dim.
+struct IndexError : Error {
+  using Error::Error;
+};
+
 /// The device, or the limit set for it, has no room for a tensor.
 struct OutOfMemory : Error {
   using Error::Error;

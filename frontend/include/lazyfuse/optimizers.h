@@ -1,0 +1,83 @@
+/// Optimisers, with PyTorch's formulas.
+///
+/// `step` rebinds each float leaf of the parameters, and evaluates them and the optimiser's state
+/// in one plan, with the value of a `value_and_grad` if that is still held. State is kept by the
+/// leaves' paths, and in float32 for 16-bit parameters. Options may change between steps.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <type_traits>
+
+#include "lazyfuse/tensor.h"
+#include "lazyfuse/trees.h"
+
+namespace lazyfuse {
+
+struct SgdOptions {
+  double lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
+};
+
+/// Gradient descent, with momentum and weight decay.
+class Sgd {
+ public:
+  explicit Sgd(SgdOptions initial = {});
+
+  template <class Tree>
+    requires(!std::is_const_v<Tree>)
+  void step(Tree& parameters, const owned_t<Tree>& gradients) {
+    update(detail::leaves_of(parameters), detail::leaves_of(gradients));
+  }
+
+  /// "velocity.PATH" for each parameter, once a step has had momentum.
+  std::map<std::string, Tensor> state() const;
+  /// Continues from where `state()` was taken.
+  void load_state(const std::map<std::string, Tensor>& state);
+
+  SgdOptions options;
+
+ private:
+  void update(const detail::Leaves& parameters, const detail::Leaves& gradients);
+
+  std::map<std::string, Tensor> velocities_;
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+};
+
+/// Adam, with weight decay apart from the gradient.
+class AdamW {
+ public:
+  explicit AdamW(AdamWOptions initial = {});
+
+  template <class Tree>
+    requires(!std::is_const_v<Tree>)
+  void step(Tree& parameters, const owned_t<Tree>& gradients) {
+    update(detail::leaves_of(parameters), detail::leaves_of(gradients));
+  }
+
+  /// "steps", and "mean.PATH" and "square.PATH" for each parameter: the running means of its
+  /// gradient and of that gradient's square.
+  std::map<std::string, Tensor> state() const;
+  /// Continues from where `state()` was taken.
+  void load_state(const std::map<std::string, Tensor>& state);
+
+  AdamWOptions options;
+
+ private:
+  void update(const detail::Leaves& parameters, const detail::Leaves& gradients);
+
+  int64_t steps_ = 0;
+  std::map<std::string, Tensor> means_;
+  std::map<std::string, Tensor> squares_;
+};
+
+}  // namespace lazyfuse
