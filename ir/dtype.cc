@@ -112,6 +112,8 @@ DType unsigned_like(DType dtype) {
   }
 }
 
+bool is_element(Bits value, DType dtype) { return value <= (dtype == bool_ ? 1 : mask(dtype)); }
+
 Bits convert(Bits value, DType from, DType to) {
   if (from == to) return value;
   if (is_float(from) || !is_integer(to)) return encode(decode(value, from), to);

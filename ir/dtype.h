@@ -20,6 +20,7 @@ DType unsigned_like(DType dtype);  // The unsigned integer of the same size.
 
 // One element as it lies in memory, zero-extended.
 using Bits = uint64_t;
+bool is_element(Bits value, DType dtype);
 
 // Converts as Op::cast does.
 Bits convert(Bits value, DType from, DType to);

@@ -56,6 +56,13 @@ enum class Code : uint8_t {
   fence,  // Orders this thread's global accesses for every other block (acquire and release).
 };
 
+constexpr bool is_access(Code code) { return code >= Code::load && code <= Code::atomic_add; }
+constexpr bool opens_region(Code code) { return code == Code::loop || code == Code::when; }
+constexpr bool has_result(Code code) {
+  return code != Code::store && code != Code::assign && code != Code::when && code != Code::end &&
+         code != Code::barrier && code != Code::fence;
+}
+
 struct Instruction {
   Code code = Code::constant;
   Type type{};  // Of the result, if there is one.
@@ -67,7 +74,9 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-// Every array starts at a multiple of 64 bytes, and no two overlap.
+// Every array starts at a multiple of this many bytes, and no two overlap.
+inline constexpr int kArrayAlignment = 64;
+
 enum class Space : uint8_t {
   input,     // Global memory that this launch only reads.
   output,    // Global memory that this launch only writes.
@@ -101,7 +110,8 @@ int64_t shared_offset(const Kernel& kernel, int array);
 int64_t shared_bytes(const Kernel& kernel);
 
 void verify(const Kernel& kernel);
-std::string to_string(const Kernel& kernel);  // Equal exactly for equal kernels.
+std::string to_string(const Kernel& kernel);           // Equal exactly for equal kernels.
+std::string to_string(const Kernel& kernel, Reg reg);  // "%3 = add %1 %2 : float32 x 4"
 
 // Where one word of a launch comes from.
 struct Argument {

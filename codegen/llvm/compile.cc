@@ -1,0 +1,235 @@
+// The one header of this folder whose functions the library exports.
+#pragma GCC visibility push(default)
+#include "codegen/compile.h"
+#pragma GCC visibility pop
+
+#include <absl/strings/str_cat.h>
+#include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/Linker/Linker.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "codegen/llvm/emit.h"
+#include "codegen/llvm/libdevice.h"
+#include "ir/check.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+// Kernel IR arrives vectorised and without redundancy, so a short pipeline is enough.
+constexpr const char* kPasses =
+    "function(mem2reg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+
+// libdevice's branches on the architecture are settled before its code is copied into each lane.
+constexpr const char* kLibdevicePasses =
+    "nvvm-reflect,function(simplifycfg),always-inline,globaldce";
+
+// ---- Target machines
+
+struct MachineName {
+  std::string triple;
+  std::string processor;
+  std::string features;
+
+  auto operator<=>(const MachineName&) const = default;
+};
+
+int64_t parameter_bytes(const ir::Kernel& kernel) {
+  const auto is_global = [](const ir::Array& array) { return array.space != ir::Space::shared; };
+  int64_t bytes = 8 * std::ranges::count_if(kernel.arrays, is_global);
+  for (const DType dtype : kernel.parameters) {
+    bytes = ir::round_up(bytes, element_size(dtype)) + element_size(dtype);
+  }
+  return bytes;
+}
+
+// LLVM ends the process on a processor that it does not know, so only these get through.
+MachineName machine_name(const ir::Kernel& kernel, const ir::Target& target) {
+  if (target.is_gpu()) {
+    ir::check(target.sm == 75 || target.sm == 80 || target.sm == 90, "unknown GPU architecture");
+    const int64_t bytes = parameter_bytes(kernel);
+    ir::check(bytes <= 32764, "a kernel's parameters pass the 32,764 bytes that a GPU takes");
+    return {"nvptx64-nvidia-cuda", absl::StrCat("sm_", target.sm),
+            bytes <= 4096 ? "+ptx80" : "+ptx81"};
+  }
+  const char* triple = "x86_64-unknown-linux-gnu";
+  switch (target.vector_bytes) {
+    case 16: return {triple, "x86-64", ""};
+    case 32: return {triple, "x86-64-v3", ""};
+    case 64: return {triple, "x86-64-v4", ""};
+    default: ir::fail("unknown CPU vector width");
+  }
+}
+
+// A target machine is slow to make, and serves one thread at a time.
+class MachinePool {
+ public:
+  using Machine = std::shared_ptr<llvm::TargetMachine>;
+
+  // Never destroyed: a static object's destructor may still compile.
+  static MachinePool& instance() {
+    static auto* pool = new MachinePool;
+    return *pool;
+  }
+
+  // The machine comes back when the pointer dies.
+  Machine borrow(const MachineName& name) {
+    const std::scoped_lock lock(mutex_);
+    std::vector<llvm::TargetMachine*>& idle = idle_[name];
+    if (idle.empty()) idle.push_back(create(name));
+    llvm::TargetMachine* machine = idle.back();
+    idle.pop_back();
+    return {machine, [this, &idle](llvm::TargetMachine* returned) {
+              const std::scoped_lock relock(mutex_);
+              idle.push_back(returned);
+            }};
+  }
+
+ private:
+  MachinePool() {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+  }
+
+  static llvm::TargetMachine* create(const MachineName& name) {
+    const llvm::Triple triple(name.triple);
+    std::string error;
+    const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
+    ir::check(target != nullptr, error);
+    // The default options never fuse a product into a sum.
+    return target->createTargetMachine(triple, name.processor, name.features, {},
+                                       llvm::Reloc::PIC_);
+  }
+
+  std::mutex mutex_;
+  std::map<MachineName, std::vector<llvm::TargetMachine*>> idle_;
+};
+
+// ---- One kernel's way through LLVM
+
+class Compilation {
+ public:
+  Compilation(const ir::Kernel& kernel, const ir::Target& target)
+      : machine_(MachinePool::instance().borrow(machine_name(kernel, target))),
+        module_(kernel.name, context_) {
+    ir::verify(kernel);
+    context_.setDiagnosticHandlerCallBack(record_error, &errors_);
+    set_target(module_);
+    emit(kernel, target, module_);
+    if (calls_libdevice()) {
+      link_libdevice(kernel.name);
+      run_passes(kLibdevicePasses);
+    }
+    run_passes(kPasses);
+  }
+
+  std::string text() const {
+    std::string text;
+    llvm::raw_string_ostream(text) << module_;
+    return text;
+  }
+
+  std::string code(llvm::CodeGenFileType type) {
+    llvm::SmallString<0> code;
+    llvm::raw_svector_ostream stream(code);
+    llvm::legacy::PassManager passes;
+    ir::check(!machine_->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM emits no code");
+    passes.run(module_);
+    ir::check(errors_.empty(), errors_);
+    return std::string(code);
+  }
+
+ private:
+  // Without a handler, an error ends the process.
+  static void record_error(const llvm::DiagnosticInfo* diagnostic, void* errors) {
+    if (diagnostic->getSeverity() != llvm::DS_Error) return;
+    llvm::raw_string_ostream stream(*static_cast<std::string*>(errors));
+    llvm::DiagnosticPrinterRawOStream printer(stream);
+    diagnostic->print(printer);
+  }
+
+  void set_target(llvm::Module& module) const {
+    module.setTargetTriple(machine_->getTargetTriple());
+    module.setDataLayout(machine_->createDataLayout());
+  }
+
+  bool calls_libdevice() const {
+    return std::ranges::any_of(module_, [](const llvm::Function& function) {
+      return function.getName().starts_with("__nv_");
+    });
+  }
+
+  // Reads only the functions that the kernel reaches.
+  void link_libdevice(const std::string& entry) {
+    auto library = llvm::getLazyBitcodeModule({libdevice_bitcode(), "libdevice"}, context_);
+    if (!library) ir::fail("libdevice is unreadable: " + llvm::toString(library.takeError()));
+    set_target(**library);
+    const bool failed =
+        llvm::Linker::linkModules(module_, std::move(*library), llvm::Linker::LinkOnlyNeeded);
+    ir::check(!failed, errors_);
+    for (llvm::GlobalValue& global : module_.global_values()) {
+      if (global.isDeclaration() || global.getName() == entry) continue;
+      global.setLinkage(llvm::GlobalValue::InternalLinkage);
+    }
+  }
+
+  void run_passes(const char* pipeline) {
+    llvm::LoopAnalysisManager loops;
+    llvm::FunctionAnalysisManager functions;
+    llvm::CGSCCAnalysisManager call_graph;
+    llvm::ModuleAnalysisManager modules;
+    llvm::PassBuilder builder(machine_.get());
+    builder.registerLoopAnalyses(loops);
+    builder.registerFunctionAnalyses(functions);
+    builder.registerCGSCCAnalyses(call_graph);
+    builder.registerModuleAnalyses(modules);
+    builder.crossRegisterProxies(loops, functions, call_graph, modules);
+
+    llvm::ModulePassManager passes;
+    if (llvm::Error error = builder.parsePassPipeline(passes, pipeline)) {
+      ir::fail(llvm::toString(std::move(error)));
+    }
+    passes.run(module_, modules);
+  }
+
+  MachinePool::Machine machine_;
+  std::string errors_;
+  llvm::LLVMContext context_;
+  llvm::Module module_;
+};
+
+}  // namespace
+
+ir::Target host_target() {
+  ir::Target target{.shared_bytes = int64_t{256} << 10};  // A small part of a thread's stack.
+  if (__builtin_cpu_supports("x86-64-v3")) target.vector_bytes = 32;
+  if (__builtin_cpu_supports("x86-64-v4")) target.vector_bytes = 64;
+  return target;
+}
+
+std::string compile(const ir::Kernel& kernel, const ir::Target& target) {
+  using enum llvm::CodeGenFileType;
+  return Compilation(kernel, target).code(target.is_gpu() ? AssemblyFile : ObjectFile);
+}
+
+std::string llvm_ir(const ir::Kernel& kernel, const ir::Target& target) {
+  return Compilation(kernel, target).text();
+}
+
+}  // namespace lazyfuse::codegen

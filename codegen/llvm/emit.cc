@@ -1,0 +1,331 @@
+#include "codegen/llvm/emit.h"
+
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include <algorithm>
+
+#include "codegen/llvm/builder.h"
+#include "codegen/llvm/numerics.h"
+#include "ir/check.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::Code;
+using ir::Instruction;
+using ir::Space;
+
+// NVPTX's address spaces.
+constexpr unsigned kGlobal = 1;
+constexpr unsigned kShared = 3;
+
+class Emitter {
+ public:
+  Emitter(const ir::Kernel& kernel, const ir::Target& target, llvm::Module& module)
+      : kernel_(kernel), gpu_(target.is_gpu()), b_(module, target) {}
+
+  void run() {
+    bind(gpu_ ? open_gpu_entry() : open_cpu_entry());
+    for (const Instruction& instruction : kernel_.body) registers_.push_back(emit(instruction));
+    b_.CreateRetVoid();
+  }
+
+ private:
+  // ---- The entry
+
+  // What a launch passes, and where shared memory starts.
+  struct Entry {
+    Values words;
+    Value* shared = nullptr;
+  };
+
+  llvm::SmallVector<llvm::Type*> word_types() {
+    llvm::SmallVector<llvm::Type*> types;
+    for (const ir::Array& array : kernel_.arrays) {
+      if (array.space != Space::shared) types.push_back(b_.getPtrTy(gpu_ ? kGlobal : 0));
+    }
+    for (const DType dtype : kernel_.parameters) types.push_back(b_.bits_type({dtype}));
+    return types;
+  }
+
+  void open_function(llvm::ArrayRef<llvm::Type*> parameters) {
+    function_ = llvm::Function::Create(llvm::FunctionType::get(b_.getVoidTy(), parameters, false),
+                                       llvm::Function::ExternalLinkage, kernel_.name, b_.module);
+    function_->setDoesNotThrow();
+    b_.SetInsertPoint(new_block("entry"));
+  }
+
+  Entry open_gpu_entry() {
+    open_function(word_types());
+    function_->setCallingConv(llvm::CallingConv::PTX_Kernel);
+    function_->setConvergent();
+    function_->addFnAttr("nvvm.reqntid", std::to_string(kernel_.threads));
+
+    Entry entry;
+    for (llvm::Argument& argument : function_->args()) entry.words.push_back(&argument);
+    if (ir::shared_bytes(kernel_) > 0) {
+      auto* shared =
+          new llvm::GlobalVariable(b_.module, llvm::ArrayType::get(b_.getInt8Ty(), 0), false,
+                                   llvm::GlobalValue::ExternalLinkage, nullptr, "shared_memory",
+                                   nullptr, llvm::GlobalValue::NotThreadLocal, kShared);
+      shared->setAlignment(llvm::Align(ir::kArrayAlignment));
+      entry.shared = shared;
+    }
+    return entry;
+  }
+
+  Entry open_cpu_entry() {
+    ir::check(kernel_.threads == 1, "a CPU block has one thread");
+    open_function({b_.getPtrTy(), b_.getInt32Ty()});
+    function_->addFnAttr("probe-stack", "inline-asm");  // A large frame must not skip a guard page.
+
+    Entry entry;
+    for (llvm::Type* type : word_types()) {
+      Value* word =
+          b_.CreateConstGEP1_64(b_.getInt64Ty(), function_->getArg(0), entry.words.size());
+      entry.words.push_back(b_.CreateLoad(type, word));
+    }
+    llvm::AllocaInst* shared =
+        b_.CreateAlloca(llvm::ArrayType::get(b_.getInt8Ty(), ir::shared_bytes(kernel_)));
+    shared->setAlignment(llvm::Align(ir::kArrayAlignment));
+    entry.shared = shared;
+    return entry;
+  }
+
+  void bind(const Entry& entry) {
+    size_t word = 0;
+    for (int array = 0; array < std::ssize(kernel_.arrays); ++array) {
+      arrays_.push_back(kernel_.arrays[array].space == Space::shared
+                            ? b_.CreateConstGEP1_64(b_.getInt8Ty(), entry.shared,
+                                                    ir::shared_offset(kernel_, array))
+                            : entry.words[word++]);
+    }
+    for (const DType dtype : kernel_.parameters) {
+      parameters_.push_back(b_.from_bits(entry.words[word++], dtype));
+    }
+  }
+
+  // ---- Instructions
+
+  Value* emit(const Instruction& instruction) {
+    const ir::Type type = instruction.type;
+    Values operands;
+    for (const ir::Reg reg : instruction.operands) operands.push_back(registers_[reg]);
+
+    switch (instruction.code) {
+      case Code::parameter: return parameters_[instruction.immediate];
+      case Code::constant: return b_.constant(instruction.immediate, type);
+      case Code::compute:
+        return emit_elementwise(b_, instruction.op,
+                                kernel_.body[instruction.operands.back()].type.dtype, type.dtype,
+                                operands);
+      case Code::thread_index:
+        return gpu_ ? gpu_call(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x) : b_.getInt32(0);
+      case Code::block_index:
+        return gpu_ ? gpu_call(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x) : function_->getArg(1);
+      case Code::lane_index: return lane_index(type);
+      case Code::splat: return b_.splat(operands[0], type.lanes);
+      case Code::extract:
+        return b_.extract(operands[0], static_cast<int>(instruction.immediate), type.lanes);
+      case Code::pack: return b_.join(operands);
+      case Code::load: return load(instruction, operands[0]);
+      case Code::store: store(instruction, operands[0], operands[1]); return nullptr;
+      case Code::atomic_add:
+        return b_.CreateAtomicRMW(llvm::AtomicRMWInst::Add, address(instruction, operands[0], 0),
+                                  operands[1], llvm::Align(element_size(type.dtype)),
+                                  llvm::AtomicOrdering::Monotonic, launch_scope());
+      case Code::variable: return variable(operands[0]);
+      case Code::read: return b_.CreateLoad(b_.register_type(type), operands[0]);
+      case Code::assign: return b_.CreateStore(operands[1], operands[0]);
+      case Code::loop: return open_loop(operands[0], operands[1], operands[2]);
+      case Code::when: open_region(operands[0], "when"); return nullptr;
+      case Code::end: close_region(); return nullptr;
+      case Code::barrier:
+        return gpu_call(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b_.getInt32(0)});
+      case Code::shuffle: return shuffle(operands[0], operands[1], type.dtype);
+      case Code::fence: return b_.CreateFence(llvm::AtomicOrdering::AcquireRelease, launch_scope());
+    }
+    ir::fail("unknown instruction");
+  }
+
+  Value* gpu_call(llvm::Intrinsic::ID intrinsic, llvm::ArrayRef<Value*> arguments = {}) {
+    ir::check(gpu_, "a CPU kernel has a barrier or a shuffle");
+    return b_.CreateIntrinsic(intrinsic, {}, arguments);
+  }
+
+  llvm::SyncScope::ID launch_scope() {
+    return b_.getContext().getOrInsertSyncScopeID(gpu_ ? "device" : "");
+  }
+
+  Value* lane_index(ir::Type type) {
+    Values lanes;
+    for (int lane = 0; lane < type.lanes; ++lane) lanes.push_back(b_.constant(lane, {type.dtype}));
+    return b_.join(lanes);
+  }
+
+  // Only cells in the entry block are promoted to registers.
+  Value* variable(Value* first_value) {
+    llvm::BasicBlock& entry = function_->getEntryBlock();
+    Value* cell = llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(first_value->getType());
+    b_.CreateStore(first_value, cell);
+    return cell;
+  }
+
+  // The hardware moves 32 bits at a time.
+  Value* shuffle(Value* value, Value* lane, DType dtype) {
+    const int count = std::max(ir::bit_width(dtype) / 32, 1);
+    llvm::Type* padded = b_.getIntNTy(32 * count);
+    Value* words = b_.CreateBitCast(b_.CreateZExt(b_.to_bits(value, dtype), padded),
+                                    b_.bits_type({uint32, count}));
+    Values moved;
+    for (int word = 0; word < count; ++word) {
+      moved.push_back(gpu_call(
+          llvm::Intrinsic::nvvm_shfl_sync_idx_i32,
+          {b_.getInt32(~0U), b_.extract(words, word), lane, b_.getInt32(ir::kWarpSize - 1)}));
+    }
+    Value* bits = b_.CreateTrunc(b_.CreateBitCast(b_.join(moved), padded), b_.bits_type({dtype}));
+    return b_.from_bits(bits, dtype);
+  }
+
+  // ---- Memory
+
+  // How a load or store is cut into machine accesses.
+  struct Pieces {
+    int lanes;  // In each.
+    llvm::Align alignment;
+    bool is_volatile;
+  };
+
+  // A GPU has no unaligned vector access. Spelling out the scalars also keeps LLVM from merging
+  // such an access with an aligned one in another branch, at the weaker alignment.
+  Pieces cut(const Instruction& access, const Value* index, int lanes) const {
+    const ir::Array& array = kernel_.arrays[access.immediate];
+    const int size = static_cast<int>(element_size(array.dtype));
+    if (lanes_of(index) > 1 || (gpu_ && !access.aligned)) lanes = 1;
+    if (gpu_) lanes = std::min(lanes, b_.target.vector_bytes / size);
+    const int alignment = access.aligned ? std::min(lanes * size, ir::kArrayAlignment) : size;
+    return {lanes, llvm::Align(alignment), array.space == Space::exchange};
+  }
+
+  Value* address(const Instruction& access, Value* index, int lane) {
+    if (lanes_of(index) > 1) return address(access, b_.extract(index, lane), 0);
+    llvm::Type* element = b_.bits_type({kernel_.arrays[access.immediate].dtype});
+    Value* position = b_.CreateZExt(index, b_.getInt64Ty(), "", /*IsNonNeg=*/true);
+    Value* first = b_.CreateInBoundsGEP(element, arrays_[access.immediate], position);
+    return lane == 0 ? first : b_.CreateConstInBoundsGEP1_32(element, first, lane);
+  }
+
+  Value* load(const Instruction& access, Value* index) {
+    const auto [dtype, lanes] = access.type;
+    const Pieces pieces = cut(access, index, lanes);
+    const bool read_only = gpu_ && kernel_.arrays[access.immediate].space == Space::input;
+    llvm::Type* type = b_.bits_type({dtype, pieces.lanes});
+    Values parts;
+    for (int lane = 0; lane < lanes; lane += pieces.lanes) {
+      Value* from = address(access, index, lane);
+      parts.push_back(b_.from_bits(
+          read_only ? load_read_only(type, from)
+                    : b_.CreateAlignedLoad(type, from, pieces.alignment, pieces.is_volatile),
+          dtype));
+    }
+    return b_.join(parts);
+  }
+
+  // In assembly, so that the load stays whole and in place. LLVM sinks a load that it knows to be
+  // invariant toward its first use, and then a thread waits for its loads one after another.
+  Value* load_read_only(llvm::Type* type, Value* from) {
+    const auto run = [&](llvm::Type* result, const char* text, const char* constraints) {
+      auto* signature = llvm::FunctionType::get(result, {from->getType()}, false);
+      return b_.CreateCall(llvm::InlineAsm::get(signature, text, constraints, true), {from});
+    };
+    const auto words = [&](unsigned count, const char* text, const char* constraints) {
+      const llvm::SmallVector<llvm::Type*> fields(count, b_.getInt32Ty());
+      Value* all = run(llvm::StructType::get(b_.getContext(), fields), text, constraints);
+      Values parts;
+      for (unsigned i = 0; i < count; ++i) parts.push_back(b_.CreateExtractValue(all, i));
+      return b_.CreateBitCast(b_.join(parts), type);
+    };
+    switch (type->getPrimitiveSizeInBits().getFixedValue()) {
+      case 8:
+        return b_.CreateTrunc(run(b_.getInt16Ty(), "ld.global.nc.u8 $0, [$1];", "=h,l"), type);
+      case 16:
+        return b_.CreateBitCast(run(b_.getInt16Ty(), "ld.global.nc.b16 $0, [$1];", "=h,l"), type);
+      case 32:
+        return b_.CreateBitCast(run(b_.getInt32Ty(), "ld.global.nc.b32 $0, [$1];", "=r,l"), type);
+      case 64: return words(2, "ld.global.nc.v2.b32 {$0, $1}, [$2];", "=r,=r,l");
+      default: return words(4, "ld.global.nc.v4.b32 {$0, $1, $2, $3}, [$4];", "=r,=r,=r,=r,l");
+    }
+  }
+
+  void store(const Instruction& access, Value* index, Value* value) {
+    const Pieces pieces = cut(access, index, lanes_of(value));
+    Value* bits = b_.to_bits(value, kernel_.arrays[access.immediate].dtype);
+    for (int lane = 0; lane < lanes_of(value); lane += pieces.lanes) {
+      Value* part = b_.extract(bits, lane, pieces.lanes);
+      b_.CreateAlignedStore(part, address(access, index, lane), pieces.alignment,
+                            pieces.is_volatile);
+    }
+  }
+
+  // ---- Regions
+
+  struct Region {
+    llvm::BasicBlock* after = nullptr;
+    llvm::PHINode* counter = nullptr;  // These three are a loop's.
+    Value* end = nullptr;
+    Value* step = nullptr;
+  };
+
+  llvm::BasicBlock* new_block(const char* name) {
+    return llvm::BasicBlock::Create(b_.getContext(), name, function_);
+  }
+
+  Region& open_region(Value* condition, const char* name) {
+    llvm::BasicBlock* body = new_block(name);
+    llvm::BasicBlock* after = new_block("end");
+    b_.CreateCondBr(condition, body, after);
+    b_.SetInsertPoint(body);
+    return regions_.emplace_back(Region{.after = after});
+  }
+
+  Value* open_loop(Value* begin, Value* end, Value* step) {
+    llvm::BasicBlock* before = b_.GetInsertBlock();
+    Region& region = open_region(b_.CreateICmpSLT(begin, end), "loop");
+    region.counter = b_.CreatePHI(begin->getType(), 2);
+    region.counter->addIncoming(begin, before);
+    region.end = end;
+    region.step = step;
+    return region.counter;
+  }
+
+  void close_region() {
+    const auto [after, counter, end, step] = regions_.pop_back_val();
+    if (counter != nullptr) {
+      Value* next = b_.CreateNSWAdd(counter, step);
+      counter->addIncoming(next, b_.GetInsertBlock());
+      b_.CreateCondBr(b_.CreateICmpSLT(next, end), counter->getParent(), after);
+    } else {
+      b_.CreateBr(after);
+    }
+    after->moveAfter(b_.GetInsertBlock());
+    b_.SetInsertPoint(after);
+  }
+
+  const ir::Kernel& kernel_;
+  const bool gpu_;
+  Builder b_;
+  llvm::Function* function_ = nullptr;
+  Values arrays_;
+  Values parameters_;
+  Values registers_;
+  llvm::SmallVector<Region> regions_;
+};
+
+}  // namespace
+
+void emit(const ir::Kernel& kernel, const ir::Target& target, llvm::Module& module) {
+  Emitter(kernel, target, module).run();
+}
+
+}  // namespace lazyfuse::codegen

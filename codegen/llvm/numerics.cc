@@ -1,0 +1,314 @@
+// No instruction here has a fast-math flag, so LLVM neither fuses, reorders nor flushes.
+#include "codegen/llvm/numerics.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/check.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::Op;
+namespace intrinsic = llvm::Intrinsic;
+
+// A constant of the same type as `like`.
+Value* integer(const Value* like, int64_t number) {
+  return llvm::ConstantInt::getSigned(like->getType(), number);
+}
+Value* real(const Value* like, double number) {
+  return llvm::ConstantFP::get(like->getType(), number);
+}
+
+// The type of `dtype` with as many lanes as `like`.
+llvm::Type* type_like(Builder& b, const Value* like, DType dtype) {
+  return b.register_type({dtype, lanes_of(like)});
+}
+
+Value* magnitude(Builder& b, Value* x) { return b.CreateUnaryIntrinsic(intrinsic::fabs, x); }
+
+// ---- 16-bit floats
+
+Value* widen(Builder& b, Value* x, DType from) {
+  llvm::Type* wide = type_like(b, x, float32);
+  if (b.target.is_gpu()) return b.CreateFPExt(x, wide);
+  if (from == float16) {
+    return b.CreateFPExt(b.CreateBitCast(x, vector_of(b.getHalfTy(), lanes_of(x))), wide);
+  }
+  return b.CreateBitCast(b.CreateShl(b.CreateZExt(x, type_like(b, x, uint32)), 16), wide);
+}
+
+Value* narrow(Builder& b, Value* x, DType to) {
+  llvm::Type* result = type_like(b, x, to);
+  if (b.target.is_gpu()) return b.CreateFPTrunc(x, result);
+  if (to == float16) {
+    return b.CreateBitCast(b.CreateFPTrunc(x, vector_of(b.getHalfTy(), lanes_of(x))), result);
+  }
+  Value* bits = b.to_bits(x, float32);
+  Value* odd = b.CreateAnd(b.CreateLShr(bits, 16), 1);
+  Value* rounded = b.CreateLShr(b.CreateAdd(b.CreateAdd(bits, integer(bits, 0x7fff)), odd), 16);
+  Value* is_nan = b.CreateFCmpUNO(x, x);
+  return b.CreateTrunc(b.CreateSelect(is_nan, integer(bits, 0x7fc0), rounded), result);
+}
+
+// ---- Casts
+
+// Rounding to odd truncates, and sets the last bit if anything was lost. A later rounding to
+// fewer bits then gives what one rounding of the original would.
+Value* float64_to_odd_float32(Builder& b, Value* x) {
+  Value* nearest = b.CreateFPTrunc(x, type_like(b, x, float32));
+  Value* back = b.CreateFPExt(nearest, x->getType());
+  Value* bits = b.to_bits(nearest, float32);
+  Value* grew = b.CreateZExt(b.CreateFCmpOGT(magnitude(b, back), magnitude(b, x)), bits->getType());
+  Value* inexact = b.CreateZExt(b.CreateFCmpONE(back, x), bits->getType());
+  return b.from_bits(b.CreateOr(b.CreateSub(bits, grew), inexact), float32);
+}
+
+Value* integer_to_float(Builder& b, Value* x, DType from, DType to) {
+  llvm::Type* type = type_like(b, x, to);
+  return ir::is_signed(from) ? b.CreateSIToFP(x, type) : b.CreateUIToFP(x, type);
+}
+
+// Large values are first rounded to odd as integers, so that a float of their width holds them.
+Value* integer_to_odd_float32(Builder& b, Value* x, DType from) {
+  const int width = ir::bit_width(from);
+  if (width < 32) return integer_to_float(b, x, from, float32);
+  const DType via = width == 32 ? float32 : float64;
+  const int digits = width == 32 ? 24 : 53;
+  const int64_t excess = (int64_t{1} << (width - digits)) - 1;
+  Value* carry = b.CreateAdd(b.CreateAnd(x, excess), integer(x, excess));
+  Value* odd = b.CreateAnd(b.CreateOr(x, carry), integer(x, ~excess));
+  Value* nearest = integer_to_float(b, x, from, via);
+  Value* exact = b.CreateFCmpOLT(magnitude(b, nearest), real(nearest, std::ldexp(1.0, digits)));
+  Value* result = b.CreateSelect(exact, nearest, integer_to_float(b, odd, from, via));
+  return via == float32 ? result : float64_to_odd_float32(b, result);
+}
+
+// By compare and select, because x86 splits a vector `fptosi.sat` into scalars.
+Value* float_to_integer(Builder& b, Value* x, DType to) {
+  const int width = ir::bit_width(to);
+  const DType via = width < 32 ? int32 : to;
+  const auto limit = [&](ir::Bits bits) {
+    return b.constant(ir::convert(bits, to, via), {via, lanes_of(x)});
+  };
+  const double past_highest = std::ldexp(1.0, ir::is_signed(to) ? width - 1 : width);
+  const double lowest = ir::is_signed(to) ? -past_highest : 0;
+
+  llvm::Type* type = type_like(b, x, via);
+  Value* result = ir::is_signed(via) ? b.CreateFPToSI(x, type) : b.CreateFPToUI(x, type);
+  result = b.CreateSelect(b.CreateFCmpOGT(x, real(x, lowest)), result, limit(ir::lowest(to)));
+  result =
+      b.CreateSelect(b.CreateFCmpOGE(x, real(x, past_highest)), limit(ir::highest(to)), result);
+  if (ir::is_signed(to)) result = b.CreateSelect(b.CreateFCmpUNO(x, x), limit(0), result);
+  return b.CreateTrunc(result, type_like(b, x, to));
+}
+
+Value* cast(Builder& b, Value* x, DType from, DType to) {
+  if (from == to) return x;
+  if (ir::is_half(from)) return cast(b, widen(b, x, from), float32, to);
+  if (ir::is_half(to)) {
+    if (from == float64) return narrow(b, float64_to_odd_float32(b, x), to);
+    // An integer that float32 has to round is past the range of float16 anyway.
+    if (from == float32 || to == float16) return narrow(b, cast(b, x, from, float32), to);
+    return narrow(b, integer_to_odd_float32(b, x, from), to);
+  }
+  if (ir::is_float(from)) {
+    if (to == bool_) return b.CreateFCmpUNE(x, real(x, 0));
+    return ir::is_float(to) ? b.CreateFPCast(x, type_like(b, x, to)) : float_to_integer(b, x, to);
+  }
+  if (to == bool_) return b.CreateIsNotNull(x);
+  if (ir::is_float(to)) return integer_to_float(b, x, from, to);
+  return b.CreateIntCast(x, type_like(b, x, to), ir::is_signed(from));
+}
+
+// ---- Library math
+
+// Calls a pure function on each run of `width` lanes. Fewer lanes are repeated to fill a run.
+Value* call_in_runs(Builder& b, const std::string& name, int width, const Values& operands) {
+  const int lanes = lanes_of(operands[0]);
+  llvm::Type* type = vector_of(operands[0]->getType()->getScalarType(), width);
+  const llvm::SmallVector<llvm::Type*> parameters(operands.size(), type);
+  const llvm::FunctionCallee function =
+      b.module.getOrInsertFunction(name, llvm::FunctionType::get(type, parameters, false));
+
+  Values results;
+  for (int first = 0; first < lanes; first += width) {
+    Values arguments;
+    for (Value* operand : operands) {
+      arguments.push_back(lanes < width ? b.join(Values(width / lanes, operand))
+                                        : b.extract(operand, first, width));
+    }
+    llvm::CallInst* call = b.CreateCall(function, arguments);
+    call->setDoesNotAccessMemory();
+    call->setDoesNotThrow();
+    results.push_back(call);
+  }
+  return b.extract(b.join(results), 0, lanes);
+}
+
+// A function of C's <math.h>, lane by lane, from libdevice or from libm.
+Value* call_scalar(Builder& b, const char* function, DType dtype, const Values& operands) {
+  const char* prefix = b.target.is_gpu() ? "__nv_" : "";
+  return call_in_runs(b, absl::StrCat(prefix, function, dtype == float32 ? "f" : ""), 1, operands);
+}
+
+// SLEEF's `finz` functions agree bit for bit at every width, and so do the `cinz` ones, which
+// need no FMA. In its plain functions a lane's result depends on its neighbours.
+Value* call_sleef(Builder& b, const char* function, DType dtype, const Values& operands) {
+  const int size = static_cast<int>(element_size(dtype));
+  const int bytes = std::clamp(lanes_of(operands[0]) * size, 16, b.target.vector_bytes);
+  const bool has_fma = b.target.vector_bytes > 16;
+  const char* narrowest = has_fma ? "avx2128" : "sse2";
+  const char* wider = bytes == 32 ? "avx2" : "avx512f";
+  const std::string name =
+      absl::StrCat("Sleef_", has_fma ? "finz_" : "cinz_", function, dtype == float32 ? "f" : "d",
+                   bytes / size, "_u10", bytes == 16 ? narrowest : wider);
+  return call_in_runs(b, name, bytes / size, operands);
+}
+
+Value* library_math(Builder& b, Op op, DType dtype, const Values& operands) {
+  if (b.target.is_gpu()) return call_scalar(b, ir::name(op), dtype, operands);
+  Value* result = call_sleef(b, ir::name(op), dtype, operands);
+  if (op != Op::log1p) return result;
+  // SLEEF's log1p overflows near the top of the range, where adding 1 changes nothing.
+  Value* x = operands[0];
+  return b.CreateSelect(b.CreateFCmpOGT(x, real(x, 1e30)), call_sleef(b, "log", dtype, operands),
+                        result);
+}
+
+// ---- Floats
+
+Value* float_op(Builder& b, Op op, DType dtype, const Values& operands) {
+  Value* x = operands.front();
+  Value* y = operands.back();
+  switch (op) {
+    case Op::neg: return b.CreateFNeg(x);
+    case Op::abs: return magnitude(b, x);
+    case Op::floor: return b.CreateUnaryIntrinsic(intrinsic::floor, x);
+    case Op::ceil: return b.CreateUnaryIntrinsic(intrinsic::ceil, x);
+    case Op::round: return b.CreateUnaryIntrinsic(intrinsic::roundeven, x);
+    case Op::trunc: return b.CreateUnaryIntrinsic(intrinsic::trunc, x);
+    // The square root of libdevice is approximate.
+    case Op::sqrt: return b.CreateUnaryIntrinsic(intrinsic::sqrt, x);
+    case Op::add: return b.CreateFAdd(x, y);
+    case Op::sub: return b.CreateFSub(x, y);
+    case Op::mul: return b.CreateFMul(x, y);
+    case Op::div: return b.CreateFDiv(x, y);
+    // Both `frem` on a GPU and SLEEF's fmod are wrong for large quotients.
+    case Op::rem: return call_scalar(b, "fmod", dtype, operands);
+    case Op::min: return b.CreateMinimum(x, y);
+    case Op::max: return b.CreateMaximum(x, y);
+    case Op::equal: return b.CreateFCmpOEQ(x, y);
+    case Op::not_equal: return b.CreateFCmpUNE(x, y);
+    case Op::less: return b.CreateFCmpOLT(x, y);
+    case Op::less_equal: return b.CreateFCmpOLE(x, y);
+    default: return library_math(b, op, dtype, operands);
+  }
+}
+
+Value* half_op(Builder& b, Op op, DType dtype, Values operands) {
+  if (op == Op::neg || op == Op::abs) {
+    Value* bits = b.to_bits(operands[0], dtype);
+    return b.from_bits(op == Op::neg ? b.CreateXor(bits, 0x8000) : b.CreateAnd(bits, 0x7fff),
+                       dtype);
+  }
+  // float32 has over twice the digits, so rounding these through it equals rounding them once,
+  // as a GPU's own 16-bit instructions do.
+  const bool native = op == Op::add || op == Op::sub || op == Op::mul || op == Op::min ||
+                      op == Op::max || ir::is_comparison(op);
+  if (native && b.target.is_gpu()) return float_op(b, op, dtype, operands);
+
+  for (Value*& operand : operands) operand = widen(b, operand, dtype);
+  Value* result = float_op(b, op, float32, operands);
+  return ir::is_comparison(op) ? result : narrow(b, result, dtype);
+}
+
+// ---- Integers and bool_
+
+// For a divisor that cannot trap.
+Value* plain_quotient(Builder& b, Value* x, Value* y, DType dtype) {
+  // x86 divides no integer vectors, but a wide enough float quotient truncates to the same.
+  const int width = ir::bit_width(dtype);
+  if (!b.target.is_gpu() && lanes_of(x) > 1 && width <= 32 && !llvm::isa<llvm::Constant>(y)) {
+    const DType via = width == 32 ? float64 : float32;
+    Value* ratio =
+        b.CreateFDiv(integer_to_float(b, x, dtype, via), integer_to_float(b, y, dtype, via));
+    if (dtype == uint32) return b.CreateFPToUI(ratio, x->getType());
+    return b.CreateTrunc(b.CreateFPToSI(ratio, type_like(b, x, int32)), x->getType());
+  }
+  return ir::is_signed(dtype) ? b.CreateSDiv(x, y) : b.CreateUDiv(x, y);
+}
+
+Value* divide(Builder& b, Op op, Value* x, Value* y, DType dtype) {
+  Value* by_zero = b.CreateIsNull(y);
+  Value* negates = ir::is_signed(dtype) ? b.CreateICmpEQ(y, integer(y, -1))
+                                        : llvm::ConstantInt::getFalse(by_zero->getType());
+  Value* divisor = b.CreateSelect(b.CreateOr(by_zero, negates), integer(y, 1), y);
+  Value* quotient = plain_quotient(b, x, divisor, dtype);
+  if (op == Op::rem) return b.CreateSub(x, b.CreateMul(quotient, divisor));
+  return b.CreateSelect(by_zero, integer(x, 0), b.CreateSelect(negates, b.CreateNeg(x), quotient));
+}
+
+Value* multiply_high(Builder& b, Value* x, Value* y, DType dtype) {
+  const int width = ir::bit_width(dtype);
+  llvm::Type* wide = x->getType()->getWithNewBitWidth(2 * width);
+  Value* product = b.CreateMul(b.CreateZExt(x, wide), b.CreateZExt(y, wide));
+  return b.CreateTrunc(b.CreateLShr(product, width), x->getType());
+}
+
+Value* shift(Builder& b, Op op, Value* x, Value* count, DType dtype) {
+  Value* last = integer(count, ir::bit_width(dtype) - 1);
+  if (op == Op::shift_right && ir::is_signed(dtype)) {
+    return b.CreateAShr(x, b.CreateBinaryIntrinsic(intrinsic::umin, count, last));
+  }
+  Value* shifted = op == Op::shift_left ? b.CreateShl(x, count) : b.CreateLShr(x, count);
+  return b.CreateSelect(b.CreateICmpULE(count, last), shifted, integer(x, 0));
+}
+
+Value* integer_op(Builder& b, Op op, DType dtype, const Values& operands) {
+  Value* x = operands.front();
+  Value* y = operands.back();
+  const bool sign = ir::is_signed(dtype);
+  switch (op) {
+    case Op::neg: return b.CreateNeg(x);
+    case Op::abs: return sign ? b.CreateBinaryIntrinsic(intrinsic::abs, x, b.getFalse()) : x;
+    case Op::bit_not: return b.CreateNot(x);
+    case Op::add: return b.CreateAdd(x, y);
+    case Op::sub: return b.CreateSub(x, y);
+    case Op::mul: return b.CreateMul(x, y);
+    case Op::div:
+    case Op::rem: return divide(b, op, x, y, dtype);
+    case Op::mul_high: return multiply_high(b, x, y, dtype);
+    case Op::min: return b.CreateBinaryIntrinsic(sign ? intrinsic::smin : intrinsic::umin, x, y);
+    case Op::max: return b.CreateBinaryIntrinsic(sign ? intrinsic::smax : intrinsic::umax, x, y);
+    case Op::bit_and: return b.CreateAnd(x, y);
+    case Op::bit_or: return b.CreateOr(x, y);
+    case Op::bit_xor: return b.CreateXor(x, y);
+    case Op::shift_left:
+    case Op::shift_right: return shift(b, op, x, y, dtype);
+    case Op::equal: return b.CreateICmpEQ(x, y);
+    case Op::not_equal: return b.CreateICmpNE(x, y);
+    case Op::less: return sign ? b.CreateICmpSLT(x, y) : b.CreateICmpULT(x, y);
+    case Op::less_equal: return sign ? b.CreateICmpSLE(x, y) : b.CreateICmpULE(x, y);
+    default: ir::fail("this op takes no integers");
+  }
+}
+
+}  // namespace
+
+Value* emit_elementwise(Builder& builder, Op op, DType from, DType to, const Values& operands) {
+  switch (op) {
+    case Op::identity: return operands[0];
+    case Op::cast: return cast(builder, operands[0], from, to);
+    case Op::bitcast: return builder.from_bits(builder.to_bits(operands[0], from), to);
+    case Op::select: return builder.CreateSelect(operands[0], operands[1], operands[2]);
+    default: break;
+  }
+  if (ir::is_half(from)) return half_op(builder, op, from, operands);
+  if (ir::is_float(from)) return float_op(builder, op, from, operands);
+  return integer_op(builder, op, from, operands);
+}
+
+}  // namespace lazyfuse::codegen

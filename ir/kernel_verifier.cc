@@ -1,0 +1,186 @@
+// The rules of kernel.h that hold on every target and for every launch.
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/check.h"
+#include "ir/kernel.h"
+
+namespace lazyfuse::ir {
+namespace {
+
+constexpr int kMaxLanes = 64;
+constexpr int kMaxThreads = 1024;
+
+bool is_identifier(const std::string& text) {
+  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  return !text.empty() && !absl::ascii_isdigit(text[0]) && std::ranges::all_of(text, allowed);
+}
+
+size_t operand_count(const Instruction& instruction) {
+  switch (instruction.code) {
+    case Code::compute: return arity(instruction.op);
+    case Code::pack: return instruction.type.lanes;
+    case Code::splat:
+    case Code::extract:
+    case Code::load:
+    case Code::variable:
+    case Code::read:
+    case Code::when: return 1;
+    case Code::store:
+    case Code::atomic_add:
+    case Code::assign:
+    case Code::shuffle: return 2;
+    case Code::loop: return 3;
+    default: return 0;
+  }
+}
+
+class Verifier {
+ public:
+  explicit Verifier(const Kernel& kernel) : kernel_(kernel), visible_(kernel.body.size()) {}
+
+  void run() {
+    for (; reg_ < std::ssize(kernel_.body); ++reg_) {
+      const Instruction& instruction = kernel_.body[reg_];
+      check_operands(instruction);
+      check_types(instruction);
+      track_regions(instruction.code);
+    }
+    check(regions_.empty(), "a kernel leaves a region open");
+  }
+
+ private:
+  void require(bool holds, const char* complaint) const {
+    if (holds) return;
+    fail(
+        absl::StrCat("in kernel ", kernel_.name, ", `", to_string(kernel_, reg_), "` ", complaint));
+  }
+
+  Type operand(size_t position) const {
+    return kernel_.body[kernel_.body[reg_].operands[position]].type;
+  }
+
+  void track_regions(Code code) {
+    visible_[reg_] = has_result(code);
+    if (opens_region(code)) regions_.push_back(reg_);
+    if (code != Code::end) return;
+    require(!regions_.empty(), "closes no region");
+    std::fill(visible_.begin() + regions_.back(), visible_.begin() + reg_, false);
+    regions_.pop_back();
+  }
+
+  void check_operands(const Instruction& instruction) const {
+    const Code code = instruction.code;
+    require(code != Code::compute || is_elementwise(instruction.op), "is not elementwise");
+    require(instruction.operands.size() == operand_count(instruction),
+            "has the wrong number of operands");
+    bool wants_variable = code == Code::read || code == Code::assign;
+    for (const Reg reg : instruction.operands) {
+      require(reg >= 0 && reg < reg_ && visible_[reg], "names a register that is not visible");
+      require((kernel_.body[reg].code == Code::variable) == wants_variable,
+              "confuses a variable with a value");
+      wants_variable = false;
+    }
+  }
+
+  void check_types(const Instruction& instruction) const {
+    const Type type = instruction.type;
+    const uint64_t immediate = instruction.immediate;
+    const Type scalar{type.dtype};
+    const auto typed = [&](bool holds) { require(holds, "has the wrong types"); };
+    require(std::has_single_bit(static_cast<unsigned>(type.lanes)) && type.lanes > 0 &&
+                type.lanes <= kMaxLanes,
+            "has a bad number of lanes");
+
+    switch (instruction.code) {
+      case Code::parameter:
+        require(immediate < kernel_.parameters.size(), "names no parameter");
+        return typed(type == Type{kernel_.parameters[immediate]});
+      case Code::constant: return require(is_element(immediate, type.dtype), "overflows its dtype");
+      case Code::compute: return check_compute(instruction);
+      case Code::thread_index:
+      case Code::block_index: return typed(type == Type{int32});
+      case Code::lane_index: return typed(is_integer(type.dtype));
+      case Code::splat:
+      case Code::pack:
+        for (size_t i = 0; i < instruction.operands.size(); ++i) typed(operand(i) == scalar);
+        return;
+      case Code::extract:
+        require(
+            immediate < kMaxLanes && static_cast<int>(immediate) + type.lanes <= operand(0).lanes,
+            "passes the last lane");
+        return typed(type.dtype == operand(0).dtype);
+      case Code::load:
+      case Code::store:
+      case Code::atomic_add: return check_access(instruction);
+      case Code::variable:
+      case Code::read: return typed(type == operand(0));
+      case Code::assign: return typed(operand(0) == operand(1));
+      case Code::loop:
+        return typed(is_signed(type.dtype) && type == scalar && operand(0) == type &&
+                     operand(1) == type && operand(2) == type);
+      case Code::when: return typed(operand(0) == Type{bool_});
+      case Code::shuffle:
+        return typed(type == scalar && operand(0) == type && operand(1) == Type{int32});
+      case Code::end:
+      case Code::barrier:
+      case Code::fence: return;
+    }
+  }
+
+  void check_compute(const Instruction& instruction) const {
+    const Op op = instruction.op;
+    const Type type = instruction.type;
+    const size_t count = instruction.operands.size();
+    const Type source = operand(count - 1);
+    require(source.lanes == type.lanes, "mixes lanes");
+    require(accepts(op, source.dtype), "is not defined on its operands' dtype");
+    require(count == 1 || operand(count - 2) == source, "mixes types");
+    require(op != Op::select || operand(0) == Type{bool_, type.lanes}, "has a bad condition");
+
+    bool fits = type.dtype == (is_comparison(op) ? bool_ : source.dtype);
+    if (op == Op::bitcast) {
+      fits = type.dtype != bool_ && bit_width(type.dtype) == bit_width(source.dtype);
+    }
+    require(fits || op == Op::cast, "has the wrong result dtype");
+  }
+
+  void check_access(const Instruction& instruction) const {
+    const Code code = instruction.code;
+    require(instruction.immediate < kernel_.arrays.size(), "names no array");
+    const Array& array = kernel_.arrays[instruction.immediate];
+    require(code == Code::load || array.space != Space::input, "writes an input");
+    require(code == Code::store || array.space != Space::output, "reads an output");
+
+    const Type index = operand(0);
+    const Type value = code == Code::load ? instruction.type : operand(1);
+    require(index.dtype == int32 || index.dtype == int64, "has a bad index");
+    require(index.lanes == 1 || index.lanes == value.lanes, "mixes lanes");
+    require(value.dtype == array.dtype, "differs from its array in dtype");
+    require(code != Code::atomic_add ||
+                (is_integer(value.dtype) && value.lanes == 1 && instruction.type == value),
+            "takes and gives one integer");
+  }
+
+  const Kernel& kernel_;
+  Reg reg_ = 0;
+  std::vector<bool> visible_;
+  std::vector<Reg> regions_;  // The open ones, by their first instruction.
+};
+
+}  // namespace
+
+void verify(const Kernel& kernel) {
+  check(is_identifier(kernel.name), "a kernel's name is not an identifier");
+  check(kernel.threads >= 1 && kernel.threads <= kMaxThreads,
+        "a block has a bad number of threads");
+  for (const Array& array : kernel.arrays) {
+    check(array.space != Space::shared || array.size > 0, "a shared array has no size");
+  }
+  Verifier(kernel).run();
+}
+
+}  // namespace lazyfuse::ir
