@@ -1,1 +1,134 @@
+// The process's and each thread's settings, and the environment variables behind them.
+#include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <iostream>
+#include <utility>
+
+#include "frontend/evaluate.h"
+#include "frontend/fusion_switch.h"
+#include "lazyfuse/error.h"
 #include "lazyfuse/runtime.h"
+#include "runtime/backend.h"
+#include "runtime/gpu.h"
+#include "runtime/threads.h"
+
+namespace lazyfuse {
+namespace {
+
+std::atomic<const runtime::Backend*> chosen_backend = nullptr;
+thread_local std::optional<Device> scoped_device;
+thread_local std::optional<bool> scoped_fusion;
+
+// Empty if it is not set.
+absl::string_view environment(const char* name) { return absl::NullSafeStringView(std::getenv(name)); }
+
+[[noreturn]] void reject_setting(const char* name, const char* expected) {
+  throw ArgumentError(
+      absl::StrCat(name, " is \"", absl::CEscape(environment(name)), "\"; it must be ", expected));
+}
+
+Device first_usable_device() {
+  if (!runtime::gpu_expected()) return Device::cpu();
+  try {
+    frontend::require_device(Device::cuda());
+    return Device::cuda();
+  } catch (const DeviceError& error) {
+    std::cerr << "lazyfuse: " << error.what() << "; using the CPU\n";
+    return Device::cpu();
+  }
+}
+
+Device device_from_environment() {
+  absl::string_view text = environment("LAZYFUSE_DEVICE");
+  if (text.empty()) return first_usable_device();
+  if (text == "cpu") return Device::cpu();
+  int index = 0;
+  if (text != "cuda" &&
+      !(absl::ConsumePrefix(&text, "cuda:") && absl::SimpleAtoi(text, &index) && index >= 0)) {
+    reject_setting("LAZYFUSE_DEVICE", "cpu, cuda or cuda:N");
+  }
+  frontend::require_device(Device::cuda(index));
+  return Device::cuda(index);
+}
+
+bool fusion_from_environment() {
+  const absl::string_view text = environment("LAZYFUSE_FUSE");
+  if (!text.empty() && text != "0" && text != "1") reject_setting("LAZYFUSE_FUSE", "0 or 1");
+  return text != "0";
+}
+
+}  // namespace
+
+int cuda_device_count() { return runtime::gpu_count(); }
+
+Device default_device() {
+  if (scoped_device) return *scoped_device;
+  if (const runtime::Backend* chosen = chosen_backend) return chosen->allocator.device();
+  static const Device initial = device_from_environment();
+  return initial;
+}
+
+void set_default_device(Device device) { chosen_backend = &runtime::backend(device); }
+
+DeviceScope::DeviceScope(Device device) {
+  frontend::require_device(device);
+  outer_ = std::exchange(scoped_device, device);
+}
+
+DeviceScope::~DeviceScope() { scoped_device = outer_; }
+
+void synchronize() {
+  for (runtime::Backend* backend : runtime::open_backends()) backend->synchronize();
+}
+
+Stats stats(std::optional<Device> device) {
+  Stats total{};
+  for (const runtime::Backend* backend :
+       device ? std::vector{&runtime::backend(*device)} : runtime::open_backends()) {
+    const runtime::Allocator::Usage usage = backend->allocator.usage();
+    total.kernels_launched += backend->kernels_launched;
+    total.kernels_compiled += backend->kernels_compiled;
+    total.bytes_in_use += usage.in_use;
+    total.peak_bytes += usage.peak;
+    total.bytes_cached += usage.cached;
+  }
+  return total;
+}
+
+void reset_peak_bytes() {
+  for (runtime::Backend* backend : runtime::open_backends()) backend->allocator.reset_peak();
+}
+
+void empty_cache() {
+  for (runtime::Backend* backend : runtime::open_backends()) backend->allocator.empty_cache();
+}
+
+void set_memory_limit(Device device, int64_t bytes) {
+  if (bytes < 0) throw ArgumentError(absl::StrCat("set_memory_limit: ", bytes, " is negative"));
+  runtime::backend(device).allocator.set_limit(bytes);
+}
+
+void set_num_threads(int count) {
+  if (count < 1) throw ArgumentError(absl::StrCat("set_num_threads: ", count, " is less than 1"));
+  runtime::set_thread_count(count);
+}
+
+namespace frontend {
+
+bool fusion_enabled() {
+  if (scoped_fusion) return *scoped_fusion;
+  static const bool initial = fusion_from_environment();
+  return initial;
+}
+
+FusionScope::FusionScope(bool fuse) : outer_(std::exchange(scoped_fusion, fuse)) {}
+
+FusionScope::~FusionScope() { scoped_fusion = outer_; }
+
+}  // namespace frontend
+}  // namespace lazyfuse

@@ -1,3 +1,6 @@
 find_package(TBB REQUIRED)
+find_library(LAZYFUSE_SLEEF sleef REQUIRED)
 
-lazyfuse_layer(runtime lazyfuse_ir lazyfuse_cuda_header lazyfuse_llvm TBB::tbb)
+# Only kernels call SLEEF, so the linker must be told to keep it.
+lazyfuse_layer(runtime lazyfuse_ir lazyfuse_cuda_header lazyfuse_llvm TBB::tbb
+               -Wl,--push-state,--no-as-needed,${LAZYFUSE_SLEEF},--pop-state)

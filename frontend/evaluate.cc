@@ -1,0 +1,93 @@
+#include "frontend/evaluate.h"
+
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "frontend/fusion_switch.h"
+#include "frontend/pending.h"
+#include "frontend/plan_cache.h"
+#include "frontend/program.h"
+#include "runtime/backend.h"
+
+namespace lazyfuse::frontend {
+namespace {
+
+PlanCache& plan_cache() {
+  static auto* const cache = new PlanCache(int64_t{1} << 20);
+  return *cache;
+}
+
+// Nothing changes a node before this, so an evaluation that fails leaves every tensor as it was.
+void attach(const Pending& pending, Program::Results results) {
+  absl::InlinedVector<ir::NodeRefs, 4> dropped;  // Freed after the mutex is.
+  const std::scoped_lock lock(ir::graph_mutex());
+  auto result = results.begin();
+  const auto give = [&](ir::Node& node) {
+    std::shared_ptr<ir::Storage>& storage = *result++;
+    if (!storage || node.storage) return;  // Another thread may have been quicker.
+    node.storage = std::move(storage);
+    node.companions.clear();
+    dropped.push_back(std::exchange(node.operands, {}));
+  };
+  for (const ir::NodeRef& output : pending.outputs) give(*output);
+  for (const Pending::Held& held : pending.held) give(*held.node);
+}
+
+// Evaluates those of the nodes that share a device with the first pending one. False if there is
+// none.
+bool evaluate_one_device(std::span<const ir::NodeRef> nodes) {
+  std::unique_lock lock(ir::graph_mutex());
+  absl::InlinedVector<ir::NodeRef, 8> roots;
+  for (const ir::NodeRef& node : nodes) {
+    if (!node->storage && (roots.empty() || node->device == roots[0]->device)) roots.push_back(node);
+  }
+  if (roots.empty()) return false;
+  Pending pending = collect({roots.data(), roots.size()}, Companions::include);
+  lock.unlock();
+
+  const std::shared_ptr<const Program> program =
+      plan_cache().get(pending.key, runtime::backend(roots[0]->device), fusion_enabled());
+  attach(pending, program->run(pending));
+  return true;
+}
+
+}  // namespace
+
+void evaluate(std::span<const ir::NodeRef> nodes) {
+  while (evaluate_one_device(nodes)) {
+  }
+}
+
+void flush_if_large(const ir::NodeRef& node) {
+  std::unique_lock lock(ir::graph_mutex());
+  if (!has_grown_large(node)) return;
+  lock.unlock();
+  evaluate({&node, 1});
+}
+
+ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device device) {
+  auto node = std::make_shared<ir::Node>();
+  node->dtype = dtype;
+  node->shape = shape;
+  node->device = device;
+  runtime::Backend& backend = runtime::backend(device);
+  std::shared_ptr<runtime::Buffer> buffer = backend.allocator.allocate(node->bytes());
+  backend.upload(buffer->address(), data, node->bytes());
+  node->storage = std::move(buffer);
+  return node;
+}
+
+void read(const ir::NodeRef& node, void* data) {
+  evaluate({&node, 1});
+  // Storage never changes once it is set, so this needs no lock.
+  const runtime::Address address = runtime::buffer_of(*node->storage).address();
+  runtime::backend(node->device).download(data, address, node->bytes());
+}
+
+void require_device(Device device) { runtime::backend(device); }
+
+}  // namespace lazyfuse::frontend

@@ -1,0 +1,81 @@
+#include "frontend/kernel_cache.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/container/node_hash_map.h>
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "codegen/compile.h"
+#include "runtime/threads.h"
+
+namespace lazyfuse::frontend {
+namespace {
+
+struct Entry {
+  std::mutex compiling;
+  std::atomic<bool> ready = false;  // A failure leaves it unset, so the next use tries again.
+  runtime::Function function;
+};
+
+Entry& entry_of(const ir::Kernel& kernel, const runtime::Backend& backend) {
+  using Key = std::pair<const runtime::Backend*, std::string>;
+  static auto* const entries = new absl::node_hash_map<Key, Entry>;
+  static std::mutex mutex;
+
+  Key key(&backend, ir::to_string(kernel));
+  const std::scoped_lock lock(mutex);
+  return (*entries)[std::move(key)];
+}
+
+void fill(Entry& entry, const ir::Kernel& kernel, runtime::Backend& backend) {
+  const std::scoped_lock lock(entry.compiling);
+  if (entry.ready) return;
+  ir::verify(kernel);
+  entry.function = backend.load(kernel, codegen::compile(kernel, target_of(backend)));
+  ++backend.kernels_compiled;
+  entry.ready = true;
+}
+
+}  // namespace
+
+ir::Target target_of(const runtime::Backend& backend) {
+  const std::optional<ir::Target> gpu = backend.gpu_target();
+  return gpu ? *gpu : codegen::host_target();
+}
+
+std::vector<runtime::Function> load_kernels(std::span<const ir::Launch> launches,
+                                            runtime::Backend& backend) {
+  std::vector<Entry*> entries;
+  std::vector<size_t> missing;
+  absl::flat_hash_set<Entry*> seen;
+  for (const ir::Launch& launch : launches) {
+    Entry& entry = entry_of(launch.kernel, backend);
+    if (!entry.ready && seen.insert(&entry).second) missing.push_back(entries.size());
+    entries.push_back(&entry);
+  }
+
+  // Threads of their own: in the arena, a thread that waits for its launch could pick up a compile.
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < missing.size(); i = next++) {
+      fill(*entries[missing[i]], launches[missing[i]].kernel, backend);
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  for (int i = 1; i < std::ssize(missing) && i < runtime::thread_count(); ++i) {
+    helpers.push_back(std::async(std::launch::async, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+
+  std::vector<runtime::Function> functions(entries.size());
+  std::ranges::transform(entries, functions.begin(), &Entry::function);
+  return functions;
+}
+
+}  // namespace lazyfuse::frontend

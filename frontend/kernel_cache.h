@@ -1,0 +1,20 @@
+// Kernels that have been compiled and loaded. They hold no sizes, so there are few, and they stay.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/kernel.h"
+#include "ir/target.h"
+#include "runtime/backend.h"
+
+namespace lazyfuse::frontend {
+
+ir::Target target_of(const runtime::Backend& backend);
+
+// The function of each launch. It compiles the missing ones in parallel, and waits for another
+// thread only if that is compiling one of these.
+std::vector<runtime::Function> load_kernels(std::span<const ir::Launch> launches,
+                                            runtime::Backend& backend);
+
+}  // namespace lazyfuse::frontend

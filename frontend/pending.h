@@ -1,0 +1,47 @@
+// The walk from some tensors' nodes down to what is already computed.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ir/graph.h"
+#include "ir/node.h"
+
+namespace lazyfuse::frontend {
+
+// An ir::Graph written out as words, which are quick to make, hash and compare.
+using GraphKey = std::vector<int64_t>;
+
+ir::Graph decode(const GraphKey& key);
+
+// A snapshot of pending work. It stays valid when other threads evaluate the same nodes.
+struct Pending {
+  // A node that is still reachable afterwards, and so should get its value if that is stored.
+  struct Held {
+    ir::NodeRef node;
+    ir::Id id;
+  };
+
+  GraphKey key;
+  std::vector<std::shared_ptr<ir::Storage>> inputs;
+  std::vector<ir::Bits> scalars;
+  std::vector<ir::NodeRef> outputs;  // The node of each of the graph's outputs.
+  std::vector<Held> held;            // Other than those.
+};
+
+enum class Companions : bool { ignore, include };
+
+// The roots are the first outputs, and share a device. The caller holds ir::graph_mutex().
+Pending collect(std::span<const ir::NodeRef> roots, Companions companions);
+
+// The most nodes that may be pending under a tensor before it is evaluated unasked, give or take
+// the growth between two counts.
+inline constexpr int kFlushSize = 4096;
+
+// Whether that many are pending under a node just recorded. It takes constant time on average, and
+// so may notice a little late. The caller holds ir::graph_mutex().
+bool has_grown_large(const ir::NodeRef& node);
+
+}  // namespace lazyfuse::frontend

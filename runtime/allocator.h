@@ -1,0 +1,102 @@
+// A device's memory, with freed blocks kept for reuse.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ir/node.h"
+
+namespace lazyfuse::runtime {
+
+using Address = uint64_t;  // In a device's memory.
+
+// A block may be freed while queued work still uses it, so only its own stream may reuse it.
+using StreamId = uint64_t;
+inline constexpr StreamId kDefaultStream = 0;
+
+// Where an allocator's blocks come from.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+
+  // At a multiple of 64 bytes, or 0 if there is no room.
+  virtual Address reserve(int64_t bytes) = 0;
+  // Waits for whatever work may still use the block.
+  virtual void release(Address address) = 0;
+};
+
+class Allocator;
+
+// A block in use. An empty buffer has the address 0.
+class Buffer final : public ir::Storage {
+ public:
+  Buffer(Allocator& allocator, StreamId stream, Address address, int64_t size)
+      : allocator_(allocator), stream_(stream), address_(address), size_(size) {}
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() override;  // Calls no driver, so it is safe at exit and after a fork.
+
+  Address address() const { return address_; }
+  const Allocator& allocator() const { return allocator_; }
+
+ private:
+  Allocator& allocator_;
+  StreamId stream_;
+  Address address_;
+  int64_t size_;
+};
+
+inline const Buffer& buffer_of(const ir::Storage& storage) {
+  return static_cast<const Buffer&>(storage);
+}
+
+// Any thread may use it. It must outlive its buffers.
+class Allocator {
+ public:
+  struct Usage {
+    int64_t in_use = 0;
+    int64_t peak = 0;
+    int64_t cached = 0;
+  };
+
+  Allocator(Device device, Memory& memory) : device_(device), memory_(memory) {}
+
+  // Throws OutOfMemory if there is no room even with the cache emptied.
+  std::shared_ptr<Buffer> allocate(int64_t bytes, StreamId stream = kDefaultStream);
+
+  Device device() const { return device_; }
+  Usage usage() const;
+  void reset_peak();
+  void empty_cache();
+  void set_limit(int64_t bytes);
+
+ private:
+  friend Buffer;
+  static constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+
+  void recycle(StreamId stream, Address address, int64_t size);
+
+  // These need the mutex.
+  Address reuse(StreamId stream, int64_t size);
+  Address reserve(int64_t size);
+  void release_cached();
+  std::string describe_failure(int64_t bytes) const;
+
+  const Device device_;
+  Memory& memory_;
+
+  mutable std::mutex mutex_;
+  absl::flat_hash_map<std::pair<StreamId, int64_t>, std::vector<Address>> free_lists_;  // By size.
+  Usage usage_;
+  int64_t most_ever_ = 0;  // A peak that nobody resets.
+  int64_t limit_ = kNoLimit;
+};
+
+}  // namespace lazyfuse::runtime

@@ -1,0 +1,64 @@
+// The one interface to a device: memory, copies, and loading and launching kernels.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/kernel.h"
+#include "ir/target.h"
+#include "lazyfuse/device.h"
+#include "runtime/allocator.h"
+
+namespace lazyfuse::runtime {
+
+// A kernel that a device has loaded, and keeps until the process ends.
+struct Function {
+  void* entry = nullptr;
+  int threads = 1;
+  int64_t shared_bytes = 0;
+};
+
+struct Grid {
+  int64_t blocks = 1;
+  int64_t elements = 0;  // Of all blocks together; tells the CPU whether threads would pay.
+};
+
+// Any thread may use it. Its copies and launches take effect in the order of the calls.
+class Backend : protected Memory {
+ public:
+  explicit Backend(Device device) : allocator(device, *this) {}
+
+  // None for the CPU, whose target is the code generator's to tell.
+  virtual std::optional<ir::Target> gpu_target() const = 0;
+
+  // Both are done with the host's memory when they return.
+  virtual void upload(Address to, const void* from, int64_t bytes) = 0;
+  virtual void download(void* to, Address from, int64_t bytes) = 0;
+  // Within the device. Benchmarks measure kernels against it.
+  virtual void copy(Address to, Address from, int64_t bytes) = 0;
+
+  // `code` is what codegen::compile made of the kernel.
+  virtual Function load(const ir::Kernel& kernel, const std::string& code) = 0;
+  // What ir::Argument::Kind::counter stands for in this thread's next launch.
+  virtual Address counter() = 0;
+  virtual void launch(const Function& function, Grid grid, std::span<uint64_t> words) = 0;
+  virtual void synchronize() = 0;
+
+  Allocator allocator;
+  std::atomic<int64_t> kernels_launched = 0;
+  std::atomic<int64_t> kernels_compiled = 0;
+};
+
+// Throws DeviceError, saying why, if the device is missing or unusable. Backends are never
+// destroyed: tensors may outlive main, and CUDA must not be called by then.
+Backend& backend(Device device);
+
+// Those that backend() has returned so far.
+std::vector<Backend*> open_backends();
+
+}  // namespace lazyfuse::runtime

@@ -1,0 +1,61 @@
+// The CUDA driver, opened at run time so that the library also loads on machines without one.
+#pragma once
+
+#include <cuda.h>
+
+#include <string>
+#include <type_traits>
+
+namespace lazyfuse::runtime {
+
+// Every function that we call. cuda.h turns some of these names into versioned ones.
+#define LAZYFUSE_DRIVER_FUNCTIONS(X) \
+  X(cuInit)                          \
+  X(cuDriverGetVersion)              \
+  X(cuGetErrorName)                  \
+  X(cuGetErrorString)                \
+  X(cuDeviceGetCount)                \
+  X(cuDeviceGet)                     \
+  X(cuDeviceGetAttribute)            \
+  X(cuDevicePrimaryCtxRetain)        \
+  X(cuCtxGetCurrent)                 \
+  X(cuCtxPushCurrent)                \
+  X(cuCtxPopCurrent)                 \
+  X(cuMemAlloc)                      \
+  X(cuMemFree)                       \
+  X(cuMemsetD8)                      \
+  X(cuMemcpyHtoD)                    \
+  X(cuMemcpyDtoH)                    \
+  X(cuMemcpyDtoDAsync)               \
+  X(cuModuleLoadDataEx)              \
+  X(cuModuleGetFunction)             \
+  X(cuFuncSetAttribute)              \
+  X(cuLaunchKernel)                  \
+  X(cuStreamSynchronize)
+
+// All calls go through a table, so that a test can put its own functions there.
+struct Driver {
+#define LAZYFUSE_DECLARE(function) std::add_pointer_t<decltype(::function)> function = nullptr;
+  LAZYFUSE_DRIVER_FUNCTIONS(LAZYFUSE_DECLARE)
+#undef LAZYFUSE_DECLARE
+
+  // "CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected"
+  std::string describe(CUresult result) const;
+};
+
+// What was found on this machine.
+struct Installation {
+  Driver driver;
+  int gpus = 0;
+  std::string problem;  // Why there are none.
+  bool broken = false;  // There is a driver, and more is wrong than a lack of GPUs.
+};
+
+// Loads and initialises the driver, once. Never throws.
+const Installation& installation();
+
+// Whether this process was forked from one that had initialised the driver, which it then must not
+// call.
+bool is_forked_child();
+
+}  // namespace lazyfuse::runtime

@@ -1,0 +1,205 @@
+#include "runtime/gpu.h"
+
+#include <absl/container/fixed_array.h>
+#include <absl/strings/str_cat.h>
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <mutex>
+
+#include "lazyfuse/error.h"
+#include "runtime/cuda_driver.h"
+
+namespace lazyfuse::runtime {
+namespace {
+
+constexpr int64_t kSharedWithoutAsking = 48 << 10;
+
+[[noreturn]] void refuse(int index, const std::string& why) {
+  throw DeviceError(absl::StrCat("cannot use cuda:", index, ": ", why));
+}
+
+void refuse_if_forked(int index) {
+  if (is_forked_child()) refuse(index, "this process was forked after CUDA was initialised");
+}
+
+class Gpu final : public Backend {
+ public:
+  Gpu(int index, const Driver& driver)
+      : Backend(Device::cuda(index)), index_(index), driver_(driver) {
+    check(driver_.cuDeviceGet(&device_, index), "cuDeviceGet");
+    const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    const int minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    for (const int sm : {75, 80, 90}) {
+      if (10 * major + minor >= sm) target_.sm = sm;
+    }
+    if (!target_.is_gpu()) {
+      refuse(index, absl::StrCat("its compute capability is ", major, ".", minor,
+                                 ", and lazyfuse needs 7.5"));
+    }
+    target_.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  }
+
+  std::optional<ir::Target> gpu_target() const override { return target_; }
+
+  void upload(Address to, const void* from, int64_t bytes) override {
+    if (bytes == 0) return;
+    const Current current(*this);
+    check(driver_.cuMemcpyHtoD(to, from, bytes), "cuMemcpyHtoD");
+  }
+
+  void download(void* to, Address from, int64_t bytes) override {
+    if (bytes == 0) return;
+    const Current current(*this);
+    check(driver_.cuMemcpyDtoH(to, from, bytes), "cuMemcpyDtoH");
+  }
+
+  void copy(Address to, Address from, int64_t bytes) override {
+    if (bytes == 0) return;
+    const Current current(*this);
+    check(driver_.cuMemcpyDtoDAsync(to, from, bytes, CU_STREAM_LEGACY), "cuMemcpyDtoDAsync");
+  }
+
+  Function load(const ir::Kernel& kernel, const std::string& code) override {
+    const Current current(*this);
+    std::array<char, 2048> log{};
+    std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    std::array<void*, 2> values{log.data(), std::bit_cast<void*>(log.size() - 1)};
+    CUmodule module = nullptr;
+    const CUresult loaded = driver_.cuModuleLoadDataEx(&module, code.c_str(), options.size(),
+                                                       options.data(), values.data());
+    check(loaded, "cuModuleLoadDataEx", log.data());
+
+    CUfunction entry = nullptr;
+    check(driver_.cuModuleGetFunction(&entry, module, kernel.name.c_str()), "cuModuleGetFunction");
+    const int64_t shared_bytes = ir::shared_bytes(kernel);
+    if (shared_bytes > kSharedWithoutAsking) {
+      check(driver_.cuFuncSetAttribute(entry, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                       static_cast<int>(shared_bytes)),
+            "cuFuncSetAttribute");
+    }
+    return {.entry = entry, .threads = kernel.threads, .shared_bytes = shared_bytes};
+  }
+
+  // A stream runs one kernel at a time, so one counter serves them all.
+  Address counter() override {
+    context();
+    return counter_;
+  }
+
+  void launch(const Function& function, Grid grid, std::span<uint64_t> words) override {
+    // The driver reads as many bytes as each parameter has, and those are a word's low ones.
+    absl::FixedArray<void*, 64> parameters(words.size());
+    for (size_t i = 0; i < words.size(); ++i) parameters[i] = &words[i];
+    const Current current(*this);
+    check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
+                                 function.threads, 1, 1, function.shared_bytes, CU_STREAM_LEGACY,
+                                 parameters.data(), nullptr),
+          "cuLaunchKernel");
+  }
+
+  void synchronize() override {
+    if (context_ == nullptr) return;
+    const Current current(*this);
+    check(driver_.cuStreamSynchronize(CU_STREAM_LEGACY), "cuStreamSynchronize");
+  }
+
+ private:
+  // Makes a context current while it lives, and then puts the caller's back.
+  class Current {
+   public:
+    explicit Current(Gpu& gpu) : Current(gpu, gpu.context()) {}
+    Current(const Gpu& gpu, CUcontext context) : driver_(gpu.driver_) {
+      CUcontext outer = nullptr;
+      gpu.check(driver_.cuCtxGetCurrent(&outer), "cuCtxGetCurrent");
+      pushed_ = outer != context;
+      if (pushed_) gpu.check(driver_.cuCtxPushCurrent(context), "cuCtxPushCurrent");
+    }
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+    ~Current() {
+      CUcontext popped = nullptr;
+      if (pushed_) driver_.cuCtxPopCurrent(&popped);
+    }
+
+   private:
+    const Driver& driver_;
+    bool pushed_ = false;
+  };
+
+  Address reserve(int64_t bytes) override {
+    const Current current(*this);
+    CUdeviceptr address = 0;
+    const CUresult result = driver_.cuMemAlloc(&address, bytes);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) return 0;
+    check(result, "cuMemAlloc");
+    return address;
+  }
+
+  void release(Address address) override {
+    synchronize();
+    const Current current(*this);
+    check(driver_.cuMemFree(address), "cuMemFree");
+  }
+
+  CUcontext context() {
+    refuse_if_forked(index_);
+    if (context_ == nullptr) start();
+    return context_;
+  }
+
+  void start() {
+    const std::scoped_lock lock(starting_);
+    if (context_ != nullptr) return;
+    CUcontext context = nullptr;
+    check(driver_.cuDevicePrimaryCtxRetain(&context, device_), "cuDevicePrimaryCtxRetain");
+    const Current current(*this, context);
+    check(driver_.cuMemAlloc(&counter_, sizeof(uint32_t)), "cuMemAlloc");
+    check(driver_.cuMemsetD8(counter_, 0, sizeof(uint32_t)), "cuMemsetD8");
+    context_ = context;
+  }
+
+  int attribute(CUdevice_attribute which) const {
+    int value = 0;
+    check(driver_.cuDeviceGetAttribute(&value, which, device_), "cuDeviceGetAttribute");
+    return value;
+  }
+
+  void check(CUresult result, const char* call, const char* log = "") const {
+    if (result == CUDA_SUCCESS) return;
+    const std::string message = absl::StrCat(call, " failed on cuda:", index_, " with ",
+                                             driver_.describe(result), *log ? "\n" : "", log);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(message);
+    throw DeviceError(message);
+  }
+
+  const int index_;
+  const Driver& driver_;
+  CUdevice device_ = 0;
+  ir::Target target_;
+
+  std::mutex starting_;
+  std::atomic<CUcontext> context_ = nullptr;  // Set once the counter is ready.
+  CUdeviceptr counter_ = 0;
+};
+
+}  // namespace
+
+int gpu_count() { return installation().gpus; }
+
+bool gpu_expected() { return installation().gpus > 0 || installation().broken; }
+
+std::unique_ptr<Backend> open_gpu(int index) {
+  const Installation& found = installation();
+  if (found.gpus == 0) refuse(index, found.problem);
+  if (index >= found.gpus) refuse(index, absl::StrCat("the last GPU is cuda:", found.gpus - 1));
+  refuse_if_forked(index);
+  return open_gpu(index, found.driver);
+}
+
+std::unique_ptr<Backend> open_gpu(int index, const Driver& driver) {
+  return std::make_unique<Gpu>(index, driver);
+}
+
+}  // namespace lazyfuse::runtime

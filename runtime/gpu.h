@@ -1,0 +1,22 @@
+// NVIDIA GPUs as devices. Each works in its primary context, on the legacy default stream.
+#pragma once
+
+#include <memory>
+
+#include "runtime/backend.h"
+
+namespace lazyfuse::runtime {
+
+struct Driver;
+
+int gpu_count();
+
+// Whether the machine shows signs of a GPU, be it usable or not.
+bool gpu_expected();
+
+// Throws DeviceError, saying why, if the GPU is missing or too old. Its context is not created
+// before it is needed.
+std::unique_ptr<Backend> open_gpu(int index);
+std::unique_ptr<Backend> open_gpu(int index, const Driver& driver);
+
+}  // namespace lazyfuse::runtime
