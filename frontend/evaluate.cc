@@ -43,7 +43,8 @@ bool evaluate_one_device(std::span<const ir::NodeRef> nodes) {
   std::unique_lock lock(ir::graph_mutex());
   absl::InlinedVector<ir::NodeRef, 8> roots;
   for (const ir::NodeRef& node : nodes) {
-    if (!node->storage && (roots.empty() || node->device == roots[0]->device)) roots.push_back(node);
+    if (!node->storage && (roots.empty() || node->device == roots[0]->device))
+      roots.push_back(node);
   }
   if (roots.empty()) return false;
   Pending pending = collect({roots.data(), roots.size()}, Companions::include);

@@ -71,7 +71,8 @@ class Collector {
 
   // Of the nodes visited so far only.
   void add_companions() {
-    for (const Node* node : std::exchange(accompanied_, {})) {
+    for (size_t i = 0, count = accompanied_.size(); i < count; ++i) {
+      const Node* node = accompanied_[i];
       for (const std::weak_ptr<Node>& weak : node->companions) {
         NodeRef companion = weak.lock();
         if (!companion || companion->storage || companion->device != node->device) continue;
@@ -196,7 +197,8 @@ ir::Graph decode(const GraphKey& key) {
     value.backward = header.backward != 0;
     value.shape = take(header.rank);
     value.attributes = take(header.attributes);
-    for (const int64_t id : take(header.operands)) value.operands.push_back(static_cast<ir::Id>(id));
+    for (const int64_t id : take(header.operands))
+      value.operands.push_back(static_cast<ir::Id>(id));
     graph.add(std::move(value));
   }
   graph.outputs.assign(outputs, key.end() - 1);

@@ -30,12 +30,14 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse) :
   const ir::Plan plan = verified_plan(graph, target, fuse);
   std::vector<ir::Launch> launches;
   launches.reserve(plan.groups.size());
-  for (const ir::Group& group : plan.groups) launches.push_back(codegen::lower(plan, group, target));
+  for (const ir::Group& group : plan.groups)
+    launches.push_back(codegen::lower(plan, group, target));
   const std::vector<runtime::Function> functions = load_kernels(launches, backend);
 
   std::vector<Slot> slot_of(plan.graph.size(), ir::kNone);
   for (ir::Id id = 0; id < plan.graph.size(); ++id) {
-    if (plan.graph[id].op == ir::Op::input) slot_of[id] = static_cast<Slot>(plan.graph[id].attributes[0]);
+    if (plan.graph[id].op == ir::Op::input)
+      slot_of[id] = static_cast<Slot>(plan.graph[id].attributes[0]);
   }
   slot_count_ = static_cast<int>(std::ranges::count(graph.values, ir::Op::input, &ir::Value::op));
 

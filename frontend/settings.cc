@@ -25,7 +25,9 @@ thread_local std::optional<Device> scoped_device;
 thread_local std::optional<bool> scoped_fusion;
 
 // Empty if it is not set.
-absl::string_view environment(const char* name) { return absl::NullSafeStringView(std::getenv(name)); }
+absl::string_view environment(const char* name) {
+  return absl::NullSafeStringView(std::getenv(name));
+}
 
 [[noreturn]] void reject_setting(const char* name, const char* expected) {
   throw ArgumentError(

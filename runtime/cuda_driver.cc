@@ -17,8 +17,8 @@ std::atomic<bool> forked = false;
 // Returns the name of a function that the library lacks, or null.
 const char* resolve(void* library, Driver& driver) {
 #define LAZYFUSE_TEXT(name) #name
-#define LAZYFUSE_RESOLVE(function)                                                             \
-  driver.function =                                                                            \
+#define LAZYFUSE_RESOLVE(function)                                                          \
+  driver.function =                                                                         \
       reinterpret_cast<decltype(driver.function)>(dlsym(library, LAZYFUSE_TEXT(function))); \
   if (driver.function == nullptr) return LAZYFUSE_TEXT(function);
   LAZYFUSE_DRIVER_FUNCTIONS(LAZYFUSE_RESOLVE)

@@ -1,0 +1,28 @@
+#include "frontend/capture.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "frontend/pending.h"
+#include "frontend/record.h"
+#include "runtime/backend.h"
+
+namespace lazyfuse::frontend {
+
+Capture capture(const std::vector<Tensor>& tensors) {
+  std::vector<ir::NodeRef> nodes(tensors.size());
+  std::ranges::transform(tensors, nodes.begin(), node_of);
+  const std::scoped_lock lock(ir::graph_mutex());
+  Pending pending = collect(nodes, Companions::ignore);
+  return {decode(pending.key), std::move(pending.inputs), std::move(pending.scalars)};
+}
+
+std::string download(const ir::Storage& storage, int64_t bytes) {
+  const runtime::Buffer& buffer = runtime::buffer_of(storage);
+  std::string data(bytes, '\0');
+  runtime::backend(buffer.allocator().device()).download(data.data(), buffer.address(), bytes);
+  return data;
+}
+
+}  // namespace lazyfuse::frontend
