@@ -1,0 +1,86 @@
+#include "tests/support/check.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "frontend/capture.h"
+#include "lazyfuse/trees.h"
+#include "tests/support/oracle.h"
+#include "tests/support/simulator.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+// The pending graph of some tensors, with the data that it reads copied to the host.
+struct Problem {
+  ir::Graph graph;
+  Feed feed;
+};
+
+Problem snapshot(const std::vector<Tensor>& tensors) {
+  const frontend::Capture capture = frontend::capture(tensors);
+  Feed feed{std::vector<std::string>(capture.inputs.size()), capture.scalars};
+  for (const ir::Value& value : capture.graph.values) {
+    if (value.op != ir::Op::input || value.bytes() == 0) continue;
+    const int64_t number = value.attributes[0];
+    if (value.bytes() <= std::ssize(feed.inputs[number])) continue;
+    feed.inputs[number] = frontend::download(*capture.inputs[number], value.bytes());
+  }
+  return {capture.graph, std::move(feed)};
+}
+
+std::vector<std::string> evaluate(const std::vector<Tensor>& tensors) {
+  eval(tensors);
+  const auto [graph, feed] = snapshot(tensors);
+  std::vector<std::string> outputs;
+  for (const ir::Id id : graph.outputs) {
+    const ir::Value& value = graph[id];
+    const bool stored = value.op == ir::Op::input;
+    outputs.push_back(stored ? feed.inputs[value.attributes[0]].substr(0, value.bytes()) : "");
+  }
+  return outputs;
+}
+
+void compare(const std::vector<Expected>& expected, const std::vector<std::string>& actual,
+             const char* where) {
+  ASSERT_EQ(actual.size(), expected.size()) << where;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const std::string mismatch = find_mismatch(expected[i], actual[i]);
+    if (!mismatch.empty()) ADD_FAILURE() << "Tensor " << i << " " << where << ": " << mismatch;
+  }
+}
+
+void compare_simulation(const std::vector<Expected>& expected, const Problem& problem, bool fuse) {
+  const char* where = fuse ? "on the simulated GPU" : "on the simulated GPU, unfused";
+  try {
+    compare(expected, simulate(problem.graph, problem.feed, fuse), where);
+  } catch (const KernelFault& fault) {
+    ADD_FAILURE() << "A fault " << where << ": " << fault.what();
+  }
+}
+
+}  // namespace
+
+void expect_correct(const std::vector<Tensor>& tensors) {
+  ASSERT_FALSE(tensors.empty());
+  const Problem problem = snapshot(tensors);
+  const auto& [graph, feed] = problem;
+  const std::vector<Expected> expected = run_oracle(graph, feed, Math::library);
+  if (!tensors[0].device().is_cuda()) {
+    const bool has_math = std::ranges::any_of(graph.values, ir::is_library_math, &ir::Value::op);
+    compare_simulation(has_math ? run_oracle(graph, feed, Math::reference) : expected, problem,
+                       true);
+  }
+  compare(expected, evaluate(tensors), "on its device");
+}
+
+// Without error in library math, the oracle allows one value wherever no float sum is involved.
+void expect_fused_equals_unfused(const std::vector<Tensor>& tensors) {
+  ASSERT_FALSE(tensors.empty());
+  const Problem problem = snapshot(tensors);
+  const std::vector<Expected> expected = run_oracle(problem.graph, problem.feed, Math::reference);
+  for (const bool fuse : {true, false}) compare_simulation(expected, problem, fuse);
+}
+
+}  // namespace lazyfuse::testing

@@ -1,0 +1,82 @@
+// The arrays of one simulated launch. Blocks run one after another and their threads in lock
+// step, so no race ever shows as a wrong value: each access is checked against the last ones.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "ir/kernel.h"
+#include "tests/support/scalar.h"
+
+namespace lazyfuse::testing {
+
+// A kernel did something whose outcome a GPU does not define.
+struct KernelFault : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+class CheckedMemory {
+ public:
+  // Appends an array. Unless it is `defined`, each element must be written before it is read.
+  void add(const ir::Array& array, std::string bytes, bool defined);
+
+  const std::string& bytes(size_t array) const { return arrays_[array].bytes; }
+  void require_written(size_t array) const;
+
+  void begin_block(int threads);
+  void barrier();
+  void fence(int thread);
+
+  Bits load(size_t array, int64_t index, int thread);
+  void store(size_t array, int64_t index, int thread, Bits value);
+  Bits atomic_add(size_t array, int64_t index, int thread, Bits value);
+
+ private:
+  static constexpr int kSeveral = -1;
+
+  // When something happened. An epoch lasts from one barrier to the next, and no two blocks share
+  // one. Epoch 0 is before the launch.
+  struct Moment {
+    int64_t epoch = 0;
+    int thread = 0;
+  };
+
+  // A write reaches another block through a fence and then an atomic in its own block, and an
+  // atomic and then a fence in the other.
+  enum class Sent : uint8_t { no, fenced, signalled };
+  enum class Received : uint8_t { no, signalled, fenced };
+
+  struct Cell {
+    Moment write;
+    Moment read;
+    bool defined = false;
+    bool atomic = false;  // Whether the last write was.
+    Sent sent = Sent::no;
+  };
+
+  struct Array {
+    ir::Array declared;
+    std::string bytes;
+    int64_t size = 0;
+    std::vector<Cell> cells;  // None for an input.
+  };
+
+  struct Unsent {
+    Cell* cell;
+    Moment since;  // The write, or the fence after it.
+  };
+
+  Array& at(size_t array, int64_t index);
+  bool precedes(Moment moment, int thread) const;
+  void require_after_write(const Cell& cell, int thread) const;
+  void advance(Sent from, Sent to, int thread);
+
+  std::vector<Array> arrays_;
+  int64_t epoch_ = 0;
+  int64_t first_epoch_ = 0;  // Of the running block.
+  std::vector<Unsent> unsent_;
+  std::vector<Received> received_;  // By thread.
+};
+
+}  // namespace lazyfuse::testing

@@ -1,0 +1,231 @@
+#include "tests/support/oracle.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "ir/check.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+using ir::Op;
+using Elements = std::vector<Range>;
+using Position = std::vector<int64_t>;
+
+// Calls `visit` with each position of the shape, in row-major order.
+void for_each_position(const Shape& shape, const auto& visit) {
+  Position position(shape.size());
+  for (int64_t left = ir::numel(shape); left > 0; --left) {
+    visit(position);
+    for (int dim = ir::rank(shape) - 1; dim >= 0 && ++position[dim] == shape[dim]; --dim) {
+      position[dim] = 0;
+    }
+  }
+}
+
+// The cell that a padded dim copies at `place`, counted from the first cell of the unpadded one.
+std::optional<int64_t> bordered(ir::Border border, int64_t place, int64_t extent) {
+  if (place >= 0 && place < extent) return place;
+  switch (border) {
+    case ir::Border::replicate: return place < 0 ? 0 : extent - 1;
+    case ir::Border::reflect: return place < 0 ? -place : 2 * (extent - 1) - place;
+    case ir::Border::circular: return (place % extent + extent) % extent;
+    default: return std::nullopt;
+  }
+}
+
+// The element of `source` that goes with `position`: the one that a movement copies there, or
+// that a fold or reduction adds it to. A constant pad's fill has none.
+std::optional<int64_t> counterpart(const ir::Value& value, const Shape& source,
+                                   const Position& position) {
+  int64_t index = 0;
+  for (int dim = 0; dim < ir::rank(source); ++dim) {
+    std::optional<int64_t> place = position[dim];
+    switch (value.op) {
+      case Op::permute:
+        place = position[std::ranges::find(value.attributes, dim) - value.attributes.begin()];
+        break;
+      case Op::expand:
+      case Op::reduce:
+        if (source[dim] == 1) place = 0;
+        break;
+      case Op::slice: place = value.start(dim) + value.step(dim) * position[dim]; break;
+      case Op::pad:
+      case Op::fold_pad:
+        place = bordered(value.border(), position[dim] - value.before(dim), source[dim]);
+        break;
+      case Op::unfold:
+      case Op::fold_windows:
+        if (dim == value.dim()) place = position[dim] * value.window_step() + position.back();
+        break;
+      default: ir::fail("this op maps no positions");
+    }
+    if (!place) return std::nullopt;
+    ir::check(*place >= 0 && *place < source[dim], "an op reaches outside its operand");
+    index = index * source[dim] + *place;
+  }
+  return index;
+}
+
+class Oracle {
+ public:
+  Oracle(const ir::Graph& graph, const Feed& feed, Math math)
+      : graph_(graph), feed_(feed), math_(math) {}
+
+  std::vector<Expected> run() {
+    std::vector<int> uses(graph_.size());
+    for (const ir::Id output : graph_.outputs) ++uses[output];
+    for (const ir::Value& value : graph_.values) {
+      for (const ir::Id operand : value.operands) ++uses[operand];
+    }
+    for (const ir::Value& value : graph_.values) {
+      values_.push_back(compute(value));
+      for (const ir::Id operand : value.operands) {
+        if (--uses[operand] == 0) values_[operand] = Elements();
+      }
+    }
+    std::vector<Expected> outputs;
+    outputs.reserve(graph_.outputs.size());
+    for (const ir::Id id : graph_.outputs) outputs.push_back({graph_[id].dtype, values_[id]});
+    return outputs;
+  }
+
+ private:
+  const Elements& operand(const ir::Value& value, size_t position) const {
+    return values_[value.operands[position]];
+  }
+
+  Elements compute(const ir::Value& value) const {
+    if (value.numel() == 0) return {};
+    if (value.op == Op::reshape) return operand(value, 0);
+    if (value.op == Op::concat) return concatenate(value);
+    if (ir::is_movement(value.op)) return gather(value);
+    if (value.op > Op::concat) return scatter(value);
+
+    Elements result(value.numel());
+    for (int64_t i = 0; i < std::ssize(result); ++i) {
+      result[i] =
+          ir::is_elementwise(value.op) ? elementwise(value, i) : Range::exactly(source(value, i));
+    }
+    return result;
+  }
+
+  Bits source(const ir::Value& value, int64_t index) const {
+    switch (value.op) {
+      case Op::input: return element(feed_.inputs[value.attributes[0]], value.dtype, index);
+      case Op::scalar: return feed_.scalars[value.attributes[0]];
+      case Op::literal: return value.bits();
+      case Op::iota: return index;
+      case Op::random_bits: {
+        const auto low = [](Bits bits) { return static_cast<uint32_t>(bits); };
+        const Bits key = operand(value, 0)[0].low;
+        const Bits counter = operand(value, 1)[0].low + index / 4;
+        return philox({low(counter), low(counter >> 32), 0, 0},
+                      {low(key), low(key >> 32)})[index % 4];
+      }
+      default: ir::fail("this op is no source");
+    }
+  }
+
+  Range elementwise(const ir::Value& value, int64_t index) const {
+    std::array<Range, 3> operands;
+    for (size_t i = 0; i < value.operands.size(); ++i) {
+      const Elements& elements = operand(value, i);
+      operands[i] = elements[elements.size() == 1 ? 0 : index];
+    }
+    return apply({value.op, graph_[value.operands.back()].dtype, value.dtype}, operands, math_);
+  }
+
+  Elements gather(const ir::Value& value) const {
+    Elements result;
+    for_each_position(value.shape, [&](const Position& position) {
+      const std::optional<int64_t> index =
+          counterpart(value, graph_[value.operands[0]].shape, position);
+      result.push_back(index ? operand(value, 0)[*index] : operand(value, 1)[0]);
+    });
+    return result;
+  }
+
+  // Folds and reductions: each element of the operand joins one element of the result.
+  Elements scatter(const ir::Value& value) const {
+    std::vector<Elements> terms(value.numel());
+    auto term = operand(value, 0).begin();
+    for_each_position(graph_[value.operands[0]].shape, [&](const Position& position) {
+      if (const auto index = counterpart(value, value.shape, position)) {
+        terms[*index].push_back(*term);
+      }
+      ++term;
+    });
+    const Op combine = value.op == Op::reduce ? value.combine() : Op::add;
+    Elements result;
+    for (const Elements& some : terms) result.push_back(accumulate(combine, value.dtype, some));
+    return result;
+  }
+
+  Elements concatenate(const ir::Value& value) const {
+    int64_t outer = 1;
+    for (int dim = 0; dim < value.dim(); ++dim) outer *= value.shape[dim];
+    Elements result;
+    for (int64_t run = 0; run < outer; ++run) {
+      for (const ir::Id id : value.operands) {
+        const int64_t length = graph_[id].numel() / outer;
+        const auto first = values_[id].begin() + run * length;
+        result.insert(result.end(), first, first + length);
+      }
+    }
+    return result;
+  }
+
+  const ir::Graph& graph_;
+  const Feed& feed_;
+  Math math_;
+  std::vector<Elements> values_;
+};
+
+}  // namespace
+
+std::vector<Expected> run_oracle(const ir::Graph& graph, const Feed& feed, Math math) {
+  return Oracle(graph, feed, math).run();
+}
+
+std::string find_mismatch(const Expected& expected, std::string_view bytes) {
+  constexpr int kShown = 4;
+  const auto& [dtype, elements] = expected;
+  const int64_t count = std::ssize(elements);
+  if (std::ssize(bytes) != count * element_size(dtype)) {
+    return absl::StrCat(bytes.size(), " bytes cannot hold ", count, " of ", ir::name(dtype));
+  }
+
+  std::string examples;
+  int64_t wrong = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Bits actual = element(bytes, dtype, i);
+    if (allows(elements[i], actual, dtype) || ++wrong > kShown) continue;
+    absl::StrAppend(&examples, "\n  [", i, "] is ", ir::to_string(actual, dtype), ", not ",
+                    to_string(elements[i], dtype));
+  }
+  if (wrong > 0) return absl::StrCat(wrong, " of ", count, " elements are wrong:", examples);
+
+  if (2 * std::ranges::count(elements, anything(dtype)) > count) {
+    return "most elements could have any value, so this check proves nothing: choose inputs on "
+           "which the result does not hang on a rounding";
+  }
+  return "";
+}
+
+std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key) {
+  for (int round = 0; round < 10; ++round) {
+    const uint64_t first = uint64_t{0xD2511F53} * counter[0];
+    const uint64_t second = uint64_t{0xCD9E8D57} * counter[2];
+    counter = {
+        static_cast<uint32_t>(second >> 32) ^ counter[1] ^ key[0], static_cast<uint32_t>(second),
+        static_cast<uint32_t>(first >> 32) ^ counter[3] ^ key[1], static_cast<uint32_t>(first)};
+    key[0] += 0x9E3779B9;
+    key[1] += 0xBB67AE85;
+  }
+  return counter;
+}
+
+}  // namespace lazyfuse::testing

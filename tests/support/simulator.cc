@@ -1,0 +1,341 @@
+#include "tests/support/simulator.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <set>
+#include <span>
+
+#include "codegen/lower.h"
+#include "passes/pipeline.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+using ir::Code;
+using ir::Instruction;
+using ir::Reg;
+using Kind = ir::Argument::Kind;
+using Threads = std::vector<int>;  // Those that run an instruction, in order.
+
+void require(bool holds, const char* fault) {
+  if (!holds) throw KernelFault(fault);
+}
+
+// Each instruction runs in every active thread of the block before the next one starts.
+class Interpreter {
+ public:
+  Interpreter(const ir::Kernel& kernel, CheckedMemory& memory, std::vector<Bits> parameters)
+      : kernel_(kernel),
+        memory_(memory),
+        parameters_(std::move(parameters)),
+        ends_(kernel.body.size()) {
+    std::vector<Reg> open;
+    size_t words = 0;
+    for (Reg reg = 0; reg < std::ssize(kernel.body); ++reg) {
+      const Instruction& instruction = kernel.body[reg];
+      offsets_.push_back(words);
+      words += static_cast<size_t>(kernel.threads) * instruction.type.lanes;
+      if (ir::opens_region(instruction.code)) open.push_back(reg);
+      if (instruction.code != Code::end) continue;
+      ends_[open.back()] = reg;
+      open.pop_back();
+    }
+    registers_.resize(words);
+  }
+
+  void run_block(int block) {
+    block_ = block;
+    memory_.begin_block(kernel_.threads);
+    Threads all(kernel_.threads);
+    std::iota(all.begin(), all.end(), 0);
+    try {
+      run(0, static_cast<Reg>(kernel_.body.size()), all);
+    } catch (const KernelFault& fault) {
+      throw KernelFault(absl::StrCat(fault.what(), ", at `", to_string(kernel_, reg_),
+                                     "` in thread ", thread_, " of block ", block));
+    }
+  }
+
+ private:
+  std::span<Bits> lanes(Reg reg, int thread) {
+    const size_t count = kernel_.body[reg].type.lanes;
+    return {&registers_[offsets_[reg] + thread * count], count};
+  }
+
+  int64_t number(Reg reg, int thread, size_t lane = 0) {
+    const Bits bits = lanes(reg, thread)[lane];
+    const DType dtype = kernel_.body[reg].type.dtype;
+    return dtype == int32 ? static_cast<int32_t>(bits) : ir::to_integer(bits, dtype);
+  }
+
+  void run(Reg first, Reg last, const Threads& active) {
+    for (Reg reg = first; reg < last && !active.empty(); ++reg) {
+      const Instruction& instruction = kernel_.body[reg];
+      reg_ = reg;
+      thread_ = active[0];
+      switch (instruction.code) {
+        case Code::loop: loop(reg, active); break;
+        case Code::when: when(reg, active); break;
+        case Code::compute: compute(reg, active); break;
+        case Code::shuffle: shuffle(reg, active); break;
+        case Code::barrier:
+          require(std::ssize(active) == kernel_.threads, "a barrier is divergent");
+          memory_.barrier();
+          break;
+        default:
+          for (const int thread : active) step(instruction, thread);
+      }
+      if (ir::opens_region(instruction.code)) reg = ends_[reg];
+    }
+  }
+
+  void when(Reg reg, Threads active) {
+    const Reg condition = kernel_.body[reg].operands[0];
+    std::erase_if(active, [&](int thread) { return lanes(condition, thread)[0] == 0; });
+    run(reg + 1, ends_[reg], active);
+  }
+
+  void loop(Reg reg, Threads active) {
+    const Instruction& instruction = kernel_.body[reg];
+    const DType dtype = instruction.type.dtype;
+    const Reg end = instruction.operands[1];
+    const Reg stride = instruction.operands[2];
+    const auto highest = static_cast<int64_t>(ir::highest(dtype));
+    for (const int thread : active) {
+      lanes(reg, thread)[0] = lanes(instruction.operands[0], thread)[0];
+    }
+    while (!active.empty()) {
+      std::erase_if(active, [&](int thread) { return number(reg, thread) >= number(end, thread); });
+      run(reg + 1, ends_[reg], active);
+      reg_ = reg;
+      for (const int thread : active) {
+        thread_ = thread;
+        const int64_t increment = number(stride, thread);
+        require(increment > 0, "a loop's step is not positive");
+        require(number(reg, thread) <= highest - increment, "a loop's counter overflows");
+        lanes(reg, thread)[0] = ir::from_integer(number(reg, thread) + increment, dtype);
+      }
+    }
+  }
+
+  void compute(Reg reg, const Threads& active) {
+    const Instruction& instruction = kernel_.body[reg];
+    const auto& operands = instruction.operands;
+    const Signature signature{instruction.op, kernel_.body[operands.back()].type.dtype,
+                              instruction.type.dtype};
+    const auto all = [&](size_t position) {
+      return &registers_[offsets_[operands[std::min(position, operands.size() - 1)]]];
+    };
+    const Bits* x = all(0);
+    const Bits* y = all(1);
+    const Bits* z = all(2);
+    Bits* result = &registers_[offsets_[reg]];
+    const int count = instruction.type.lanes;
+    for (const int thread : active) {
+      for (int i = thread * count; i < (thread + 1) * count; ++i) {
+        result[i] = apply(signature, {x[i], y[i], z[i]});
+      }
+    }
+  }
+
+  void shuffle(Reg reg, const Threads& active) {
+    const Instruction& instruction = kernel_.body[reg];
+    for (size_t i = 0; i < active.size();) {
+      const int first = thread_ = active[i];
+      const int size = std::min(ir::kWarpSize, kernel_.threads - first);
+      i += size;
+      require(first % ir::kWarpSize == 0 && i <= active.size() && active[i - 1] == first + size - 1,
+              "a shuffle is divergent");
+      for (thread_ = first; thread_ < first + size; ++thread_) {
+        const int64_t lane = number(instruction.operands[1], thread_);
+        require(lane >= 0 && lane < size, "a shuffle names no thread of its warp");
+        lanes(reg, thread_)[0] = lanes(instruction.operands[0], first + static_cast<int>(lane))[0];
+      }
+    }
+  }
+
+  // An instruction that needs no other thread.
+  void step(const Instruction& instruction, int thread) {
+    thread_ = thread;
+    const std::span<Bits> result = lanes(reg_, thread);
+    const auto operand = [&](size_t i) { return lanes(instruction.operands[i], thread); };
+    const uint64_t immediate = instruction.immediate;
+    switch (instruction.code) {
+      case Code::parameter: result[0] = parameters_[immediate]; break;
+      case Code::constant: std::ranges::fill(result, immediate); break;
+      case Code::thread_index: result[0] = thread; break;
+      case Code::block_index: result[0] = block_; break;
+      case Code::lane_index: std::iota(result.begin(), result.end(), 0); break;
+      case Code::splat: std::ranges::fill(result, operand(0)[0]); break;
+      case Code::extract: std::copy_n(&operand(0)[immediate], result.size(), result.begin()); break;
+      case Code::pack:
+        for (size_t lane = 0; lane < result.size(); ++lane) result[lane] = operand(lane)[0];
+        break;
+      case Code::load:
+        for (size_t lane = 0; lane < result.size(); ++lane) {
+          result[lane] = memory_.load(immediate, index(instruction, lane, result.size()), thread);
+        }
+        break;
+      case Code::store: {
+        const std::span<Bits> value = operand(1);
+        for (size_t lane = 0; lane < value.size(); ++lane) {
+          memory_.store(immediate, index(instruction, lane, value.size()), thread, value[lane]);
+        }
+        break;
+      }
+      case Code::atomic_add:
+        result[0] = memory_.atomic_add(immediate, index(instruction, 0, 1), thread, operand(1)[0]);
+        break;
+      case Code::variable:
+      case Code::read: std::ranges::copy(operand(0), result.begin()); break;
+      case Code::assign: std::ranges::copy(operand(1), operand(0).begin()); break;
+      case Code::fence: memory_.fence(thread); break;
+      default: throw KernelFault("the simulator does not know this instruction");
+    }
+  }
+
+  // The element that one of an access's `count` lanes reaches.
+  int64_t index(const Instruction& access, size_t lane, size_t count) {
+    const Reg reg = access.operands[0];
+    if (kernel_.body[reg].type.lanes > 1) return number(reg, thread_, lane);
+    const int64_t first = number(reg, thread_);
+    require(!access.aligned || (first & (count - 1)) == 0, "an access is misaligned");
+    return first + static_cast<int64_t>(lane);
+  }
+
+  const ir::Kernel& kernel_;
+  CheckedMemory& memory_;
+  std::vector<Bits> parameters_;
+  std::vector<Reg> ends_;        // For an instruction that opens a region, the one that closes it.
+  std::vector<size_t> offsets_;  // Of each register's lanes, thread after thread.
+  std::vector<Bits> registers_;
+  Reg reg_ = 0;  // Where the simulation is.
+  int thread_ = 0;
+  int block_ = 0;
+};
+
+// Gives `memory` the kernel's arrays. Returns the argument of each; a shared one counts as scratch.
+std::vector<ir::Argument> bind_arrays(const ir::Launch& launch, const Buffers& buffers,
+                                      CheckedMemory& memory) {
+  std::vector<ir::Argument> bound;
+  std::map<uint64_t, bool> is_input;  // For each buffer so far.
+  auto next = launch.arguments.begin();
+  for (const ir::Array& array : launch.kernel.arrays) {
+    const bool input = array.space == ir::Space::input;
+    const auto size = static_cast<uint64_t>(array.size * element_size(array.dtype));
+    const auto [kind, value] = bound.emplace_back(
+        array.space == ir::Space::shared ? ir::Argument{Kind::scratch, size} : *next++);
+    if (kind == Kind::buffer) {
+      const auto found = buffers.find(static_cast<ir::Id>(value));
+      require(found != buffers.end(), "an argument names a value that is not in memory");
+      const auto [earlier, is_new] = is_input.emplace(value, input);
+      require(is_new || (input && earlier->second), "two arrays overlap");
+      memory.add(array, found->second, input);
+    } else {
+      require(kind == Kind::scratch || kind == Kind::counter, "an array's argument is no address");
+      memory.add(array, std::string(kind == Kind::counter ? 4 : value, 0), kind == Kind::counter);
+    }
+  }
+  return bound;
+}
+
+std::vector<Bits> bind_parameters(const ir::Launch& launch, const std::vector<Bits>& scalars) {
+  std::vector<Bits> parameters;
+  auto next = launch.arguments.end() - std::ssize(launch.kernel.parameters);
+  for (const DType dtype : launch.kernel.parameters) {
+    const auto [kind, value] = *next++;
+    require(kind == Kind::number || (kind == Kind::scalar && value < scalars.size()),
+            "a parameter's argument is no number");
+    const Bits word = kind == Kind::scalar ? scalars[value] : value;
+    parameters.push_back(
+        ir::convert(word, uint64, dtype == bool_ ? bool_ : ir::unsigned_like(dtype)));
+  }
+  return parameters;
+}
+
+void run_launch(const ir::Launch& launch, Buffers& buffers, const std::vector<Bits>& scalars) {
+  const ir::Kernel& kernel = launch.kernel;
+  const auto shared = std::ranges::count(kernel.arrays, ir::Space::shared, &ir::Array::space);
+  require(launch.arguments.size() == kernel.arrays.size() - shared + kernel.parameters.size(),
+          "the launch has the wrong number of arguments");
+  require(launch.blocks >= 1 && launch.blocks <= INT32_MAX,
+          "the launch has a bad number of blocks");
+
+  CheckedMemory memory;
+  const std::vector<ir::Argument> bound = bind_arrays(launch, buffers, memory);
+  Interpreter interpreter(kernel, memory, bind_parameters(launch, scalars));
+  std::vector<int> order(launch.blocks);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, std::mt19937(order.size()));
+  for (const int block : order) interpreter.run_block(block);
+
+  for (size_t array = 0; array < bound.size(); ++array) {
+    const auto [kind, value] = bound[array];
+    require(kind != Kind::counter || element(memory.bytes(array), uint32, 0) == 0,
+            "a counter is left non-zero");
+    if (kind != Kind::buffer || kernel.arrays[array].space == ir::Space::input) continue;
+    memory.require_written(array);
+    buffers[static_cast<ir::Id>(value)] = memory.bytes(array);
+  }
+}
+
+// The values whose buffers the launch writes.
+std::set<ir::Id> written_values(const ir::Launch& launch) {
+  std::set<ir::Id> written;
+  size_t word = 0;
+  for (const ir::Array& array : launch.kernel.arrays) {
+    if (array.space == ir::Space::shared) continue;
+    const auto [kind, value] = launch.arguments.at(word++);
+    if (kind == Kind::buffer && array.space != ir::Space::input) {
+      written.insert(static_cast<ir::Id>(value));
+    }
+  }
+  return written;
+}
+
+}  // namespace
+
+void simulate(const ir::Launch& launch, Buffers& buffers, const std::vector<Bits>& scalars) {
+  ir::verify(launch.kernel);
+  try {
+    run_launch(launch, buffers, scalars);
+  } catch (const KernelFault& fault) {
+    throw KernelFault(absl::StrCat("in kernel ", launch.kernel.name, ", ", fault.what()));
+  }
+}
+
+std::vector<std::string> simulate(const ir::Graph& graph, const Feed& feed, bool fuse,
+                                  const ir::Target& target) {
+  ir::verify(graph);
+  const ir::Plan plan = passes::make_plan(graph, target, fuse);
+  ir::verify(plan);
+
+  Buffers buffers;
+  for (ir::Id id = 0; id < plan.graph.size(); ++id) {
+    const ir::Value& value = plan.graph[id];
+    if (value.op == ir::Op::input) buffers[id] = feed.inputs[value.attributes[0]];
+    if (value.numel() == 0) buffers[id] = "";
+  }
+  for (const ir::Group& group : plan.groups) {
+    const ir::Launch launch = codegen::lower(plan, group, target);
+    const std::vector<ir::Id> writes = group.writes();
+    require(ir::shared_bytes(launch.kernel) <= target.shared_bytes,
+            "a block asks for too much shared memory");
+    require(std::ranges::equal(written_values(launch), writes),
+            "a launch does not write what its group stores");
+    for (const ir::Id id : writes) buffers[id].resize(plan.graph[id].bytes());
+    simulate(launch, buffers, feed.scalars);
+  }
+
+  std::vector<std::string> outputs;
+  for (const ir::Id id : plan.graph.outputs) {
+    require(buffers.contains(id), "no launch writes an output");
+    outputs.push_back(buffers[id]);
+  }
+  return outputs;
+}
+
+}  // namespace lazyfuse::testing
