@@ -22,3 +22,4 @@ foreach(shard RANGE 1 ${shards})
   set_tests_properties(shard_${shard} PROPERTIES
                        ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
 endforeach()
+target_link_options(lazyfuse_tests PRIVATE LINKER:--warn-unresolved-symbols)
