@@ -22,11 +22,23 @@ struct Node;
 using NodeRef = std::shared_ptr<Node>;
 using NodeRefs = absl::InlinedVector<NodeRef, 3>;
 
+class Tape;
+
+// Where a tape notes how a node came about: which result of which of its steps it is.
+struct TapePlace {
+  std::shared_ptr<Tape> tape;
+  int step = 0;
+  int result = 0;
+};
+
 struct Node : Operation {
   Device device;
   Bits value = 0;              // Of an Op::scalar.
   std::source_location where;  // The user's line.
   bool backward = false;       // Recorded by a derivative rule.
+
+  // One for each trace that the node depended on when it was made. They never change afterwards.
+  absl::InlinedVector<TapePlace, 1> places;
 
   // Evaluation sets `storage` and drops `operands`, so graph_mutex() guards both.
   NodeRefs operands;

@@ -1,0 +1,238 @@
+#include "passes/autodiff.h"
+
+#include <limits>
+#include <numbers>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "ir/check.h"
+
+namespace lazyfuse::passes {
+namespace {
+
+using ir::Op;
+using namespace ir::expr;
+
+// ---- The rules of the primitives
+
+// Rules that take several roundings. `x` is the first operand, `z` the second, and `y` the result.
+Expr curved_partial(Op op, int operand, const Expr& dy, const Expr& x, const Expr& z,
+                    const Expr& y) {
+  using std::numbers::inv_sqrtpi, std::numbers::ln10, std::numbers::ln2;
+  const bool first = operand == 0;
+  switch (op) {
+    case Op::sqrt: return dy / (y * 2);
+    case Op::exp: return dy * y;
+    case Op::exp2: return dy * y * ln2;
+    case Op::expm1: return dy * exp(x);
+    case Op::log: return dy / x;
+    case Op::log2: return dy / (x * ln2);
+    case Op::log10: return dy / (x * ln10);
+    case Op::log1p: return dy / (x + 1);
+    case Op::sin: return dy * apply(Op::cos, x);
+    case Op::cos: return dy * -apply(Op::sin, x);
+    case Op::tan: return dy * (1 + y * y);
+    case Op::asin: return dy / sqrt((1 - x) * (1 + x));
+    case Op::acos: return -dy / sqrt((1 - x) * (1 + x));
+    case Op::atan: return dy / (1 + x * x);
+    case Op::tanh: return dy * (1 - y * y);
+    case Op::erf: return dy * (2 * inv_sqrtpi) * exp(-(x * x));
+    case Op::div: return first ? dy / z : -(dy / z * y);
+    case Op::rem: return first ? dy : -(dy * apply(Op::trunc, x / z));
+    case Op::atan2: {
+      const Expr radius_squared = x * x + z * z;
+      return dy * (first ? z : -x) / where(radius_squared == 0, 1, radius_squared);
+    }
+    case Op::pow: {
+      // Where a factor of 0 would meet an infinity, the other factor is made 1 or 0 instead.
+      // Replacing its operand, not the product, keeps the next derivative free of NaN too.
+      if (!first) return dy * y * log(where((x == 0) & (z >= 0), 1, x));
+      const Expr constant = (z == 0) & ~(abs(1 / x) < std::numeric_limits<double>::infinity());
+      return dy * z * apply(Op::pow, where(constant, 1, x), z - 1);
+    }
+    default: ir::fail("this op has no derivative");
+  }
+}
+
+Expr partial(const Pullback& at, int operand) {
+  const Expr& dy = at.dy();
+  const Op op = at.y()->op;
+  switch (op) {
+    case Op::identity:
+    case Op::add: return dy;
+    case Op::cast: return cast(dy, at.x()->dtype);
+    case Op::neg: return -dy;
+    case Op::abs: return dy * sign(at.x());
+    case Op::sub: return operand == 0 ? dy : -dy;
+    case Op::mul: return dy * at.x(1 - operand);
+    case Op::select: return operand == 1 ? where(at.x(), dy, 0) : where(at.x(), 0, dy);
+    case Op::floor:
+    case Op::ceil:
+    case Op::round:
+    case Op::trunc: return {};
+    case Op::min:
+    case Op::max: {
+      const Expr& mine = at.x(operand);
+      const Expr& other = at.x(1 - operand);
+      const Expr loses = op == Op::max ? mine < other : mine > other;
+      return where(loses, 0, where(mine == other, dy * 0.5, dy));
+    }
+    default: {
+      const Expr z = ir::arity(op) == 2 ? widen(at.x(1)) : Expr{};
+      return cast(curved_partial(op, operand, widen(dy), widen(at.x()), z, widen(at.y())),
+                  dy->dtype);
+    }
+  }
+}
+
+// For each element, the product of the others, exact where some are 0. Naming the one other zero,
+// where there is just one, keeps the second derivative right as well.
+Expr product_of_others(const Expr& x, DimMask dims) {
+  const auto total = [&](Op combine, const Expr& each) {
+    return broadcast(reduce(combine, each, dims), x->shape);
+  };
+  const Expr is_zero = x == 0;
+  const Expr nonzero = where(is_zero, 1, x);
+  const Expr zero = where(is_zero, x, 0);
+  const Expr count = cast(is_zero, x->dtype);
+  const Expr other_zeros = total(Op::add, count) - count;
+  const Expr of_zeros =
+      where(other_zeros == 0, 1, where(other_zeros == 1, total(Op::add, zero) - zero, 0));
+  return total(Op::mul, nonzero) / nonzero * of_zeros;
+}
+
+Expr reduction_cotangent(const Expr& dy, const Expr& x, const Expr& y) {
+  const auto dims = static_cast<DimMask>(y->attributes[1]);
+  if (y->combine() == Op::add) return spread(dy, x->shape);
+  if (y->combine() == Op::mul) return spread(dy, x->shape) * product_of_others(x, dims);
+  const Expr wins = cast(x == broadcast(y, x->shape), x->dtype);
+  return broadcast(dy / sum(wins, dims), x->shape) * wins;
+}
+
+Expr fold(Op op, const Expr& dy, const Expr& x, const Expr& y) {
+  const Expr wide = broadcast(widen(dy), y->shape);
+  return cast(record(op, wide->dtype, x->shape, {&wide}, y->attributes), x->dtype);
+}
+
+// The cotangent of the first operand of an op that moves or sums elements.
+Expr adjoint(const Expr& dy, const Expr& x, const Expr& y) {
+  const bool uniform = dy.ndim() == 0;
+  switch (y->op) {
+    case Op::reshape: return uniform ? dy : reshape(dy, x->shape);
+    case Op::permute: {
+      Shape inverse = y->attributes;
+      for (int dim = 0; dim < y.ndim(); ++dim) inverse[static_cast<int>(y->attributes[dim])] = dim;
+      return uniform ? dy : permute(dy, inverse);
+    }
+    case Op::expand: {
+      DimMask repeated = 0;
+      for (int dim = 0; dim < y.ndim(); ++dim) {
+        if (x->shape[dim] != y->shape[dim]) repeated |= only(dim);
+      }
+      return sum(broadcast(dy, y->shape), repeated);
+    }
+    case Op::slice: return embed(broadcast(dy, y->shape), {y->shape, y->attributes}, x->shape);
+    case Op::pad: return fold(Op::fold_pad, dy, x, y);
+    case Op::unfold: return fold(Op::fold_windows, dy, x, y);
+    case Op::fold_pad: return pad(broadcast(dy, y->shape), y->attributes);
+    case Op::fold_windows:
+      return uniform ? dy : record(Op::unfold, x->dtype, x->shape, {&dy}, y->attributes);
+    case Op::reduce: return reduction_cotangent(dy, x, y);
+    default: ir::fail("this op has no adjoint");
+  }
+}
+
+Exprs concat_cotangents(const Pullback& at) {
+  const int dim = at.y()->dim();
+  Exprs pieces(at.step.operands.size());
+  Window window(at.y()->shape);
+  int64_t start = 0;
+  for (int operand = 0; operand < static_cast<int>(pieces.size()); ++operand) {
+    const int64_t extent = at.x(operand)->shape[dim];
+    window.narrow(dim, start, extent);
+    if (at.wants(operand)) pieces[operand] = slice(at.dy(), window);
+    start += extent;
+  }
+  return pieces;
+}
+
+Exprs primitive_rule(const Pullback& at) {
+  const Op op = at.y()->op;
+  if (is_elementwise(op)) return at.elementwise([&](int operand) { return partial(at, operand); });
+  if (op == Op::concat) return concat_cotangents(at);
+  return {adjoint(at.dy(), at.x(), at.y())};
+}
+
+// ---- The walk
+
+// The steps that the outputs depend on, each after those of its operands. Threads may have written
+// the tape in any order; this one, and so the order of every sum, follows from the graph alone.
+std::vector<int> needed_steps(const ir::Tape& tape, const std::vector<Step>& steps,
+                              absl::Span<const Seed> seeds) {
+  std::vector<int> order;
+  order.reserve(steps.size());
+  std::vector<bool> seen(steps.size());
+  absl::InlinedVector<std::pair<int, size_t>, 32> stack;  // A step, and its next operand.
+  const auto visit = [&](const Expr& x) {
+    const ir::TapePlace* place = tape.find(x);
+    if (place == nullptr || seen[place->step]) return;
+    seen[place->step] = true;
+    stack.emplace_back(place->step, 0);
+  };
+  for (const Seed& seed : seeds) {
+    for (visit(seed.output); !stack.empty();) {
+      auto& [step, next] = stack.back();
+      if (next < steps[step].operands.size()) {
+        visit(steps[step].operands[next++]);
+      } else {
+        order.push_back(step);
+        stack.pop_back();
+      }
+    }
+  }
+  return order;
+}
+
+}  // namespace
+
+Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const Expr> inputs,
+                void (*recorded)(const ir::NodeRef&)) {
+  std::vector<Step> steps = tape.close();
+  std::vector<absl::InlinedVector<Expr, 1>> cotangents(steps.size());  // By step and result.
+  const auto add_to = [&](const Expr& x, Expr cotangent) {
+    const ir::TapePlace* place = tape.find(x);
+    if (place == nullptr || !cotangent.defined()) return;
+    cotangents[place->step].resize(steps[place->step].results.size());
+    Expr& total = cotangents[place->step][place->result];
+    total = total.defined() ? total + cotangent : std::move(cotangent);
+    recorded(total.node);
+  };
+  for (const Seed& seed : seeds) add_to(seed.output, seed.cotangent);
+
+  const std::vector<int> order = needed_steps(tape, steps, seeds);
+  for (const int index : order | std::views::reverse) {
+    Step& step = steps[index];
+    if (step.operands.empty() || cotangents[index].empty()) continue;
+    const Origin origin(step.results.front()->where, /*backward=*/true);
+    const Pullback at{tape, step, cotangents[index]};
+    Exprs shares = step.rule ? step.rule(at) : primitive_rule(at);
+    for (size_t operand = 0; operand < shares.size(); ++operand) {
+      add_to(step.operands[operand], std::move(shares[operand]));
+    }
+    step = {};
+    cotangents[index].clear();
+  }
+
+  Exprs result;
+  for (const Expr& input : inputs) {
+    const Origin origin(input->where, /*backward=*/true);
+    const ir::TapePlace* place = tape.find(input);
+    const bool reached = place != nullptr && !cotangents[place->step].empty();
+    result.push_back(reached ? broadcast(cotangents[place->step].front(), input->shape)
+                             : zeros_like(input));
+  }
+  return result;
+}
+
+}  // namespace lazyfuse::passes
