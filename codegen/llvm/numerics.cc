@@ -143,6 +143,7 @@ Value* call_in_runs(Builder& b, const std::string& name, int width, const Values
     llvm::CallInst* call = b.CreateCall(function, arguments);
     call->setDoesNotAccessMemory();
     call->setDoesNotThrow();
+    call->addFnAttr(llvm::Attribute::NoBuiltin);  // Or a constant operand could change the bits.
     results.push_back(call);
   }
   return b.extract(b.join(results), 0, lanes);
@@ -168,14 +169,38 @@ Value* call_sleef(Builder& b, const char* function, DType dtype, const Values& o
   return call_in_runs(b, name, bytes / size, operands);
 }
 
+// SLEEF's float64 exp gives infinity a little too early, so the last stretch starts from below.
+Value* cpu_exp_float64(Builder& b, Value* x) {
+  constexpr double kStep = 0x1p-10;
+  constexpr double kGrowth = 0x1.002002aad5577p-10;  // expm1(kStep)
+  Value* late = b.CreateFCmpOGT(x, real(x, 709.7827));
+  Value* start = b.CreateSelect(late, b.CreateFSub(x, real(x, kStep)), x);
+  Value* result = call_sleef(b, "exp", float64, {start});
+  return b.CreateSelect(late, b.CreateFAdd(result, b.CreateFMul(result, real(x, kGrowth))), result);
+}
+
+// So does its float64 pow, even for the largest number to the power 1. libm's is right, except
+// that it minds a signalling NaN where any other operand gives 1.
+Value* cpu_pow_float64(Builder& b, Value* x, Value* y) {
+  Value* is_one = b.CreateOr(b.CreateFCmpOEQ(x, real(x, 1)), b.CreateFCmpOEQ(y, real(y, 0)));
+  return b.CreateSelect(is_one, real(x, 1), call_scalar(b, "pow", float64, {x, y}));
+}
+
 Value* library_math(Builder& b, Op op, DType dtype, const Values& operands) {
   if (b.target.is_gpu()) return call_scalar(b, ir::name(op), dtype, operands);
-  Value* result = call_sleef(b, ir::name(op), dtype, operands);
-  if (op != Op::log1p) return result;
-  // SLEEF's log1p overflows near the top of the range, where adding 1 changes nothing.
   Value* x = operands[0];
-  return b.CreateSelect(b.CreateFCmpOGT(x, real(x, 1e30)), call_sleef(b, "log", dtype, operands),
-                        result);
+  if (op == Op::exp && dtype == float64) return cpu_exp_float64(b, x);
+  if (op == Op::pow && dtype == float64) return cpu_pow_float64(b, x, operands[1]);
+
+  Value* result = call_sleef(b, ir::name(op), dtype, operands);
+  if (op == Op::log1p) {  // SLEEF's overflows near the top, where adding 1 changes nothing.
+    result = b.CreateSelect(b.CreateFCmpOGT(x, real(x, 1e30)),
+                            call_sleef(b, "log", dtype, operands), result);
+  }
+  if (op == Op::log1p || op == Op::tan) {  // These lose the smallest denormal, and its sign.
+    result = b.CreateSelect(b.CreateFCmpOLT(magnitude(b, x), real(x, 1e-30)), x, result);
+  }
+  return result;
 }
 
 // ---- Floats

@@ -135,7 +135,7 @@ class Oracle {
       const Elements& elements = operand(value, i);
       operands[i] = elements[elements.size() == 1 ? 0 : index];
     }
-    return apply({value.op, graph_[value.operands.back()].dtype, value.dtype}, operands, math_);
+    return apply_op({value.op, graph_[value.operands.back()].dtype, value.dtype}, operands, math_);
   }
 
   Elements gather(const ir::Value& value) const {

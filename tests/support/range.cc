@@ -100,7 +100,7 @@ Range at_point(Signature signature, const std::array<Bits, 3>& operands, Math ma
   const auto [op, from, to] = signature;
   if (op == Op::bitcast && is_nan(operands[0], from)) return anything(to);  // It shows the payload.
   if (math == Math::reference || !ir::is_library_math(op)) {
-    return Range::exactly(apply(signature, operands));
+    return Range::exactly(apply_op(signature, operands));
   }
   const Real value = precise_math(op, from, to_real(operands[0], from), to_real(operands[1], from));
   if (value == 0 || !std::isfinite(value)) return Range::exactly(round_to(value, to));
@@ -134,7 +134,7 @@ bool stays_in_range(Signature signature, Bits a, Bits b) {
   const auto [op, from, to] = signature;
   const Real x = to_real(a, from);
   const Real y = to_real(b, from);
-  const Real result = to_real(apply(signature, {a, b}), to);
+  const Real result = to_real(apply_op(signature, {a, b}), to);
   switch (op) {
     case Op::cast: return result == x;
     case Op::neg: return result == -x;
@@ -292,7 +292,7 @@ std::string to_string(const Range& range, DType dtype) {
   return range.or_nan ? text + " or nan" : text;
 }
 
-Range apply(Signature signature, const std::array<Range, 3>& operands, Math math) {
+Range apply_op(Signature signature, const std::array<Range, 3>& operands, Math math) {
   const auto& [x, y, z] = operands;
   if (signature.op == Op::identity) return x;
   if (signature.op == Op::select) {
@@ -314,7 +314,7 @@ Range accumulate(Op combine, DType dtype, std::span<const Range> terms) {
   }
   Range result = Range::exactly(ir::neutral_element(combine, dtype));
   for (const Range& term : terms) {
-    result = apply({combine, dtype, dtype}, {result, term}, Math::reference);
+    result = apply_op({combine, dtype, dtype}, {result, term}, Math::reference);
   }
   return result;
 }

@@ -30,7 +30,7 @@ enum class Math : uint8_t {
   library,    // A device's: each function may miss by its bound in ulps.
 };
 
-Range apply(Signature signature, const std::array<Range, 3>& operands, Math math);
+Range apply_op(Signature signature, const std::array<Range, 3>& operands, Math math);
 
 // The terms combined by add, mul, min or max, in any order and grouping.
 Range accumulate(ir::Op combine, DType dtype, std::span<const Range> terms);

@@ -174,11 +174,12 @@ void set_element(std::string& bytes, DType dtype, int64_t index, Bits value) {
 }
 
 Real precise_math(Op op, DType dtype, Real x, Real y) {
-  if (dtype == float64) return library_math(op, x, y);
+  // At an infinity nothing needs more digits, and glibc's powl(-inf, -2^63) is wrong.
+  if (dtype == float64 && !std::isinf(x)) return library_math(op, x, y);
   return library_math(op, static_cast<double>(x), static_cast<double>(y));
 }
 
-Bits apply(Signature signature, const std::array<Bits, 3>& operands) {
+Bits apply_op(Signature signature, const std::array<Bits, 3>& operands) {
   const auto [op, from, to] = signature;
   const auto [a, b, c] = operands;
   if (op == Op::identity || op == Op::bitcast) return a;

@@ -31,7 +31,7 @@ struct Signature {
 };
 
 // Operands past the op's arity are ignored.
-Bits apply(Signature signature, const std::array<Bits, 3>& operands);
+Bits apply_op(Signature signature, const std::array<Bits, 3>& operands);
 
 // A library function, with far less error than `dtype` can show.
 Real precise_math(ir::Op op, DType dtype, Real x, Real y);

@@ -136,7 +136,7 @@ class Interpreter {
     const int count = instruction.type.lanes;
     for (const int thread : active) {
       for (int i = thread * count; i < (thread + 1) * count; ++i) {
-        result[i] = apply(signature, {x[i], y[i], z[i]});
+        result[i] = apply_op(signature, {x[i], y[i], z[i]});
       }
     }
   }
