@@ -16,6 +16,8 @@ find_package(absl REQUIRED)
 add_library(lazyfuse_options INTERFACE)
 target_compile_features(lazyfuse_options INTERFACE cxx_std_20)
 target_compile_options(lazyfuse_options INTERFACE -Wall -Wextra -ffp-contract=off)
+# g++ 12 sees an overlap in every "literal" + std::string.
+target_compile_options(lazyfuse_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 target_link_options(lazyfuse_options INTERFACE -B${LAZYFUSE_LLVM_BIN} -fuse-ld=lld
                     LINKER:--as-needed LINKER:--allow-shlib-undefined)
 
@@ -43,5 +45,8 @@ include(cmake/library.cmake)
 
 if(LAZYFUSE_DEVELOP)
   enable_testing()
+  include(cmake/programs.cmake)
+  add_subdirectory(bench)
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

@@ -2,12 +2,10 @@ find_package(GTest REQUIRED)
 
 # One binary holds every test, so that it can travel to a machine with a GPU.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-add_executable(lazyfuse_tests ${sources})
-target_include_directories(lazyfuse_tests PRIVATE ${PROJECT_SOURCE_DIR})
+lazyfuse_program(lazyfuse_tests ${sources})
 target_compile_definitions(lazyfuse_tests PRIVATE LAZYFUSE_PTXAS="${LAZYFUSE_PTXAS}"
                            LAZYFUSE_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
-target_link_libraries(lazyfuse_tests PRIVATE lazyfuse lazyfuse_options absl::strings
-                      absl::str_format absl::flat_hash_map absl::flat_hash_set GTest::gmock_main)
+target_link_libraries(lazyfuse_tests PRIVATE lazyfuse_internals GTest::gmock_main)
 
 # Tests take far longer to optimise than to run. The oracle and the simulator are the opposite.
 file(GLOB_RECURSE test_files *_test.cc)
@@ -22,4 +20,9 @@ foreach(shard RANGE 1 ${shards})
   set_tests_properties(shard_${shard} PROPERTIES
                        ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
 endforeach()
-target_link_options(lazyfuse_tests PRIVATE LINKER:--warn-unresolved-symbols)
+
+add_test(NAME denoise COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/denoise_test.py
+         $<TARGET_FILE:denoise>)
+add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/install_test.sh
+         ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+add_test(NAME layering_check COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/layers_test.py)

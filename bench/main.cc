@@ -1,0 +1,188 @@
+// Times each workload on the default device, against a plain copy in the same run.
+#include <absl/strings/str_format.h>
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+#include <stdexcept>
+
+#include "bench/workloads.h"
+#include "frontend/fusion_switch.h"
+#include "ir/dtype.h"
+#include "lazyfuse/lazyfuse.h"
+#include "runtime/backend.h"
+
+namespace lazyfuse::bench {
+namespace {
+
+// Back-to-back calls by the wall clock, with one wait at the end.
+double seconds_per_call(const std::function<void()>& call, int calls) {
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < calls; ++i) call();
+  synchronize();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+}
+
+double median_seconds(const std::function<void()>& call) {
+  seconds_per_call(call, 2);  // A job with state has another plan from its second call on.
+  const int calls = static_cast<int>(std::clamp(0.03 / seconds_per_call(call, 3), 2.0, 200.0));
+  std::array<double, 7> samples{};
+  for (double& sample : samples) sample = seconds_per_call(call, calls);
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
+// Counts bytes both read and written.
+double copy_bytes_per_second(int64_t bytes) {
+  runtime::Backend& backend = runtime::backend(default_device());
+  const auto from = backend.allocator.allocate(bytes);
+  const auto to = backend.allocator.allocate(bytes);
+  backend.upload(from->address(), rand({bytes / 4}).to_vector<float>().data(), bytes);
+  return 2.0 * bytes / median_seconds([&] { backend.copy(to->address(), from->address(), bytes); });
+}
+
+// Floats may differ by their library's math and their order of summing.
+bool matches(const Tensor& actual, const Tensor& expected) {
+  if (actual.shape() != expected.shape() || actual.dtype() != expected.dtype()) return false;
+  if (!ir::is_float(actual.dtype())) {
+    return actual.to_vector<int64_t>() == expected.to_vector<int64_t>();
+  }
+  const std::vector<float> wanted = expected.to_vector<float>();
+  double typical = 0;
+  for (const float value : wanted) typical += std::abs(value);
+  typical /= wanted.size();
+  const double tolerance = ir::is_half(actual.dtype()) ? 0x1p-7 : 2e-5;
+  return std::ranges::equal(actual.to_vector<float>(), wanted, [&](float a, float b) {
+    return std::abs(a - b) <= tolerance * (std::abs(b) + typical);
+  });
+}
+
+// Against the same job on the CPU with a kernel for each op. It takes two calls, for jobs with
+// state.
+void check(const Workload& workload, const Tensors& inputs) {
+  const auto second_call = [&](const Tensors& in) {
+    const Job job = workload.job;
+    job(in);
+    const Tensors results = job(in);
+    eval(results);
+    return results;
+  };
+  const Tensors actual = second_call(inputs);
+  const frontend::FusionScope unfused(false);
+  const Tensors expected =
+      second_call(tree_map([](const Tensor& x) { return x.to(Device::cpu()); }, inputs));
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (!matches(actual[i], expected[i])) {
+      throw std::runtime_error(absl::StrFormat("result %d is wrong", i));
+    }
+  }
+}
+
+struct Measurement {
+  double seconds = 0;
+  double first_seconds = 0;
+  int64_t launches = 0;
+  int64_t peak_bytes = 0;  // That a call needs beyond its inputs and state.
+};
+
+Measurement measure(const Workload& workload, const Tensors& inputs) {
+  const Job job = workload.job;
+  Tensors results;
+  const auto call = [&] {
+    results = job(inputs);
+    eval(results);
+  };
+  Measurement measurement;
+  measurement.first_seconds = seconds_per_call(call, 1);
+  measurement.seconds = median_seconds(call);
+
+  results.clear();
+  reset_peak_bytes();
+  const Stats before = stats(default_device());
+  call();
+  const Stats after = stats(default_device());
+  measurement.launches = after.kernels_launched - before.kernels_launched;
+  measurement.peak_bytes = after.peak_bytes - before.bytes_in_use;
+  return measurement;
+}
+
+class Session {
+ public:
+  explicit Session(int64_t copy_bytes) : ceiling_(copy_bytes_per_second(copy_bytes)) {}
+
+  void run(const Workload& workload, benchmark::State& state) {
+    try {
+      const Tensors inputs = workload.make_inputs();
+      eval(inputs);
+      synchronize();
+      const Measurement measurement = measure(workload, inputs);
+      report(workload, measurement, state);
+      check(workload, inputs);
+    } catch (const std::exception& error) {
+      state.SkipWithError(error.what());
+      absl::StrAppendFormat(&table_, "%-15s FAILED: %s\n", workload.name, error.what());
+      failed_ = true;
+    }
+  }
+
+  // Returns the exit status.
+  int finish() const {
+    std::cerr << "\n"
+              << default_device()
+              << absl::StrFormat(", where a copy moves %.1f GB/s\n", ceiling_ / 1e9)
+              << "workload                us   share  launches   peak MB  first ms\n"
+              << table_;
+    return failed_ ? 1 : 0;
+  }
+
+ private:
+  void report(const Workload& workload, const Measurement& measured, benchmark::State& state) {
+    const double share = workload.fewest_bytes / measured.seconds / ceiling_;
+    while (state.KeepRunning()) state.SetIterationTime(measured.seconds);
+    state.counters["share"] = share;
+    state.counters["launches"] = measured.launches;
+    state.counters["peak_bytes"] = measured.peak_bytes;
+    state.counters["first_ms"] = 1e3 * measured.first_seconds;
+    absl::StrAppendFormat(&table_, "%-15s %10.1f %6.1f%% %9d %9.1f %9.1f\n", workload.name,
+                          1e6 * measured.seconds, 100 * share, measured.launches,
+                          measured.peak_bytes / 1e6, 1e3 * measured.first_seconds);
+  }
+
+  double ceiling_;
+  std::string table_;
+  bool failed_ = false;
+};
+
+int run_all() {
+  const int64_t shrink = default_device().is_cuda() ? 1 : 16;
+  Session session((int64_t{1} << 28) / shrink);
+  for (const Workload& workload : workloads(shrink)) {
+    const auto run = [&session, workload](benchmark::State& state) {
+      session.run(workload, state);
+    };
+    benchmark::RegisterBenchmark(workload.name.c_str(), run)
+        ->Iterations(1)
+        ->UseManualTime()
+        ->Unit(benchmark::kMicrosecond);
+  }
+  return benchmark::RunSpecifiedBenchmarks() == 0 ? 1 : session.finish();
+}
+
+}  // namespace
+}  // namespace lazyfuse::bench
+
+int main(int argc, char** argv) {
+  setenv("CUDA_CACHE_DISABLE", "1", /*overwrite=*/0);  // First calls are timed with cold caches.
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  try {
+    return lazyfuse::bench::run_all();
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << "\n";
+    return 1;
+  }
+}

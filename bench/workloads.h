@@ -1,0 +1,28 @@
+// The jobs that are timed. peers.py has the same ones for PyTorch and JAX.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "lazyfuse/tensor.h"
+
+namespace lazyfuse::bench {
+
+using Tensors = std::vector<Tensor>;
+
+// Records one call on the inputs and returns its results. It may carry state to its next call.
+using Job = std::function<Tensors(const Tensors& inputs)>;
+
+struct Workload {
+  std::string name;
+  int64_t fewest_bytes;  // That any implementation must move.
+  std::function<Tensors()> make_inputs;
+  Job job;
+};
+
+// `shrink` divides each leading dim.
+std::vector<Workload> workloads(int64_t shrink);
+
+}  // namespace lazyfuse::bench
