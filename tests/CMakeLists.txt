@@ -5,7 +5,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 lazyfuse_program(lazyfuse_tests ${sources})
 target_compile_definitions(lazyfuse_tests PRIVATE LAZYFUSE_PTXAS="${LAZYFUSE_PTXAS}"
                            LAZYFUSE_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
-target_link_libraries(lazyfuse_tests PRIVATE lazyfuse_internals GTest::gmock_main)
+target_link_libraries(lazyfuse_tests PRIVATE lazyfuse_internals lazyfuse_cuda_header
+                      GTest::gmock_main)
 
 # Tests take far longer to optimise than to run. The oracle and the simulator are the opposite.
 file(GLOB_RECURSE test_files *_test.cc)
