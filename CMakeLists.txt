@@ -19,7 +19,7 @@ target_compile_options(lazyfuse_options INTERFACE -Wall -Wextra -ffp-contract=of
 # g++ 12 sees an overlap in every "literal" + std::string.
 target_compile_options(lazyfuse_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 target_link_options(lazyfuse_options INTERFACE -B${LAZYFUSE_LLVM_BIN} -fuse-ld=lld
-                    LINKER:--as-needed LINKER:--allow-shlib-undefined)
+                    LINKER:--as-needed LINKER:--unresolved-symbols=ignore-all)
 
 # Makes the current folder the object library lazyfuse_NAME, linked to the other arguments.
 function(lazyfuse_layer name)
