@@ -14,7 +14,8 @@ std::string attributes_text(const Value& value) {
       return absl::StrCat(" ", name(value.border()), " {",
                           absl::StrJoin(value.attributes.begin() + 1, value.attributes.end(), ", "),
                           "}");
-    case Op::reduce: {
+    case Op::reduce:
+    case Op::reduce_parts: {
       std::vector<int> dims;
       for (int dim = 0; dim < kMaxRank; ++dim) {
         if (value.reduces(dim)) dims.push_back(dim);

@@ -99,6 +99,7 @@ const char* name(Op op) {
     case Op::fold_pad: return "fold_pad";
     case Op::fold_windows: return "fold_windows";
     case Op::reduce: return "reduce";
+    case Op::reduce_parts: return "reduce_parts";
   }
   fail("unknown op");
 }

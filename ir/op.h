@@ -86,6 +86,9 @@ enum class Op : uint8_t {
   // Attributes: {the Op that combines: add, mul, min or max; a bit mask of the dims}. Those dims
   // stay, with extent 1.
   reduce,
+  // The first half of a reduce that the planner has split, with its attributes. The shape is
+  // {parts, results}; the kernel chooses which elements go to which part.
+  reduce_parts,
 };
 
 enum class Border : uint8_t { constant, replicate, reflect, circular };
@@ -96,6 +99,8 @@ constexpr bool is_elementwise(Op op) { return op >= Op::identity && op <= Op::se
 constexpr bool is_comparison(Op op) { return op >= Op::equal && op <= Op::less_equal; }
 constexpr bool is_library_math(Op op) { return op >= Op::exp && op <= Op::atan2; }
 constexpr bool is_movement(Op op) { return op >= Op::reshape && op <= Op::concat; }
+constexpr bool is_fold(Op op) { return op == Op::fold_pad || op == Op::fold_windows; }
+constexpr bool is_reduction(Op op) { return op == Op::reduce || op == Op::reduce_parts; }
 
 // How many operands an elementwise op takes.
 constexpr int arity(Op op) {

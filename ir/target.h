@@ -16,4 +16,7 @@ struct Target {
 
 inline constexpr int kWarpSize = 32;
 
+// The sums of a row's columns must fit in the registers of one block.
+inline constexpr int64_t kLongestRowWithColumnSums = 8192;
+
 }  // namespace lazyfuse::ir

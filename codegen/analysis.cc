@@ -1,0 +1,164 @@
+#include "codegen/analysis.h"
+
+#include <absl/container/btree_set.h>
+
+#include <algorithm>
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::Atom;
+using ir::Id;
+using ir::Index;
+
+ir::Footprint trace(const Job& job, ir::IndexAlgebra& algebra, const ir::Place& place,
+                    const Shape& shape) {
+  ir::Footprint footprint(algebra, job.graph());
+  const auto is_stored = [&](Id id) { return std::ranges::binary_search(job.group.reads, id); };
+  for (const ir::Root& root : job.group.roots) {
+    if (!job.walks_domain(root)) continue;
+    const ir::Place own = algebra.reshape(place, shape, ir::domain_of(job.graph(), root.id));
+    if (ir::is_reduction(job.graph()[root.id].op)) {
+      footprint.trace_root(root.id, own, is_stored);
+    } else {
+      footprint.trace(root.id, own, is_stored);
+    }
+  }
+  return footprint;
+}
+
+// The atoms that a kernel would compute from `variable` alone.
+std::vector<Atom> atoms_of(const Index& variable, const ir::Footprint& footprint,
+                           const ir::IndexAlgebra& algebra) {
+  std::vector<Index> work = footprint.other_indices();
+  for (const ir::Footprint::Read& read : footprint.reads()) work.push_back(read.at);
+  absl::flat_hash_set<int> seen;
+  std::vector<Atom> found;
+  while (!work.empty()) {
+    const Index index = std::move(work.back());
+    work.pop_back();
+    for (const ir::Term& term : index.terms) {
+      if (!seen.insert(term.atom).second) continue;
+      const Atom& atom = algebra.atom(term.atom);
+      const Index::Terms& terms = atom.argument.terms;
+      if (terms.size() == 1 && terms[0].atom == variable.terms[0].atom) found.push_back(atom);
+      work.push_back(atom.argument);
+    }
+  }
+  return found;
+}
+
+// The first x at which `scale * x >= bound` has changed its truth.
+int64_t turning_point(int64_t scale, int64_t bound) {
+  return scale > 0 ? ir::ceil_div(bound, scale) : -bound / -scale + 1;
+}
+
+}  // namespace
+
+bool Job::walks_domain(const ir::Root& root) const {
+  return group.elements > 1 && ir::numel(ir::domain_of(graph(), root.id)) == group.elements;
+}
+
+DType index_dtype(const Job& job) {
+  constexpr int64_t kLargest = int64_t{1} << 29;  // Sums of a few indices must fit as well.
+  for (const std::vector<Id>* ids : {&job.group.reads, &job.group.values}) {
+    for (const Id id : *ids) {
+      const ir::Value& value = job.graph()[id];
+      const auto is_large = [](int64_t width) { return std::abs(width) > kLargest; };
+      const bool has_widths = value.op == ir::Op::pad || ir::is_fold(value.op);
+      if (value.numel() > kLargest || (has_widths && std::ranges::any_of(value.attributes, is_large))) {
+        return int64;
+      }
+    }
+  }
+  return int32;
+}
+
+int vector_lanes(const Job& job) {
+  int64_t widest = 0;
+  if (job.target.is_gpu()) {
+    // The widest tensor moves 16 bytes a thread. Wider, a warp's accesses would leave gaps.
+    for (const Id id : job.group.reads) {
+      const ir::Value& value = job.graph()[id];
+      if (value.numel() > job.group.elements / 16) widest = std::max(widest, element_size(value.dtype));
+    }
+    for (const ir::Root& root : job.group.roots) {
+      if (!root.stored || root.level != ir::Level::element) continue;
+      widest = std::max(widest, element_size(job.graph()[root.id].dtype));
+    }
+    return job.target.vector_bytes / static_cast<int>(widest == 0 ? 4 : widest);
+  }
+  for (const Id id : job.group.values) {
+    const DType dtype = job.graph()[id].dtype;
+    widest = std::max(widest, ir::is_float(dtype) ? 4 : std::min<int64_t>(element_size(dtype), 4));
+  }
+  return job.target.vector_bytes / static_cast<int>(widest);
+}
+
+ir::Rows reduced_rows(const Job& job) {
+  for (const ir::Root& root : job.group.roots) {
+    if (root.level == ir::Level::reduced && ir::is_reduction(job.graph()[root.id].op)) {
+      return {job.graph(), root.id};
+    }
+  }
+  return {1, job.group.elements};
+}
+
+int64_t row_length(const Job& job, int least) {
+  const int64_t elements = job.group.elements;
+  ir::IndexAlgebra algebra;
+  const Index position = algebra.variable({0, elements - 1});
+  int64_t length = elements;
+  for (const Atom& atom : atoms_of(position, trace(job, algebra, {position}, {elements}), algebra)) {
+    if (atom.kind == Atom::Kind::quotient && atom.argument == position && atom.constant >= least &&
+        elements % atom.constant == 0) {
+      length = std::min(length, atom.constant);
+    }
+  }
+  return length;
+}
+
+ir::Range interior(const Job& job, const ir::Rows& rows) {
+  constexpr int kMostRounds = 8;  // Each sees through one more layer of nested pads.
+  ir::Range columns{0, rows.length - 1};
+  for (int round = 0; round < kMostRounds; ++round) {
+    ir::IndexAlgebra algebra;
+    const Index row = algebra.variable({0, rows.results - 1});
+    const Index column = algebra.variable(columns);
+    const ir::Footprint footprint = trace(job, algebra, rows.place(algebra, row, column), rows.shape);
+
+    absl::btree_set<int64_t> cuts{columns.low, columns.high + 1};
+    const auto cut = [&](const Atom& atom, int64_t bound) {
+      const int64_t point = turning_point(atom.argument.terms[0].scale, bound);
+      cuts.insert(std::clamp(point, columns.low, columns.high + 1));
+    };
+    for (const Atom& atom : atoms_of(column, footprint, algebra)) {
+      if (atom.kind == Atom::Kind::at_least) cut(atom, atom.constant);
+      if (atom.kind != Atom::Kind::clamp) continue;
+      cut(atom, atom.range.low);
+      cut(atom, atom.range.high + 1);
+    }
+    if (cuts.size() == 2) break;
+
+    columns = {0, -1};
+    for (auto start = cuts.begin(), end = std::next(start); end != cuts.end(); start = end++) {
+      if (*end - *start > columns.count()) columns = {*start, *end - 1};
+    }
+  }
+  return columns;
+}
+
+std::vector<Id> dense_reads(const Job& job, const ir::Rows& rows) {
+  ir::IndexAlgebra algebra;
+  const Index row = algebra.variable({0, rows.results - 1});
+  const ir::Place place = rows.place(algebra, row, algebra.variable({0, rows.length - 1}));
+  const Index own = algebra.flatten(place, rows.shape);
+  const ir::Footprint footprint = trace(job, algebra, place, rows.shape);
+  std::vector<Id> ids;
+  for (const ir::Footprint::Read& read : footprint.reads()) {
+    if (read.at == own && std::ranges::count(ids, read.id) == 0) ids.push_back(read.id);
+  }
+  return ids;
+}
+
+}  // namespace lazyfuse::codegen

@@ -1,0 +1,112 @@
+// The column kernel reduces dims that are not the fastest. Neighbouring threads, and the lanes of
+// each, take neighbouring results; the threads of a block that share results take turns at the rows.
+#include <algorithm>
+#include <bit>
+
+#include "codegen/shapes.h"
+#include "codegen/writer.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::ceil_div;
+using ir::Index;
+
+// How many threads of a block lie side by side. Narrower blocks are more, and fill the GPU better.
+int block_width(const ir::Rows& rows, int64_t strips) {
+  constexpr int kNarrowest = 8;  // 128 bytes.
+  constexpr int64_t kEnoughBlocks = 512;
+  int width = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(strips, kBlockThreads)));
+  while (width > kNarrowest && ceil_div(strips, width) * rows.parts < kEnoughBlocks &&
+         4 * kBlockThreads / width <= rows.length / rows.parts) {
+    width /= 2;
+  }
+  return width;
+}
+
+class ColumnKernel {
+ public:
+  ColumnKernel(const Job& job, const ir::Rows& rows, int lanes)
+      : job_(job),
+        rows_(rows),
+        lanes_(lanes),
+        writer_(job, rows.shape, job.target.is_gpu() ? kBlockThreads : 1, lanes),
+        b_(writer_.builder) {}
+
+  ir::Launch write() && {
+    const int64_t strips = rows_.results / lanes_;  // A strip is one vector of results.
+    const int width = job_.target.is_gpu() ? block_width(rows_, strips) : 1;
+    const int64_t depth = ceil_div(rows_.length, rows_.parts);
+    const int64_t least = job_.target.is_gpu() ? width : ceil_div(4 * kCpuBlockElements, depth * lanes_);
+    const int64_t most_in_part = std::max<int64_t>(most_blocks(job_) / rows_.parts, 1);
+    const int64_t strips_per_block = ceil_div(ceil_div(strips, least), most_in_part) * least;
+    const int64_t blocks_per_part = ceil_div(strips, strips_per_block);
+
+    const Val part = b_.divide(b_.block(), blocks_per_part);
+    const Val share = b_.size(strips_per_block);
+    const Val start = (b_.block() - part * b_.size(blocks_per_part)) * share;
+    const Val end = min(start + share, b_.size(strips));
+    const Val first_row = part * b_.size(depth);
+    end_row_ = min(first_row + b_.size(depth), b_.size(rows_.length));
+    width_ = b_.size(width);
+    turns_ = b_.size(b_.threads() / width);
+    const Val turn = b_.thread() >> (b_.size(std::countr_zero<unsigned>(width)) & 31);
+    first_row_ = first_row + turn;
+    const Val part_start = part * b_.size(rows_.results);
+
+    b_.loop(start, end, width_, [&](Val first) {
+      const Val strip = first + (b_.thread() & (width_ - 1));
+      const Val valid = b_.threads() == 1 ? b_.constant(bool_, 1) : strip < end;
+      const Val column = select(valid, strip, first) * lanes_;
+      const Index result = strip_index(column, rows_.results);
+      for (int pass = 0; pass < Writer::count_passes(job_); ++pass) walk_pass(pass, result, valid);
+      const Index stored = rows_.parts == 1 ? result : strip_index(part_start + column, rows_.results * rows_.parts);
+      writer_.finish_rows(stored, lanes_, valid & equal(turn, 0));
+    });
+    return std::move(writer_).finish(blocks_per_part * rows_.parts);
+  }
+
+ private:
+  Index strip_index(Val first, int64_t count) {
+    const Index start = writer_.indexer.variable(first, {0, count - lanes_}, lanes_);
+    return start + writer_.indexer.lane(lanes_);
+  }
+
+  void walk_pass(int pass, const Index& result, Val valid) {
+    const int batch = job_.target.is_gpu() ? std::clamp(16 / lanes_, 1, 4) : 1;
+    writer_.begin_pass(pass, lanes_);
+    b_.loop(first_row_, select(valid, end_row_, 0), turns_ * batch, [&](Val first) {
+      std::vector<Cell> cells;
+      for (int k = 0; k < batch; ++k) {
+        const Val row = k == 0 ? first : first + turns_ * k;
+        const std::optional<Val> is_inside = k == 0 ? std::nullopt : std::optional(row < end_row_);
+        const Index along = writer_.indexer.variable(is_inside ? select(*is_inside, row, first) : row, {0, rows_.length - 1});
+        cells.push_back({rows_.place(writer_.algebra, result, along), lanes_, is_inside});
+      }
+      writer_.visit(cells);
+    });
+    writer_.end_pass([&](std::span<Partial> partials) { reduce_strided(b_, partials, width_); });
+  }
+
+  const Job& job_;
+  const ir::Rows& rows_;
+  int lanes_;
+  Writer writer_;
+  Builder& b_;
+  Val width_;
+  Val turns_;  // How many threads share a strip.
+  Val first_row_;
+  Val end_row_;
+};
+
+}  // namespace
+
+ir::Launch lower_column(const Job& job, int lanes) {
+  const ir::Rows rows = reduced_rows(job);
+  // On the CPU a strip is two vectors wide, so that it uses all of each cache line.
+  if (!job.target.is_gpu() && lanes > 1) lanes = std::min(2 * lanes, 64);
+  while (rows.inner % lanes != 0) lanes /= 2;
+  return ColumnKernel(job, rows, lanes).write();
+}
+
+}  // namespace lazyfuse::codegen

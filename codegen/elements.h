@@ -1,0 +1,52 @@
+// Computes a value of the graph at one place, by pushing the place down to what is in memory.
+#pragma once
+
+#include <span>
+
+#include "codegen/indexer.h"
+#include "ir/plan.h"
+
+namespace lazyfuse::codegen {
+
+// Thrown when the lanes of a vector would need loops of different lengths.
+struct NotVectorisable {};
+
+class Elements {
+ public:
+  Elements(const ir::Graph& graph, const ir::Group& group, Builder& builder,
+           ir::IndexAlgebra& algebra, Indexer& indexer);
+
+  // A scalar if it is the same in every lane.
+  Val at(ir::Id id, const ir::Place& place);
+  Val load(ir::Id id, const ir::Index& position);
+  void store(ir::Id id, const ir::Index& position, Val value);
+
+  // Gives the result of a reduction for the rows in hand, or of a load that is already done.
+  void provide_result(ir::Id id, Val value) { results_[id] = value; }
+  void provide_load(ir::Id id, const ir::Index& position, Val value) {
+    loaded_.set({id, position}, value);
+  }
+
+ private:
+  Val compute(ir::Id id, const ir::Place& place);
+  Val operand(ir::Id id, int position, const ir::Place& place);
+  Val pad(ir::Id id, const ir::Place& place);
+  Val concat(ir::Id id, const ir::Place& place);
+  Val fold(ir::Id id, const ir::Place& place, ir::Place positions, bool is_main);
+  void add_runs(Val sum, std::span<const ir::Copies::Run> runs, int64_t extent,
+                absl::FunctionRef<Val(const ir::Index&)> copy_at);
+  int lanes_of(const ir::Place& place);
+  int array(ir::Id id, ir::Space space);
+
+  const ir::Graph& graph_;
+  const ir::Group& group_;
+  Builder& builder_;
+  ir::IndexAlgebra& algebra_;
+  Indexer& indexer_;
+  Memo<std::pair<ir::Id, ir::Place>> computed_;
+  Memo<std::pair<ir::Id, ir::Index>> loaded_;
+  absl::flat_hash_map<ir::Id, Val> results_;
+  absl::flat_hash_map<ir::Id, int> arrays_;
+};
+
+}  // namespace lazyfuse::codegen

@@ -1,0 +1,39 @@
+#include "codegen/lower.h"
+
+#include "codegen/elements.h"
+#include "codegen/shapes.h"
+#include "ir/check.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+ir::Launch lower_with(const Job& job, int lanes) {
+  switch (job.group.shape) {
+    case ir::KernelShape::map: return lower_map(job, lanes);
+    case ir::KernelShape::row: return lower_row(job, lanes);
+    case ir::KernelShape::column: return lower_column(job, lanes);
+  }
+  ir::fail("unknown kernel shape");
+}
+
+}  // namespace
+
+int64_t most_blocks(const Job& job) {
+  for (const ir::Root& root : job.group.roots) {
+    if (root.level == ir::Level::total && ir::is_reduction(job.graph()[root.id].op)) {
+      return kMostBlocksWithTotals;
+    }
+  }
+  return kMostBlocks;
+}
+
+ir::Launch lower(const ir::Plan& plan, const ir::Group& group, const ir::Target& target) {
+  const Job job{plan, group, target};
+  try {
+    return lower_with(job, vector_lanes(job));
+  } catch (const NotVectorisable&) {
+    return lower_with(job, 1);
+  }
+}
+
+}  // namespace lazyfuse::codegen

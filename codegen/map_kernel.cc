@@ -1,0 +1,178 @@
+// The map kernel sees its domain as rows. Vectors cover each row's interior, where indices are
+// plain; a second, scalar loop takes the ragged ends and the borders of pads.
+#include <algorithm>
+
+#include "codegen/shapes.h"
+#include "codegen/writer.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::ceil_div;
+using ir::Index;
+
+class MapKernel {
+ public:
+  MapKernel(const Job& job, const ir::Rows& rows, ir::Range interior, int lanes)
+      : job_(job),
+        rows_(rows.results),
+        length_(rows.length),
+        interior_(interior),
+        lanes_(lanes),
+        writer_(job, {rows_, length_}, job.target.is_gpu() ? kBlockThreads : 1, lanes),
+        b_(writer_.builder) {}
+
+  ir::Launch write() && {
+    if (job_.group.elements == 1) return std::move(writer_).finish(1);
+    const int64_t blocks = job_.target.is_gpu() ? walk_on_gpu() : walk_on_cpu();
+    return std::move(writer_).finish(blocks);
+  }
+
+ private:
+  int64_t elements() const { return rows_ * length_; }
+  bool is_whole() const { return interior_.count() == length_; }
+
+  Cell cell(Val row, Val column, int lanes, int multiple, std::optional<Val> flat = {}) {
+    Indexer& indexer = writer_.indexer;
+    const ir::Range columns =
+        lanes == 1 ? ir::Range{0, length_ - 1}
+                   : ir::Range{interior_.low, std::max(interior_.low, interior_.high + 1 - lanes)};
+    const Index outer = rows_ == 1 ? 0 : indexer.variable(row, {0, rows_ - 1});
+    const Index inner = indexer.variable(column, columns, multiple);
+    if (flat) indexer.provide(outer * length_ + inner, *flat, lanes);
+    return {{outer, inner + indexer.lane(lanes)}, lanes};
+  }
+
+  std::pair<Val, Val> row_and_column(Val flat) {
+    if (rows_ == 1) return {b_.number(0), flat};
+    const Val row = b_.divide(flat, length_);
+    return {row, flat - row * b_.size(length_)};
+  }
+
+  // Vectors start at multiples of their lanes in the flat domain, so that its dense tensors move
+  // 16 bytes at a time whatever the length of a row.
+  Cell gpu_vector(Val flat, std::optional<Val> valid) {
+    auto [row, column] = row_and_column(flat);
+    if (lanes_ > 1 && (rows_ > 1 || !is_whole())) {
+      const Val starts_inside = b_.size(interior_.low) <= column;
+      const Val is_inside = starts_inside & (column <= b_.size(interior_.high + 1 - lanes_));
+      const Val first_inside = b_.size(ir::round_up(interior_.low, lanes_));
+      flat = select(is_inside, flat, first_inside);
+      column = select(is_inside, column, first_inside);
+      row = select(is_inside, row, 0);
+      valid = valid ? *valid & is_inside : is_inside;
+    }
+    Cell vector = cell(row, column, lanes_, rows_ == 1 || length_ % lanes_ == 0 ? lanes_ : 1, flat);
+    vector.valid = valid;
+    return vector;
+  }
+
+  // What the vectors leave out is one short run around the start of each row, and around the end.
+  // Each block takes its share of these runs, which lies near its vectors.
+  void walk_gpu_edges(int64_t blocks) {
+    const int64_t tail = length_ - 1 - interior_.high;
+    const int64_t longest_run =
+        length_ % lanes_ == 0 ? ir::round_up(tail, lanes_) + ir::round_up(interior_.low, lanes_)
+                              : ir::round_up(tail + interior_.low + lanes_ - 1, lanes_);
+    const int64_t slots = (rows_ + 1) * longest_run;
+    constexpr int kFraction = 12;  // Bits after the point.
+    const auto ratio = static_cast<uint64_t>(ceil_div(slots << kFraction, blocks));
+    const Val slots_per_block = b_.parameter(int64, {.value = ratio});
+    const Val start = cast(b_.block(), int64) * slots_per_block;
+    const Val begin = cast(start >> kFraction, b_.index_dtype());
+    const Val end = cast((start + slots_per_block) >> kFraction, b_.index_dtype());
+
+    const Val first = begin + b_.thread();
+    b_.loop(first, min(end, b_.size(slots)), kBlockThreads, [&](Val slot) {
+      const Val run = b_.divide(slot, std::max<int64_t>(longest_run, 1));
+      const Val seam = run * b_.size(length_);
+      const Val run_start = (seam - b_.size(tail)) & -lanes_;
+      const Val run_end = (seam + b_.size(interior_.low + lanes_ - 1)) & -lanes_;
+      const Val flat = run_start + (slot - run * b_.size(longest_run));
+      const Val is_before_end = flat < min(run_end, b_.size(elements()));
+      b_.when(is_before_end & !(flat < 0), [&] {
+        const auto [row, column] = row_and_column(flat);
+        writer_.visit(std::array{cell(row, column, 1, 1, flat)});
+      });
+    });
+  }
+
+  int64_t walk_on_gpu() {
+    // Scalars go several at a time, to keep as many bytes in flight as vectors do.
+    const bool has_loops = std::ranges::any_of(
+        job_.group.values, [&](ir::Id id) { return ir::is_fold(job_.graph()[id].op); });
+    const int batch = lanes_ == 1 && !has_loops ? 4 : 1;
+    const int stride = kBlockThreads * lanes_;
+    const int64_t rounds = ceil_div(elements(), int64_t{stride} * batch);
+    const int64_t tile = ceil_div(rounds, most_blocks(job_)) * stride * batch;
+    const int64_t blocks = ceil_div(elements(), tile);
+
+    const Val tile_size = b_.size(tile);
+    const Val start = b_.block() * tile_size;
+    const Val end = min(start + tile_size, b_.size(elements() / lanes_ * lanes_));
+    b_.loop(start + b_.thread() * lanes_, end, stride * batch, [&](Val first) {
+      std::vector<Cell> cells{gpu_vector(first, {})};
+      for (int k = 1; k < batch; ++k) {
+        const Val flat = first + k * stride;
+        const Val valid = flat < end;
+        cells.push_back(gpu_vector(select(valid, flat, first), valid));
+      }
+      writer_.visit(cells);
+    });
+    if (lanes_ > 1) walk_gpu_edges(blocks);
+    return blocks;
+  }
+
+  // Row by row, so that what depends on the row alone leaves the inner loop.
+  int64_t walk_on_cpu() {
+    const int64_t tile =
+        kCpuBlockElements * ceil_div(ceil_div(elements(), kCpuBlockElements), most_blocks(job_));
+    const Val tile_size = b_.size(tile);
+    const Val start = b_.block() * tile_size;
+    const Val end = min(start + tile_size, b_.size(elements()));
+    const Val first_row = row_and_column(start).first;
+    const Val last_row = row_and_column(end - 1).first;
+    const bool is_aligned = (rows_ == 1 || length_ % lanes_ == 0) && interior_.low % lanes_ == 0;
+
+    b_.loop(first_row, last_row + 1, 1, [&](Val row) {
+      const Val length = b_.size(length_);
+      const Val from = max(start - row * length, 0);
+      const Val to = min(end - row * length, length);
+      Val vectors_from = from;
+      Val in_vectors = b_.number(0);
+      if (lanes_ > 1) {
+        vectors_from = max(from, b_.size(interior_.low));
+        in_vectors = max(min(to, b_.size(interior_.high + 1)) - vectors_from, 0) & -lanes_;
+        b_.loop(vectors_from, vectors_from + in_vectors, lanes_, [&](Val column) {
+          writer_.visit(std::array{cell(row, column, lanes_, is_aligned ? lanes_ : 1)});
+        });
+      }
+      b_.loop(from, to - in_vectors, 1, [&](Val step) {
+        const Val is_before = step < vectors_from;
+        writer_.visit(std::array{cell(row, select(is_before, step, step + in_vectors), 1, 1)});
+      });
+    });
+    return ceil_div(elements(), tile);
+  }
+
+  const Job& job_;
+  int64_t rows_;
+  int64_t length_;
+  ir::Range interior_;
+  int lanes_;
+  Writer writer_;
+  Builder& b_;
+};
+
+}  // namespace
+
+ir::Launch lower_map(const Job& job, int lanes) {
+  // Vectors run across rows that are too short to hold a few, and gather where they must.
+  const int64_t length = row_length(job, lanes == 1 ? 2 : 4 * lanes);
+  const ir::Rows rows(job.group.elements / length, length);
+  const ir::Range inside = interior(job, rows);
+  if (lanes > 1 && inside.count() < std::min<int64_t>(2 * lanes, length)) return lower_map(job, 1);
+  return MapKernel(job, rows, inside, lanes).write();
+}
+
+}  // namespace lazyfuse::codegen

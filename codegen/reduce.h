@@ -1,0 +1,47 @@
+// The parts that every reduction is made of: within a thread, across threads, and across blocks.
+// Each combines in an order that the launch's sizes fix.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "codegen/builder.h"
+
+namespace lazyfuse::codegen {
+
+// What one thread has gathered so far.
+struct Partial {
+  ir::Op combine;
+  Val value;
+};
+
+class Accumulator {
+ public:
+  // With `lanes` above 1, each lane is a reduction of its own. Otherwise all lanes go into one.
+  Accumulator(Builder& builder, ir::Op combine, DType dtype, int lanes, int widest_vector);
+
+  void add(Val value, std::optional<Val> valid = {});
+  Partial partial() const;  // Its dtype may be wider than the values'.
+
+ private:
+  Builder& builder_;
+  ir::Op combine_;
+  Val total_;
+  std::optional<Val> vector_total_;  // A CPU adds whole vectors, and combines their lanes last.
+};
+
+// Combines scalars among each run of `team` neighbouring threads, a power of two that is at least
+// `least_team`. Every thread gets its team's result. A barrier must come before this runs again.
+void reduce_teams(Builder& builder, std::span<Partial> partials, Val team, int least_team);
+
+// Combines vectors, lane by lane, among the threads that lie a multiple of `stride` apart, a power
+// of two. Every thread gets the result.
+void reduce_strided(Builder& builder, std::span<Partial> partials, Val stride);
+
+// Combines scalars among all threads of all blocks. One thread, of the block that finishes last,
+// then calls `use`.
+void reduce_launch(Builder& builder, std::span<Partial> partials, int64_t blocks,
+                   absl::FunctionRef<void()> use);
+
+}  // namespace lazyfuse::codegen

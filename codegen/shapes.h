@@ -1,0 +1,24 @@
+// The kernel shapes. Each takes the lanes of its vectors, and may throw NotVectorisable.
+#pragma once
+
+#include "codegen/analysis.h"
+#include "ir/kernel.h"
+
+namespace lazyfuse::codegen {
+
+ir::Launch lower_map(const Job& job, int lanes);
+ir::Launch lower_row(const Job& job, int lanes);
+ir::Launch lower_column(const Job& job, int lanes);
+
+inline constexpr int kBlockThreads = 256;
+
+// The last block of a launch adds one partial total for each block, while the others idle.
+inline constexpr int64_t kMostBlocksWithTotals = 8192;
+inline constexpr int64_t kMostBlocks = int64_t{1} << 30;
+
+// About how many elements make a block on the CPU: enough to be worth handing to a thread.
+inline constexpr int64_t kCpuBlockElements = 16384;
+
+int64_t most_blocks(const Job& job);
+
+}  // namespace lazyfuse::codegen

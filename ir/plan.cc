@@ -1,0 +1,137 @@
+#include "ir/plan.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+
+#include "ir/check.h"
+
+namespace lazyfuse::ir {
+namespace {
+
+const char* name(KernelShape shape) {
+  switch (shape) {
+    case KernelShape::map: return "map";
+    case KernelShape::row: return "row";
+    case KernelShape::column: return "column";
+  }
+  fail("unknown kernel shape");
+}
+
+int64_t total_bytes(const Graph& graph, const std::vector<Id>& ids) {
+  int64_t bytes = 0;
+  for (const Id id : ids) bytes += graph[id].bytes();
+  return bytes;
+}
+
+std::string to_string(const Plan& plan, const Group& group) {
+  std::string text =
+      absl::StrCat(name(group.shape), " over ", group.elements, " elements, reads ",
+                   bytes_read(plan, group), " bytes, writes ", bytes_written(plan, group), "\n");
+  for (const Id id : group.reads) {
+    const Value& value = plan.graph[id];
+    absl::StrAppend(&text, "  read %", id, " : ", ir::name(value.dtype), ir::to_string(value.shape),
+                    "\n");
+  }
+  for (const Id id : group.values) {
+    absl::StrAppend(&text, "  ", ir::to_string(plan.graph, id),
+                    plan.graph[id].backward ? "  (backward)\n" : "\n");
+  }
+  for (const Root& root : group.roots) {
+    if (root.stored)
+      absl::StrAppend(&text, "  store %", root.id, ": ", describe(root.reason), "\n");
+  }
+  return text;
+}
+
+}  // namespace
+
+std::vector<Id> Group::writes() const {
+  std::vector<Id> ids;
+  for (const Root& root : roots) {
+    if (root.stored) ids.push_back(root.id);
+  }
+  return ids;
+}
+
+void verify(const Plan& plan) {
+  const Graph& graph = plan.graph;
+  verify(graph);
+  std::vector<bool> in_memory(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) in_memory[id] = graph[id].op == Op::input;
+
+  for (const Group& group : plan.groups) {
+    const auto computes = [&](Id id) { return std::ranges::binary_search(group.values, id); };
+    for (const Id id : group.reads) check(in_memory[id], "a kernel reads what is not yet stored");
+    for (const Id id : group.values) {
+      for (const Id operand : graph[id].operands) {
+        check(computes(operand) || std::ranges::binary_search(group.reads, operand),
+              "a kernel lacks an operand");
+      }
+    }
+    for (const Root& root : group.roots) check(computes(root.id), "a kernel lacks its root");
+    check(!group.writes().empty(), "a kernel stores nothing");
+    for (const Id id : group.writes()) {
+      check(!in_memory[id], "a value is stored twice");
+      in_memory[id] = true;
+    }
+  }
+  for (const Id id : graph.outputs) {
+    check(in_memory[id] || graph[id].numel() == 0, "an output is never stored");
+  }
+}
+
+std::string kernel_name(const Plan& plan, const Group& group) {
+  constexpr size_t kNamedOps = 4;
+  std::vector<std::string> ops;
+  // The ops late in the enum tell kernels apart best: reductions, folds, pads, then mathematics.
+  for (const bool telling : {true, false}) {
+    for (const Id id : group.values) {
+      const Op op = plan.graph[id].op;
+      const bool is_telling = op >= Op::pad || is_library_math(op) || op == Op::random_bits;
+      const bool is_plain = op > Op::bitcast && op <= Op::select && !is_telling;
+      if ((telling ? is_telling : is_plain) && ops.size() < kNamedOps &&
+          std::ranges::find(ops, ir::name(op)) == ops.end()) {
+        ops.emplace_back(ir::name(op));
+      }
+    }
+  }
+  return absl::StrCat(name(group.shape), "_", ops.empty() ? "copy" : absl::StrJoin(ops, "_"));
+}
+
+int64_t bytes_read(const Plan& plan, const Group& group) {
+  return total_bytes(plan.graph, group.reads);
+}
+
+int64_t bytes_written(const Plan& plan, const Group& group) {
+  return total_bytes(plan.graph, group.writes());
+}
+
+const char* describe(Reason reason) {
+  switch (reason) {
+    case Reason::requested: return "it was asked for";
+    case Reason::fusion_off: return "fusion is off";
+    case Reason::other_index:
+      return "it is read at another index than it is computed at, and is not recomputed";
+    case Reason::whole_reduction: return "its readers must wait for a reduction of everything";
+    case Reason::other_shape: return "its reader's kernel walks another number of elements";
+    case Reason::other_dims: return "its reader's kernel reduces other dims";
+    case Reason::split_reduction: return "these are the parts of a reduction that blocks share";
+    case Reason::kernel_between: return "another kernel must run between it and its reader";
+    case Reason::too_large: return "one kernel for it and its reader would be too large";
+  }
+  fail("unknown reason");
+}
+
+std::string to_string(const Plan& plan) {
+  std::string text;
+  for (size_t position = 0; position < plan.groups.size(); ++position) {
+    absl::StrAppend(&text, "kernel ", position + 1, ": ", to_string(plan, plan.groups[position]));
+  }
+  absl::StrAppend(&text, "return");
+  for (const Id output : plan.graph.outputs) absl::StrAppend(&text, " %", output);
+  return text + "\n";
+}
+
+}  // namespace lazyfuse::ir

@@ -1,0 +1,56 @@
+#include "passes/cost_model.h"
+
+#include <algorithm>
+
+namespace lazyfuse::passes {
+
+using ir::Op;
+
+int64_t work_of(const ir::Value& value) {
+  if (ir::is_library_math(value.op)) return 12;
+  switch (value.op) {
+    case Op::random_bits: return 24;
+    case Op::rem: return 16;
+    case Op::div:
+    case Op::sqrt: return 8;
+    default: return 1;
+  }
+}
+
+bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read) {
+  // A float32 that is written and read back costs about as much as this much work.
+  constexpr int64_t kRoundTrip = 96;
+  // Readers of one value usually end up in one kernel, and then share its reads.
+  constexpr int64_t kMostTensorsReread = 4;
+  if (value.numel() == 1) return false;
+  const int64_t own_bytes = value.numel() * std::max<int64_t>(element_size(value.dtype), 4);
+  const bool is_large = bytes_read > (int64_t{1} << 20);
+  return work > kRoundTrip || (is_large && bytes_read > kMostTensorsReread * own_bytes + (1 << 20));
+}
+
+int64_t parts_for(const ir::Rows& rows, const ir::Target& target) {
+  if (!target.is_gpu()) {
+    constexpr int64_t kEnoughTasks = 64;
+    constexpr int64_t kTaskElements = 1 << 16;
+    const int64_t tasks = rows.results * rows.length / kTaskElements;
+    if (rows.along_last) return std::min(tasks, kEnoughTasks) / rows.results;
+    // A strip of columns walks few enough rows that its neighbour finds them in the cache.
+    constexpr int64_t kStripRows = 64;
+    return std::min({tasks, rows.length / kStripRows, 16 * kEnoughTasks});
+  }
+
+  constexpr int64_t kWave = 132;  // Blocks of one kind that an H100 starts together.
+  constexpr int64_t kEnoughBlocks = 8 * kWave;
+  if (rows.along_last) {
+    if (rows.length <= kLongestLoneRow) return 1;
+    return std::min(rows.length / 16384, kEnoughBlocks / rows.results);
+  }
+  constexpr int64_t kLeastRowsInPart = 8;
+  constexpr int64_t kMostPartials = kEnoughBlocks * 1024;
+  if (rows.length <= 256) return 1;
+  const int64_t parts =
+      std::min({rows.length / kLeastRowsInPart, kMostPartials / rows.results, kEnoughBlocks});
+  return parts < kWave ? parts : parts / kWave * kWave;
+}
+
+}  // namespace lazyfuse::passes

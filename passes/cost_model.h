@@ -1,0 +1,34 @@
+// Every estimate of what pays. Work counts instructions for one element. An H100 runs about ten
+// in the time that it moves a byte, and a CPU about five.
+#pragma once
+
+#include <cstdint>
+
+#include "ir/access.h"
+#include "ir/graph.h"
+#include "ir/target.h"
+
+namespace lazyfuse::passes {
+
+int64_t work_of(const ir::Value& value);
+
+// Whether a value that is needed more than once is better stored than computed again, given the
+// work of computing it from memory and the bytes that this reads.
+bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read);
+
+// Into how many parts to split a reduction; less than 2 leaves it whole. Thread counts play no
+// part, since the answer decides the order of accumulation.
+int64_t parts_for(const ir::Rows& rows, const ir::Target& target);
+
+// These bound the time to compile a kernel, its registers and its parameters.
+inline constexpr int64_t kMostWorkInRoot = 768;
+inline constexpr int64_t kMostWorkInKernel = 4096;
+inline constexpr size_t kMostBuffersInKernel = 64;
+
+// Kernels that share no data merge only while a launch is a good part of their time.
+inline constexpr int64_t kMostElementsToShareLaunch = int64_t{1} << 21;
+
+// One block may take a reduction of everything, so that its readers can follow in the same launch.
+inline constexpr int64_t kLongestLoneRow = 65536;
+
+}  // namespace lazyfuse::passes

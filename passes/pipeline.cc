@@ -1,0 +1,27 @@
+#include "passes/pipeline.h"
+
+#include <numeric>
+
+#include "passes/folds.h"
+#include "passes/fusion.h"
+#include "passes/roots.h"
+#include "passes/simplify.h"
+#include "passes/split_reductions.h"
+
+namespace lazyfuse::passes {
+
+ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse) {
+  ir::Plan plan{graph, {}, std::vector<ir::Id>(graph.size())};
+  std::iota(plan.renamed.begin(), plan.renamed.end(), 0);
+
+  simplify(plan);
+  reduce_wide_borders(plan);
+  if (fuse) sum_beside_folds(plan);
+  split_reductions(plan, target);
+  simplify(plan);
+  share_reshaped_outputs(plan);
+  plan.groups = form_groups(plan.graph, choose_roots(plan.graph, fuse), target, fuse);
+  return plan;
+}
+
+}  // namespace lazyfuse::passes

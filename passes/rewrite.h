@@ -1,0 +1,38 @@
+// The one way in which passes change a graph: they build it again, value by value.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
+
+#include <string>
+
+#include "ir/graph.h"
+#include "ir/plan.h"
+
+namespace lazyfuse::passes {
+
+// A graph under construction, in which equal values are one value.
+class GraphBuilder {
+ public:
+  ir::Id add(ir::Value value);
+  ir::Value operator[](ir::Id id) const { return graph_[id]; }  // A copy, since add() moves them.
+
+  // These take their dtype and direction from `like`.
+  ir::Id add(ir::Op op, const ir::Value& like, const Shape& shape, ir::Ids operands,
+             const Shape& attributes = {});
+  ir::Id literal(const ir::Value& like, const Shape& shape, ir::Bits bits);
+
+  ir::Graph take() { return std::move(graph_); }
+
+ private:
+  ir::Graph graph_;
+  absl::flat_hash_map<std::vector<int64_t>, ir::Id> known_;
+};
+
+// Gives the replacement of the old graph's value `id`, whose operands are already replaced.
+using Rule = absl::FunctionRef<ir::Id(GraphBuilder& graph, ir::Id id, ir::Value value)>;
+
+// Applies the rule to every value of the plan's graph, and drops what no output needs.
+void rewrite(ir::Plan& plan, Rule rule);
+
+}  // namespace lazyfuse::passes

@@ -1,0 +1,153 @@
+#include "passes/roots.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "passes/cost_model.h"
+
+namespace lazyfuse::passes {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+// One evaluation of a value. Two paths through different views evaluate it twice.
+struct Step {
+  Id id;
+  uint64_t path;
+  int64_t work;
+
+  bool operator<(const Step& other) const {
+    return std::tie(id, path) < std::tie(other.id, other.path);
+  }
+};
+using Cone = std::vector<Step>;  // Sorted.
+
+int64_t total_work(const Cone& cone) {
+  int64_t work = 0;
+  for (const Step& step : cone) work += step.work;
+  return work;
+}
+
+// A fold's operand is written out once for the main copy and once for each dim's extra ones.
+int64_t times_written_out(const ir::Value& value) {
+  if (value.op == Op::fold_windows) return 2;
+  if (value.op != Op::fold_pad || value.border() == ir::Border::constant) return 1;
+  int64_t times = 1;
+  for (int dim = 0; dim < ir::rank(value.shape); ++dim) {
+    if (value.before(dim) > 0 || value.after(dim) > 0) ++times;
+  }
+  return std::min<int64_t>(times, 3);
+}
+
+// Whether each value's elements are needed more than once, by several ops or through a broadcast.
+std::vector<bool> find_reused(const ir::Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const ir::Value& value = graph[id];
+    const bool repeats =
+        value.op == Op::expand || value.op == Op::unfold || (ir::is_movement(value.op) && uses[id] > 1);
+    for (const Id operand : value.operands) uses[operand] += repeats ? 2 : 1;
+  }
+  std::vector<bool> reused(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) reused[id] = uses[id] > 1;
+  return reused;
+}
+
+class RootChooser {
+ public:
+  explicit RootChooser(const ir::Graph& graph)
+      : graph_(graph),
+        roots_{std::vector<bool>(graph.size()), std::vector<int64_t>(graph.size())},
+        cones_(graph.size()) {}
+
+  Roots choose(bool fuse) {
+    const std::vector<bool> reused = find_reused(graph_);
+    for (const Id output : graph_.outputs) {
+      roots_.is_root[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
+    }
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const ir::Value& value = graph_[id];
+      build_bounded_cone(id);
+      const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
+      const bool is_copy = value.op == Op::pad || value.op == Op::concat;
+      if (ir::is_reduction(value.op) || (!fuse && (computes || is_copy)) ||
+          (computes && reused[id] && is_worth_storing(value, roots_.work[id], bytes_read(id)))) {
+        roots_.is_root[id] = true;
+      }
+    }
+    return std::move(roots_);
+  }
+
+ private:
+  bool is_read(Id id) const { return roots_.is_root[id] || graph_[id].op == Op::input; }
+  int64_t work_to_get(Id id) const { return is_read(id) ? 1 : roots_.work[id]; }
+
+  void build_cone(Id id) {
+    const ir::Value& value = graph_[id];
+    Cone cone;
+    for (const Id operand : value.operands) {
+      const Cone read{{operand, 0, 1}};
+      Cone merged;
+      std::ranges::set_union(cone, is_read(operand) ? read : cones_[operand],
+                             std::back_inserter(merged), std::less{});
+      cone = std::move(merged);
+    }
+    if (!ir::is_elementwise(value.op) && value.op != Op::reshape) {
+      const int64_t times = times_written_out(value);
+      for (Step& step : cone) {
+        if (graph_[step.id].numel() == 1) continue;  // One element is the same on every path.
+        step.path = step.path * 0x9e3779b97f4a7c15 + id;
+        step.work *= times;
+      }
+      std::ranges::sort(cone, std::less{});
+    }
+    cone.push_back({id, 0, work_of(value)});
+    roots_.work[id] = total_work(cone);
+    cones_[id] = std::move(cone);
+  }
+
+  // Cuts off the costliest operands until what is left is small enough.
+  void build_bounded_cone(Id id) {
+    for (build_cone(id); roots_.work[id] > kMostWorkInRoot; build_cone(id)) {
+      const Id operand =
+          std::ranges::max(graph_[id].operands, {}, [&](Id other) { return work_to_get(other); });
+      cut(operand);
+    }
+  }
+
+  // Makes a root of a value, or of the value that it only repeats or renames.
+  void cut(Id id) {
+    const ir::Value& value = graph_[id];
+    const bool is_view = value.op == Op::expand || value.op == Op::reshape;
+    if (is_view && work_to_get(value.operands[0]) > 1) {
+      cut(value.operands[0]);
+      build_cone(id);
+    } else {
+      roots_.is_root[id] = true;
+    }
+  }
+
+  int64_t bytes_read(Id id) const {
+    int64_t bytes = 0;
+    Id last = id;
+    for (const Step& step : cones_[id]) {
+      if (step.id != last && step.id != id && is_read(step.id)) {
+        bytes += std::min(graph_[step.id].numel(), graph_[id].numel()) *
+                 element_size(graph_[step.id].dtype);
+      }
+      last = step.id;
+    }
+    return bytes;
+  }
+
+  const ir::Graph& graph_;
+  Roots roots_;
+  std::vector<Cone> cones_;
+};
+
+}  // namespace
+
+Roots choose_roots(const ir::Graph& graph, bool fuse) { return RootChooser(graph).choose(fuse); }
+
+}  // namespace lazyfuse::passes
