@@ -69,10 +69,9 @@ class Collector {
     pending_.outputs.push_back(std::move(root));
   }
 
-  // Of the nodes visited so far only.
   void add_companions() {
-    for (size_t i = 0, count = accompanied_.size(); i < count; ++i) {
-      const Node* node = accompanied_[i];
+    const auto so_far = accompanied_;
+    for (const Node* node : so_far) {
       for (const std::weak_ptr<Node>& weak : node->companions) {
         NodeRef companion = weak.lock();
         if (!companion || companion->storage || companion->device != node->device) continue;

@@ -35,6 +35,7 @@ namespace lazyfuse::runtime {
 
 // All calls go through a table, so that a test can put its own functions there.
 struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
 #define LAZYFUSE_DECLARE(function) std::add_pointer_t<decltype(::function)> function = nullptr;
   LAZYFUSE_DRIVER_FUNCTIONS(LAZYFUSE_DECLARE)
 #undef LAZYFUSE_DECLARE
