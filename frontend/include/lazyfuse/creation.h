@@ -38,7 +38,10 @@ Tensor tensor(std::initializer_list<T> values, TensorOptions options = {}) {
 /// A 2-d tensor, from rows of one length.
 template <Number T>
 Tensor tensor(std::initializer_list<std::initializer_list<T>> rows, TensorOptions options = {}) {
-  return detail::from_rows({rows.begin(), rows.end()}, T{}, options);
+  std::vector<std::vector<Scalar>> numbers;
+  numbers.reserve(rows.size());
+  for (const std::initializer_list<T> row : rows) numbers.emplace_back(row.begin(), row.end());
+  return detail::from_rows(numbers, T{}, options);
 }
 
 /// Copies a range of numbers in row-major order. The dtype is that of its elements; with another in
