@@ -195,8 +195,8 @@ TEST(Backend, TheLastBlockAddsWhatTheOthersWrote) {
   for (const DType dtype : {uint8, int16, float16, float32, int64, float64}) {
     // Small enough for every order to give one sum, and for a 64-bit sum to need both halves.
     const int64_t unit = element_size(dtype) == 8 ? (int64_t{1} << 33) + 1 : 1;
-    std::vector<Bits> values;
-    for (int i = 0; i < 2001; ++i) values.push_back(ir::from_integer(i % 3 * unit, dtype));
+    std::vector<Bits> values(2001);
+    for (int i = 0; i < 2001; ++i) values[i] = ir::from_integer(i % 3 * unit, dtype);
     const std::string sum = bytes_of(dtype, {ir::from_integer(2001 * unit, dtype)});
     EXPECT_EQ(run_simulated(total_program(dtype, values, 96, 7)).at(1), sum) << dtype;
     const Program program = total_program(dtype, values, target.is_gpu() ? 96 : 1, 37);
@@ -226,6 +226,7 @@ TEST(Backend, ThreadsCompileAtOnceAndGetTheSameCode) {
   };
   std::vector<std::string> codes(4);
   std::vector<std::jthread> threads;
+  threads.reserve(codes.size());
   for (std::string& code : codes) threads.emplace_back([&] { code = both(); });
   threads.clear();
   EXPECT_THAT(codes, ::testing::Each(both()));

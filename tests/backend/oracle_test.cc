@@ -164,6 +164,7 @@ TEST(Oracle, MovesAndFoldsElements) {
 
 std::vector<Range> terms(const std::vector<double>& values) {
   std::vector<Range> ranges;
+  ranges.reserve(values.size());
   for (const double value : values) ranges.push_back(Range::exactly(f32(value)));
   return ranges;
 }

@@ -16,7 +16,6 @@
 namespace lazyfuse::testing {
 namespace {
 
-using ir::Code;
 using ir::Op;
 using ir::Reg;
 using ::testing::HasSubstr;
@@ -155,6 +154,7 @@ bool assembles(const std::string& text, int sm) {
   std::vector<std::string> words{LAZYFUSE_PTXAS, "-O0", absl::StrCat("-arch=sm_", sm),
                                  path,           "-o",  path + ".cubin"};
   std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
   pid_t child = 0;
