@@ -19,16 +19,11 @@ target_compile_options(lazyfuse_options INTERFACE -Wall -Wextra -ffp-contract=of
 # g++ 12 sees an overlap in every "literal" + std::string.
 target_compile_options(lazyfuse_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 target_link_options(lazyfuse_options INTERFACE -B${LAZYFUSE_LLVM_BIN} -fuse-ld=lld
-                    LINKER:--as-needed LINKER:--unresolved-symbols=ignore-all)
+                    LINKER:--as-needed)
 
 # Makes the current folder the object library lazyfuse_NAME, linked to the other arguments.
 function(lazyfuse_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-  if(NOT sources)
-    add_library(lazyfuse_${name} INTERFACE)
-    target_link_libraries(lazyfuse_${name} INTERFACE ${ARGN})
-    return()
-  endif()
   add_library(lazyfuse_${name} OBJECT ${sources})
   set_target_properties(lazyfuse_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(lazyfuse_${name} PRIVATE -fno-semantic-interposition
