@@ -16,8 +16,9 @@ find_package(absl REQUIRED)
 add_library(lazyfuse_options INTERFACE)
 target_compile_features(lazyfuse_options INTERFACE cxx_std_20)
 target_compile_options(lazyfuse_options INTERFACE -Wall -Wextra -ffp-contract=off)
-# g++ 12 sees an overlap in every "literal" + std::string.
-target_compile_options(lazyfuse_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# g++ 12 gives these falsely for "literal" + std::string, and for moves of Abseil's InlinedVector.
+target_compile_options(lazyfuse_options INTERFACE
+                       "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 target_link_options(lazyfuse_options INTERFACE -B${LAZYFUSE_LLVM_BIN} -fuse-ld=lld
                     LINKER:--as-needed)
 
