@@ -1,0 +1,47 @@
+#include "tests/compiler/inputs.h"
+
+#include <random>
+
+#include "ir/shape.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+template <class T, class Distribution>
+Tensor drawn(const Shape& shape, DType dtype, Distribution distribution) {
+  static thread_local std::mt19937 engine(1);  // NOLINT(bugprone-random-generator-seed)
+  std::vector<T> values(ir::numel(shape));
+  for (T& value : values) value = distribution(engine);
+  Tensor tensor = from_data(values, shape, {.dtype = dtype});
+  eval(tensor);
+  return tensor;
+}
+
+}  // namespace
+
+Tensor noise(const Shape& shape, DType dtype) {
+  return drawn<float>(shape, dtype, std::normal_distribution<float>(0, 3));
+}
+
+Tensor choices(const Shape& shape, int64_t limit, DType dtype) {
+  return drawn<int64_t>(shape, dtype, std::uniform_int_distribution<int64_t>(0, limit - 1));
+}
+
+Tensors with_vjp(const Function& f, const Tensors& arguments) {
+  const Tensor model = f(arguments);
+  auto [result, all] = vjp(f, arguments, noise(model.shape(), model.dtype()));
+  all.insert(all.begin(), result);
+  return all;
+}
+
+Tensors with_grad(const Function& f, const Tensors& arguments) {
+  auto [result, all] = value_and_grad(f)(arguments);
+  all.insert(all.begin(), result);
+  return all;
+}
+
+size_t gpu_launches(const Tensors& tensors) {
+  return explain(tensors, {.target = "sm_90"}).kernels.size();
+}
+
+}  // namespace lazyfuse::testing

@@ -1,0 +1,168 @@
+// Every schedule of every kernel shape, against the oracle.
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "ir/shape.h"
+#include "tests/compiler/inputs.h"
+#include "tests/support/check.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+TEST(MapKernel, RowsOfEveryLengthAndAlignment) {
+  for (const int64_t length : {1, 2, 3, 7, 15, 16, 17, 33, 64, 67, 1030}) {
+    for (const DType dtype : {uint8, float16, float32, float64}) {
+      SCOPED_TRACE(::testing::Message() << dtype << " rows of " << length);
+      const Tensor x = choices({5, length}, 9, dtype);
+      const Tensor y = x * choices({5, 1}, 9, dtype) + choices({length}, 9, dtype);
+      expect_correct({y, sum(y)});
+    }
+  }
+}
+
+TEST(MapKernel, PadsAndTheirFolds) {
+  for (const PadMode mode :
+       {PadMode::constant, PadMode::replicate, PadMode::reflect, PadMode::circular}) {
+    for (const int64_t length : {4, 18, 40, 301}) {
+      SCOPED_TRACE(::testing::Message() << "mode " << static_cast<int>(mode) << ", " << length);
+      for (const Shape& widths :
+           {Shape{3, 2, 1, 3}, Shape{-1, 3, 2, -2}, Shape{0, 0, 2, 0, 1, 1}}) {
+        expect_correct(with_vjp([&](const Tensors& a) { return pad(a[0], widths, mode); },
+                                {noise({2, 5, length})}));
+      }
+    }
+  }
+}
+
+TEST(MapKernel, AWideReplicatedBorderIsReduced) {
+  for (const Shape& widths : {Shape{3000, 1}, Shape{40, 50, 60, -1}, Shape{2000, -1500}}) {
+    const Tensors all = with_vjp(
+        [&](const Tensors& a) { return pad(a[0], widths, PadMode::replicate); }, {noise({3, 5})});
+    EXPECT_NE(explain(all).text().find("reduce"), std::string::npos);
+    expect_correct(all);
+  }
+}
+
+TEST(MapKernel, TotalsOverManyBlocks) {
+  const Tensor x = noise({100003});
+  expect_correct({sum(x), amax(x), sum(x > 0), mean(x * x) + amin(x)});
+}
+
+TEST(RowKernel, EverySchedule) {
+  // Short rows, teams within a warp and across warps, registers, both caches, and streaming.
+  for (const Shape& shape : {Shape{700, 2}, Shape{70, 7}, Shape{33, 16}, Shape{9, 131},
+                             Shape{3, 1024}, Shape{3, 4099}, Shape{2, 8192}, Shape{2, 10001},
+                             Shape{2, 30000}, Shape{2, 60001}, Shape{1, 500}, Shape{2, 70001}}) {
+    SCOPED_TRACE(::testing::Message() << shape);
+    const Tensor x = noise(shape);
+    expect_correct({sum(x, 1)});
+    const Tensor centred = x - amax(x, 1, {.keepdim = true});
+    expect_correct({centred * sum(abs(centred), 1, {.keepdim = true}), sum(amin(x, 1))});
+  }
+}
+
+TEST(RowKernel, ColumnSumsBesideRowReductions) {
+  for (const Shape& shape : {Shape{300, 8}, Shape{257, 33}, Shape{260, 256}}) {
+    for (const DType dtype : {float32, bfloat16}) {
+      SCOPED_TRACE(::testing::Message() << dtype << shape);
+      const Tensor x = noise(shape, dtype);
+      const Tensor y = x - amax(x, 1, {.keepdim = true});
+      const Tensors all{y, sum(y, 0), amax(x, 0)};
+      EXPECT_EQ(gpu_launches(all), 2);
+      expect_correct(all);
+    }
+  }
+}
+
+TEST(ColumnKernel, EverySchedule) {
+  for (const Shape& shape :
+       {Shape{1, 2, 3000}, Shape{1, 40, 36}, Shape{1, 30000, 3}, Shape{1, 700, 70}, Shape{5, 9, 7},
+        Shape{4, 300, 16}, Shape{900, 3, 2}}) {
+    SCOPED_TRACE(::testing::Message() << shape);
+    const Tensor x = noise(shape);
+    expect_correct({sum(x, 1), x * 2, sum(x)});
+    expect_correct({x - amax(x, 1, {.keepdim = true})});
+  }
+}
+
+TEST(Reductions, EverySetOfDims) {
+  const Tensor x = choices({3, 4, 5, 8}, 100, int32);
+  for (int mask = 1; mask < 16; ++mask) {
+    std::vector<int> dims;
+    for (int dim = 0; dim < 4; ++dim) {
+      if ((mask >> dim & 1) != 0) dims.push_back(dim);
+    }
+    expect_correct({x - amax(x, dims, {.keepdim = true}), sum(x, dims)});
+  }
+}
+
+// Random chains of views, pads, maps and reductions, on small integers so that sums are exact.
+class RandomProgram {
+ public:
+  explicit RandomProgram(unsigned seed) : seed_(seed), engine_(seed) {}
+
+  Tensor input() {
+    Shape shape;
+    for (int64_t dim = between(0, 2); dim > 0; --dim) shape.push_back(between(1, 6));
+    shape.push_back(between(0, 1) == 0 ? 4 * between(1, 16) : between(1, 70));
+    return choices(shape, 5, float32);
+  }
+
+  Tensor run(Tensor x) {
+    engine_.seed(seed_);
+    for (int64_t steps = between(1, 6); steps > 0 && x.numel() < 20000; --steps) x = step(x);
+    return x;
+  }
+
+ private:
+  int64_t between(int64_t low, int64_t high) {
+    return std::uniform_int_distribution<int64_t>(low, high)(engine_);
+  }
+
+  Tensor step(const Tensor& x) {
+    const int dim = static_cast<int>(between(0, x.ndim() - 1));
+    const int64_t extent = x.shape()[dim];
+    const int64_t some = between(1, extent);
+    switch (between(0, 10)) {
+      case 0: return transpose(x, dim, -1);
+      case 1: return flip(x, dim);
+      case 2: return reshape(x, {extent, -1});
+      case 3: return unfold(x, dim, std::min<int64_t>(some, 4), between(1, 3));
+      case 4: return cat({x, x * 2, flip(x, -1)}, dim);
+      case 5: return x + sum(x, dim, {.keepdim = true});
+      case 6: return sum(x, dim, {.keepdim = true});
+      case 7: return x - roll(x, some, dim);
+      case 8: return x(ellipsis, Slice{between(0, x.shape()[-1] - 1), {}, between(1, 3)});
+      default: break;
+    }
+    Shape widths;
+    for (int last = 1; last <= std::min(x.ndim(), 2); ++last) {
+      const int64_t length = x.shape()[-last];
+      for (int side = 0; side < 2; ++side) {
+        widths.push_back(between(length > 6 ? -1 : 0, std::min<int64_t>(length - 1, 3)));
+      }
+    }
+    const auto mode = static_cast<PadMode>(between(0, 3));
+    return mode == PadMode::constant ? pad(x, widths, mode, 3) : pad(x, widths, mode);
+  }
+
+  unsigned seed_;
+  std::mt19937 engine_;
+};
+
+TEST(RandomPrograms, ViewsPadsAndReductionsWithTheirGradients) {
+  const char* asked = std::getenv("LAZYFUSE_TEST_PROGRAMS");
+  const int count = asked != nullptr ? std::stoi(asked) : 120;
+  for (int seed = 0; seed < count && !HasFailure(); ++seed) {
+    SCOPED_TRACE(::testing::Message() << "seed " << seed);
+    RandomProgram program(seed);
+    const Tensor x = program.input();
+    const auto run = [&](const Tensor& input) { return program.run(input); };
+    const auto [y, dx] = vjp(run, x, choices(run(x).shape(), 5, float32));
+    expect_correct({y, dx, sum(y)});
+  }
+}
+
+}  // namespace
+}  // namespace lazyfuse::testing

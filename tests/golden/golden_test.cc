@@ -1,0 +1,152 @@
+// Each case is an expression whose plan for an H100 is checked in beside this file as NAME.txt.
+// scripts/golden runs them, and with --update rewrites the plans.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "tests/compiler/inputs.h"
+#include "tests/support/check.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+struct Case {
+  const char* name;
+  size_t launches;  // Written here too, so that a rewrite cannot bless a lost fusion.
+  std::function<Tensors()> build;
+};
+
+Tensors norm_with_all_gradients(Tensor (*norm)(In, NormOptions)) {
+  return with_vjp([&](const Tensors& a) { return norm(a[0], {.weight = a[1], .bias = a[2]}); },
+                  {noise({300, 64}), noise({64}), noise({64})});
+}
+
+Tensors with_dx(const std::function<Tensor(const Tensor&)>& f) {
+  return with_vjp([&](const Tensors& a) { return f(a[0]); }, {noise({12, 200})});
+}
+
+std::vector<Case> map_cases() {
+  return {
+      {"act_loss", 1,
+       [] {
+         const Tensor t = noise({1000});
+         return with_grad([&](const Tensors& a) { return huber_loss(hardswish(a[0]), t); },
+                          {noise({1000})});
+       }},
+      {"act_pad_loss", 1,
+       [] {
+         const Tensor t = noise({2, 20, 44});
+         return with_grad(
+             [&](const Tensors& a) {
+               return smooth_l1_loss(pad(hardswish(a[0]), {2, 2, 2, 2}, PadMode::replicate), t);
+             },
+             {noise({2, 16, 40})});
+       }},
+      {"constant_pad_loss", 1,
+       [] {
+         const Tensor t = noise({9, 43});
+         return with_grad(
+             [&](const Tensors& a) {
+               return mse_loss(pad(relu6(a[0]), {1, 2, 2, -1}, PadMode::constant, 0.5), t);
+             },
+             {noise({8, 40})});
+       }},
+      {"pad_vjp", 2,
+       [] {
+         return with_vjp([](const Tensors& a) { return pad(a[0], {2, 2, 1, 1}, PadMode::reflect); },
+                         {noise({8, 40})});
+       }},
+      {"tile_maps", 1,
+       [] {
+         const Tensor shifted = noise({16, 64}, bfloat16) - noise({16, 1}, bfloat16);
+         return Tensors{exp(shifted / 8) * noise({64}, bfloat16)};
+       }},
+      {"siblings", 1,
+       [] {
+         const Tensor x = noise({500});
+         return Tensors{x + 1, abs(x), sum(x * x)};
+       }},
+      {"whole_reduction_first", 2,
+       [] {
+         const Tensor x = noise({70000});
+         return Tensors{x - mean(x)};
+       }},
+      {"stored_then_shifted", 2,
+       [] {
+         const Tensor y = exp(noise({100}) / 4);
+         return Tensors{y, y(Slice{1, 100}) - y(Slice{0, 99})};
+       }},
+  };
+}
+
+std::vector<Case> reduction_cases() {
+  return {
+      {"softmax", 1, [] { return Tensors{softmax(noise({12, 200}))}; }},
+      {"log_softmax", 1, [] { return Tensors{log_softmax(noise({12, 200}))}; }},
+      {"layer_norm", 1, [] { return Tensors{layer_norm(noise({12, 200}))}; }},
+      {"rms_norm", 1, [] { return Tensors{rms_norm(noise({12, 200}))}; }},
+      {"softmax_dx", 1, [] { return with_dx([](const Tensor& x) { return softmax(x); }); }},
+      {"log_softmax_dx", 1, [] { return with_dx([](const Tensor& x) { return log_softmax(x); }); }},
+      {"layer_norm_dx", 1, [] { return with_dx([](const Tensor& x) { return layer_norm(x); }); }},
+      {"rms_norm_dx", 1, [] { return with_dx([](const Tensor& x) { return rms_norm(x); }); }},
+      {"layer_norm_all", 2, [] { return norm_with_all_gradients(layer_norm); }},
+      {"rms_norm_all", 2, [] { return norm_with_all_gradients(rms_norm); }},
+      {"softmax_middle_dim", 1, [] { return Tensors{softmax(noise({3, 20, 16}), 1)}; }},
+      {"affine_act_all", 2,
+       [] {
+         return with_vjp(
+             [](const Tensors& a) { return hardswish(a[0] * a[1] + a[2]); },
+             {noise({300, 64}, bfloat16), noise({64}, bfloat16), noise({64}, bfloat16)});
+       }},
+      {"residual_dropout_norm_all", 2,
+       [] {
+         return with_vjp(
+             [](const Tensors& a) {
+               return layer_norm(a[0] + dropout(a[1], 0.1), {.weight = a[2], .bias = a[3]});
+             },
+             {noise({300, 64}), noise({300, 64}), noise({64}), noise({64})});
+       }},
+      {"cross_entropy_dx", 2,
+       [] {
+         const Tensor classes = choices({12}, 201);
+         return with_grad([&](const Tensors& a) { return cross_entropy(a[0], classes); },
+                          {noise({12, 201})});
+       }},
+      {"pairwise_distances", 1,
+       [] {
+         const Tensor x = noise({150});
+         return Tensors{sum(abs(x(Slice{}, newaxis) - x), 1)};
+       }},
+  };
+}
+
+class Golden : public ::testing::TestWithParam<Case> {};
+
+TEST_P(Golden, PlanAndNumbers) {
+  const Tensors tensors = GetParam().build();
+  const Report report = explain(tensors, {.target = "sm_90"});
+  EXPECT_EQ(report.kernels.size(), GetParam().launches) << report;
+  expect_correct(tensors);
+  if (HasFailure()) return;
+
+  const std::filesystem::path folder = LAZYFUSE_GOLDEN_DIR;
+  if (!exists(folder))
+    GTEST_SKIP() << "The numbers are right, but the plans are in the source tree";
+  const std::filesystem::path path = folder / (std::string(GetParam().name) + ".txt");
+  if (std::getenv("LAZYFUSE_UPDATE_GOLDEN") != nullptr) std::ofstream(path) << report;
+  std::ostringstream expected;
+  expected << std::ifstream(path).rdbuf();
+  EXPECT_EQ(report.text(), expected.str()) << "If the new plan is better: scripts/golden --update";
+}
+
+std::string case_name(const ::testing::TestParamInfo<Case>& info) { return info.param.name; }
+
+INSTANTIATE_TEST_SUITE_P(GoldenMaps, Golden, ::testing::ValuesIn(map_cases()), case_name);
+INSTANTIATE_TEST_SUITE_P(GoldenReductions, Golden, ::testing::ValuesIn(reduction_cases()),
+                         case_name);
+
+}  // namespace
+}  // namespace lazyfuse::testing
