@@ -26,9 +26,10 @@
 namespace lazyfuse::codegen {
 namespace {
 
-// Kernel IR arrives vectorised and without redundancy, so a short pipeline is enough.
+// Kernel IR arrives vectorised and without redundancy, so a short pipeline is enough. It
+// leaves out instcombine, which loses the sign of -0 in a select across a float cast.
 constexpr const char* kPasses =
-    "function(mem2reg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+    "function(mem2reg,early-cse,instsimplify,simplifycfg,loop-mssa(licm))";
 
 // libdevice's branches on the architecture are settled before its code is copied into each lane.
 constexpr const char* kLibdevicePasses =

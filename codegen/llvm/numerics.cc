@@ -220,6 +220,7 @@ Value* float_op(Builder& b, Op op, DType dtype, const Values& operands) {
     case Op::add: return b.CreateFAdd(x, y);
     case Op::sub: return b.CreateFSub(x, y);
     case Op::mul: return b.CreateFMul(x, y);
+    case Op::fma: return b.CreateFMA(x, operands[1], y);
     case Op::div: return b.CreateFDiv(x, y);
     // Both `frem` on a GPU and SLEEF's fmod are wrong for large quotients.
     case Op::rem: return call_scalar(b, "fmod", dtype, operands);
@@ -288,8 +289,10 @@ Value* shift(Builder& b, Op op, Value* x, Value* count, DType dtype) {
   if (op == Op::shift_right && ir::is_signed(dtype)) {
     return b.CreateAShr(x, b.CreateBinaryIntrinsic(intrinsic::umin, count, last));
   }
-  Value* shifted = op == Op::shift_left ? b.CreateShl(x, count) : b.CreateLShr(x, count);
-  return b.CreateSelect(b.CreateICmpULE(count, last), shifted, integer(x, 0));
+  // NVPTX turns a select after the shift into one instruction, which sees 32 bits of the count.
+  Value* kept = b.CreateSelect(b.CreateICmpULE(count, last), x, integer(x, 0));
+  Value* bounded = b.CreateAnd(count, last);
+  return op == Op::shift_left ? b.CreateShl(kept, bounded) : b.CreateLShr(kept, bounded);
 }
 
 Value* integer_op(Builder& b, Op op, DType dtype, const Values& operands) {
