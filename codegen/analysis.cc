@@ -56,7 +56,8 @@ int64_t turning_point(int64_t scale, int64_t bound) {
 }  // namespace
 
 bool Job::walks_domain(const ir::Root& root) const {
-  return group.elements > 1 && ir::numel(ir::domain_of(graph(), root.id)) == group.elements;
+  if (!ir::is_reduction(graph()[root.id].op)) return root.level == ir::Level::element;
+  return ir::numel(ir::domain_of(graph(), root.id)) == group.elements;
 }
 
 DType index_dtype(const Job& job) {
@@ -66,7 +67,8 @@ DType index_dtype(const Job& job) {
       const ir::Value& value = job.graph()[id];
       const auto is_large = [](int64_t width) { return std::abs(width) > kLargest; };
       const bool has_widths = value.op == ir::Op::pad || ir::is_fold(value.op);
-      if (value.numel() > kLargest || (has_widths && std::ranges::any_of(value.attributes, is_large))) {
+      if (value.numel() > kLargest ||
+          (has_widths && std::ranges::any_of(value.attributes, is_large))) {
         return int64;
       }
     }
@@ -80,7 +82,8 @@ int vector_lanes(const Job& job) {
     // The widest tensor moves 16 bytes a thread. Wider, a warp's accesses would leave gaps.
     for (const Id id : job.group.reads) {
       const ir::Value& value = job.graph()[id];
-      if (value.numel() > job.group.elements / 16) widest = std::max(widest, element_size(value.dtype));
+      if (value.numel() > job.group.elements / 16)
+        widest = std::max(widest, element_size(value.dtype));
     }
     for (const ir::Root& root : job.group.roots) {
       if (!root.stored || root.level != ir::Level::element) continue;
@@ -109,7 +112,8 @@ int64_t row_length(const Job& job, int least) {
   ir::IndexAlgebra algebra;
   const Index position = algebra.variable({0, elements - 1});
   int64_t length = elements;
-  for (const Atom& atom : atoms_of(position, trace(job, algebra, {position}, {elements}), algebra)) {
+  for (const Atom& atom :
+       atoms_of(position, trace(job, algebra, {position}, {elements}), algebra)) {
     if (atom.kind == Atom::Kind::quotient && atom.argument == position && atom.constant >= least &&
         elements % atom.constant == 0) {
       length = std::min(length, atom.constant);
@@ -125,7 +129,8 @@ ir::Range interior(const Job& job, const ir::Rows& rows) {
     ir::IndexAlgebra algebra;
     const Index row = algebra.variable({0, rows.results - 1});
     const Index column = algebra.variable(columns);
-    const ir::Footprint footprint = trace(job, algebra, rows.place(algebra, row, column), rows.shape);
+    const ir::Footprint footprint =
+        trace(job, algebra, rows.place(algebra, row, column), rows.shape);
 
     absl::btree_set<int64_t> cuts{columns.low, columns.high + 1};
     const auto cut = [&](const Atom& atom, int64_t bound) {

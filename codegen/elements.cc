@@ -45,7 +45,8 @@ Val Elements::at(Id id, const Place& place) {
   if (std::ranges::binary_search(group_.reads, id)) {
     return load(id, algebra_.flatten(place, graph_[id].shape));
   }
-  if (graph_[id].op == Op::scalar || ir::is_reduction(graph_[id].op)) return results_.at(id);
+  const Op op = graph_[id].op;
+  if (op == Op::scalar || ir::is_reduction(op) || ir::leads_kernel(op)) return results_.at(id);
   return computed_.get({id, place}, [&] { return compute(id, place); });
 }
 

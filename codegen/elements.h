@@ -21,7 +21,7 @@ class Elements {
   Val load(ir::Id id, const ir::Index& position);
   void store(ir::Id id, const ir::Index& position, Val value);
 
-  // Gives the result of a reduction for the rows in hand, or of a load that is already done.
+  // Gives the result of a reduction or a leader for the place in hand, or a load that is done.
   void provide_result(ir::Id id, Val value) { results_[id] = value; }
   void provide_load(ir::Id id, const ir::Index& position, Val value) {
     loaded_.set({id, position}, value);

@@ -12,8 +12,8 @@ ir::Launch lower_with(const Job& job, int lanes) {
     case ir::KernelShape::map: return lower_map(job, lanes);
     case ir::KernelShape::row: return lower_row(job, lanes);
     case ir::KernelShape::column: return lower_column(job, lanes);
+    default: ir::fail("unknown kernel shape");
   }
-  ir::fail("unknown kernel shape");
 }
 
 }  // namespace

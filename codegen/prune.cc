@@ -64,8 +64,9 @@ Survivors prune(ir::Kernel& kernel) {
     for (Reg& operand : instruction.operands) operand = names[operand];
     if (instruction.code == Code::parameter) {
       kept.parameters.push_back(std::exchange(instruction.immediate, kept.parameters.size()));
-    } else if (instruction.code >= Code::load && instruction.code <= Code::atomic_add) {
-      const size_t array = std::ranges::find(kept.arrays, instruction.immediate) - kept.arrays.begin();
+    } else if (ir::is_access(instruction.code)) {
+      const size_t array =
+          std::ranges::find(kept.arrays, instruction.immediate) - kept.arrays.begin();
       if (array == kept.arrays.size()) kept.arrays.push_back(instruction.immediate);
       instruction.immediate = array;
     }

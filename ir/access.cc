@@ -17,7 +17,9 @@ Source pad_source(IndexAlgebra& algebra, const Value& pad, const Shape& from, co
     }
     const Index at = place[dim] - pad.before(dim);
     switch (pad.border()) {
-      case Border::constant: source.conditions.push_back(algebra.within(at, inside)); [[fallthrough]];
+      case Border::constant:
+        source.conditions.push_back(algebra.within(at, inside));
+        [[fallthrough]];
       case Border::replicate: source.place.push_back(algebra.clamp(at, inside)); break;
       case Border::reflect:
         source.place.push_back(algebra.known(algebra.clamp(at, inside) * 2 - at, inside));
@@ -95,7 +97,8 @@ Copies window_copies(IndexAlgebra& algebra, const Value& fold, const Shape& from
 
 }  // namespace
 
-Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand, const Place& place) {
+Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand,
+                 const Place& place) {
   const Value& value = graph[id];
   const Shape& from = graph[value.operands[operand]].shape;
   if (from.size() == 0) return {};
@@ -199,6 +202,10 @@ void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)
   const Value& value = graph_[id];
   if (is_reduction(value.op)) return trace(value.operands[0], place, is_stored);
   if (is_fold(value.op)) return trace_fold(id, place, is_stored);
+  if (leads_kernel(value.op)) {
+    for (const Id operand : value.operands) trace(operand, anywhere_in(operand), is_stored);
+    return;
+  }
   if (value.op == Op::iota || value.op == Op::random_bits) {
     other_indices_.push_back(algebra_.flatten(place, value.shape));
   }
@@ -207,6 +214,14 @@ void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)
     other_indices_.insert(other_indices_.end(), source.conditions.begin(), source.conditions.end());
     trace(value.operands[operand], source.place, is_stored);
   }
+}
+
+Place Footprint::anywhere_in(Id id) {
+  Place place;
+  for (const int64_t extent : graph_[id].shape) {
+    place.push_back(extent == 1 ? 0 : algebra_.variable({0, extent - 1}));
+  }
+  return place;
 }
 
 void Footprint::trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored) {
@@ -218,8 +233,9 @@ void Footprint::trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)
     other_indices_.push_back(copies.has_main);
     for (const Copies::Run& run : copies.extra) other_indices_.push_back(run.count);
     main.push_back(copies.main);
-    anywhere.push_back(copies.extra.empty() ? copies.main
-                                            : algebra_.variable({0, graph_[operand].shape[dim] - 1}));
+    anywhere.push_back(copies.extra.empty()
+                           ? copies.main
+                           : algebra_.variable({0, graph_[operand].shape[dim] - 1}));
   }
   trace(operand, place_of_copy(algebra_, graph_, id, place, main), is_stored);
   trace(operand, place_of_copy(algebra_, graph_, id, place, anywhere), is_stored);

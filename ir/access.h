@@ -76,6 +76,7 @@ class Footprint {
   const std::vector<Index>& other_indices() const { return other_indices_; }
 
  private:
+  Place anywhere_in(Id id);
   void trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored);
 
   IndexAlgebra& algebra_;

@@ -15,6 +15,7 @@ bool accepts(Op op, DType dtype) {
     case Op::mul:
     case Op::div:
     case Op::rem: return dtype != bool_;
+    case Op::fma: return dtype == float32 || dtype == float64;
     case Op::mul_high: return dtype == uint32 || dtype == uint64;
     case Op::bit_not:
     case Op::bit_and:
@@ -88,6 +89,7 @@ const char* name(Op op) {
     case Op::not_equal: return "not_equal";
     case Op::less: return "less";
     case Op::less_equal: return "less_equal";
+    case Op::fma: return "fma";
     case Op::select: return "select";
     case Op::reshape: return "reshape";
     case Op::permute: return "permute";
@@ -100,6 +102,14 @@ const char* name(Op op) {
     case Op::fold_windows: return "fold_windows";
     case Op::reduce: return "reduce";
     case Op::reduce_parts: return "reduce_parts";
+    case Op::check_index: return "check_index";
+    case Op::gather: return "gather";
+    case Op::scan: return "scan";
+    case Op::argsort: return "argsort";
+    case Op::merge: return "merge";
+    case Op::scatter: return "scatter";
+    case Op::scatter_parts: return "scatter_parts";
+    case Op::matmul: return "matmul";
   }
   fail("unknown op");
 }

@@ -66,6 +66,7 @@ enum class Op : uint8_t {
   less,
   less_equal,
   select,  // Operands: a bool_ condition, the value where it holds, the value elsewhere.
+  fma,     // a * b + c with one rounding, in float32 or float64. Only matmul kernels use it.
 
   // ---- Movement: each element is a copy of one element of an operand.
   reshape,
@@ -89,22 +90,39 @@ enum class Op : uint8_t {
   // The first half of a reduce that the planner has split, with its attributes. The shape is
   // {parts, results}; the kernel chooses which elements go to which part.
   reduce_parts,
+
+  // ---- Indexing by values
+  // An int64 index, counted from the end if negative, as a position along a dim; or -1, with a
+  // fault reported, if it is out of range. Operands: the index, and the dim's extent as 0-d int64.
+  check_index,
+  // Operands: x and positions of the result's shape, which take the place of its coordinate along
+  // one dim. A position of -1 gives 0. Attributes: {dim}.
+  gather,
+
+  // ---- Each of these leads a kernel, which computes its operands and the maps of its result.
+  scan,
+  argsort,
+  merge,
+  scatter,
+  scatter_parts,
+  matmul,
 };
 
 enum class Border : uint8_t { constant, replicate, reflect, circular };
 
 inline constexpr int kMaxConcat = 16;
 
-constexpr bool is_elementwise(Op op) { return op >= Op::identity && op <= Op::select; }
+constexpr bool is_elementwise(Op op) { return op >= Op::identity && op <= Op::fma; }
 constexpr bool is_comparison(Op op) { return op >= Op::equal && op <= Op::less_equal; }
 constexpr bool is_library_math(Op op) { return op >= Op::exp && op <= Op::atan2; }
 constexpr bool is_movement(Op op) { return op >= Op::reshape && op <= Op::concat; }
 constexpr bool is_fold(Op op) { return op == Op::fold_pad || op == Op::fold_windows; }
 constexpr bool is_reduction(Op op) { return op == Op::reduce || op == Op::reduce_parts; }
+constexpr bool leads_kernel(Op op) { return op >= Op::scan; }
 
 // How many operands an elementwise op takes.
 constexpr int arity(Op op) {
-  if (op == Op::select) return 3;
+  if (op >= Op::select) return 3;
   return op >= Op::pow ? 2 : 1;
 }
 

@@ -15,6 +15,10 @@ const char* name(KernelShape shape) {
     case KernelShape::map: return "map";
     case KernelShape::row: return "row";
     case KernelShape::column: return "column";
+    case KernelShape::scan: return "scan";
+    case KernelShape::sort: return "sort";
+    case KernelShape::scatter: return "scatter";
+    case KernelShape::matmul: return "matmul";
   }
   fail("unknown kernel shape");
 }
@@ -27,7 +31,7 @@ int64_t total_bytes(const Graph& graph, const std::vector<Id>& ids) {
 
 std::string to_string(const Plan& plan, const Group& group) {
   std::string text =
-      absl::StrCat(name(group.shape), " over ", group.elements, " elements, reads ",
+      absl::StrCat(kernel_name(plan, group), " over ", group.elements, " elements, reads ",
                    bytes_read(plan, group), " bytes, writes ", bytes_written(plan, group), "\n");
   for (const Id id : group.reads) {
     const Value& value = plan.graph[id];
@@ -118,6 +122,7 @@ const char* describe(Reason reason) {
     case Reason::other_shape: return "its reader's kernel walks another number of elements";
     case Reason::other_dims: return "its reader's kernel reduces other dims";
     case Reason::split_reduction: return "these are the parts of a reduction that blocks share";
+    case Reason::own_kernel: return "it or its reader needs a kernel of another shape";
     case Reason::kernel_between: return "another kernel must run between it and its reader";
     case Reason::too_large: return "one kernel for it and its reader would be too large";
   }

@@ -12,6 +12,11 @@ enum class KernelShape : uint8_t {
   map,     // Visits each element once, with reductions of everything beside it.
   row,     // Reduces dims that include the last one.
   column,  // Reduces dims that leave the last one.
+  // The rest are led by one op that leads_kernel(), and walk its result.
+  scan,
+  sort,
+  scatter,
+  matmul,
 };
 
 // Why a value is in memory.
@@ -23,6 +28,7 @@ enum class Reason : uint8_t {
   other_shape,
   other_dims,
   split_reduction,
+  own_kernel,
   kernel_between,
   too_large,
 };
@@ -42,6 +48,7 @@ struct Root {
   Level level = Level::element;
   bool stored = false;
   Reason reason = Reason::requested;  // If it is stored.
+  Id reuses = kNone;                  // A read whose buffer it is stored into.
 };
 
 // One launch.
@@ -51,6 +58,8 @@ struct Group {
   std::vector<Root> roots;  // These three lists are in the graph's order.
   std::vector<Id> values;   // Everything that it computes, the roots included.
   std::vector<Id> reads;    // Inputs, and values that earlier groups stored.
+
+  Id leader = kNone;  // The root that leads_kernel(), if there is one.
 
   std::vector<Id> writes() const;  // The stored roots.
 };

@@ -9,9 +9,17 @@ using ir::Index;
 using ir::Op;
 using ir::Reason;
 
-ir::KernelShape Domain::shape() const {
-  if (rows) return ir::KernelShape::row;
-  return columns ? ir::KernelShape::column : ir::KernelShape::map;
+ir::KernelShape Domains::shape(const Domain& domain) const {
+  if (domain.rows) return ir::KernelShape::row;
+  if (domain.columns) return ir::KernelShape::column;
+  if (domain.leader == ir::kNone) return ir::KernelShape::map;
+  switch (graph_[domain.leader].op) {
+    case Op::scan: return ir::KernelShape::scan;
+    case Op::argsort:
+    case Op::merge: return ir::KernelShape::sort;
+    case Op::matmul: return ir::KernelShape::matmul;
+    default: return ir::KernelShape::scatter;
+  }
 }
 
 Index Domains::position(int64_t elements) {
@@ -23,6 +31,7 @@ Index Domains::position(int64_t elements) {
 
 Domain Domains::of_root(Id root) {
   Domain domain{ir::numel(ir::domain_of(graph_, root))};
+  if (ir::leads_kernel(graph_[root].op)) domain.leader = root;
   if (!ir::is_reduction(graph_[root].op) || graph_[root].numel() == 1) return domain;
   const ir::Rows rows(graph_, root);
   const ir::Place place = algebra_.unflatten(position(domain.elements), rows.shape);
@@ -53,10 +62,11 @@ bool Domains::can_sum_columns_of_rows(const Domain& domain) {
 std::optional<Reason> Domains::admit(const Link& link, Domain& domain) {
   const ir::Value& source = graph_[link.source];
   if (source.op == Op::reduce_parts) return Reason::split_reduction;
+  if (ir::leads_kernel(graph_[link.reader].op)) return Reason::own_kernel;
   const int64_t reader_elements = ir::numel(ir::domain_of(graph_, link.reader));
   if (source.numel() == reader_elements && link.at == position(reader_elements)) return {};
 
-  if (source.numel() == 1 && domain.shape() == ir::KernelShape::map &&
+  if (source.numel() == 1 && shape(domain) == ir::KernelShape::map &&
       domain.elements <= kLongestLoneRow) {
     domain.rows = Sweep{};
   }
@@ -70,9 +80,15 @@ std::optional<Reason> Domains::admit(const Link& link, Domain& domain) {
 
 std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
                                            const std::vector<const Link*>& links) {
-  if (a.elements < b.elements) std::swap(a, b);
+  if (a.leader == ir::kNone && (b.leader != ir::kNone || a.elements < b.elements)) std::swap(a, b);
   std::optional<Reason> obstacle;
-  if (a.elements == b.elements) {
+  if (a.leader != ir::kNone) {
+    // It takes only the maps that follow it, and a scatter has no place for even those.
+    if (shape(b) != ir::KernelShape::map || shape(a) == ir::KernelShape::scatter || links.empty()) {
+      return Reason::own_kernel;
+    }
+    if (b.elements != a.elements && b.elements > 1) obstacle = Reason::other_shape;
+  } else if (a.elements == b.elements) {
     if ((a.rows && b.rows && a.rows != b.rows) ||
         (a.columns && b.columns && a.columns != b.columns)) {
       obstacle = Reason::other_dims;
@@ -81,8 +97,8 @@ std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
     if (!a.columns) a.columns = b.columns;
     if (a.rows && a.columns && !can_sum_columns_of_rows(a)) obstacle = Reason::other_dims;
   } else {
-    const bool maps_results = a.sweep() && a.sweep()->parts == 1 && !b.sweep() &&
-                              a.sweep()->results == b.elements;
+    const bool maps_results =
+        a.sweep() && a.sweep()->parts == 1 && !b.sweep() && a.sweep()->results == b.elements;
     if (!maps_results && b.elements > 1) obstacle = Reason::other_shape;
   }
   // What is wrong with a link tells the user more than what is wrong with the shapes.
@@ -101,6 +117,7 @@ ir::Level Domains::level(Id root, const Domain& domain) const {
     return crosses_rows ? ir::Level::column_sum : ir::Level::reduced;
   }
   if (domain.sweep() && value.numel() == domain.sweep()->results) return ir::Level::reduced;
+  if (domain.leader != ir::kNone && domain.elements == 1) return ir::Level::element;
   return value.numel() == 1 ? ir::Level::total : ir::Level::element;
 }
 

@@ -24,9 +24,9 @@ struct Domain {
   int64_t elements = 1;
   std::optional<Sweep> rows{};
   std::optional<Sweep> columns{};
+  ir::Id leader = ir::kNone;
 
   const std::optional<Sweep>& sweep() const { return rows ? rows : columns; }
-  ir::KernelShape shape() const;
 };
 
 // How one root reads another: at this index of the reader's flat position.
@@ -46,6 +46,7 @@ class Domains {
   // The domain of one kernel for two, given the links between them; or why there is none.
   std::variant<Domain, ir::Reason> join(Domain a, Domain b, const std::vector<const Link*>& links);
 
+  ir::KernelShape shape(const Domain& domain) const;
   ir::Level level(ir::Id root, const Domain& domain) const;
 
  private:

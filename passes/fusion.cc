@@ -182,7 +182,8 @@ class Fuser {
       cluster.roots.push_back(root);
       cluster_of_[root] = kept;
     }
-    absl::erase_if(cluster.buffers, [&](Id id) { return cluster_of_[id] == kept && !is_stored(id); });
+    absl::erase_if(cluster.buffers,
+                   [&](Id id) { return cluster_of_[id] == kept && !is_stored(id); });
     return true;
   }
 
@@ -214,7 +215,8 @@ class Fuser {
   ir::Group to_group(Id name, bool fused) {
     Cluster& cluster = clusters_.at(name);
     std::ranges::sort(cluster.roots);
-    ir::Group group{cluster.domain.shape(), cluster.domain.elements, {}, {}, {}};
+    const Domain& domain = cluster.domain;
+    ir::Group group{domains_.shape(domain), domain.elements, {}, {}, {}, domain.leader};
     for (const Id id : cluster.roots) {
       ir::Root root{id, domains_.level(id, cluster.domain), is_stored(id)};
       if (root.stored) root.reason = reason_to_store(id, fused);

@@ -45,8 +45,8 @@ std::vector<bool> find_reused(const ir::Graph& graph) {
   std::vector<int> uses(graph.size());
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const ir::Value& value = graph[id];
-    const bool repeats =
-        value.op == Op::expand || value.op == Op::unfold || (ir::is_movement(value.op) && uses[id] > 1);
+    const bool repeats = value.op == Op::expand || value.op == Op::unfold ||
+                         (ir::is_movement(value.op) && uses[id] > 1);
     for (const Id operand : value.operands) uses[operand] += repeats ? 2 : 1;
   }
   std::vector<bool> reused(graph.size());
@@ -71,7 +71,8 @@ class RootChooser {
       build_bounded_cone(id);
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
       const bool is_copy = value.op == Op::pad || value.op == Op::concat;
-      if (ir::is_reduction(value.op) || (!fuse && (computes || is_copy)) ||
+      if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) ||
+          (!fuse && (computes || is_copy)) ||
           (computes && reused[id] && is_worth_storing(value, roots_.work[id], bytes_read(id)))) {
         roots_.is_root[id] = true;
       }

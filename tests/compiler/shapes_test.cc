@@ -36,7 +36,7 @@ TEST(MapKernel, PadsAndTheirFolds) {
 }
 
 TEST(MapKernel, AWideReplicatedBorderIsReduced) {
-  for (const Shape& widths : {Shape{3000, 1}, Shape{40, 50, 60, -1}, Shape{2000, -1500}}) {
+  for (const Shape& widths : {Shape{3000, 1}, Shape{40, 50, 60, -1}, Shape{2000, -4}}) {
     const Tensors all = with_vjp(
         [&](const Tensors& a) { return pad(a[0], widths, PadMode::replicate); }, {noise({3, 5})});
     EXPECT_NE(explain(all).text().find("reduce"), std::string::npos);
