@@ -178,7 +178,7 @@ Buffers run_simulated(const Program& program) {
 
 std::vector<Case> cases_for(DType dtype) {
   std::vector<Case> cases;
-  for (auto op = Op::identity; ir::is_elementwise(op);
+  for (auto op = Op::identity; op <= Op::select;
        op = Op{static_cast<uint8_t>(static_cast<int>(op) + 1)}) {
     if (!ir::accepts(op, dtype)) continue;
     if (op == Op::cast || op == Op::bitcast) {
