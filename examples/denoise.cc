@@ -38,7 +38,8 @@ Tensor objective(const Tensor& image, const Tensor& noisy) {
 
 Tensor denoise(const Tensor& noisy) {
   Tensor image = noisy;
-  AdamW optimizer({.lr = 0.02, .weight_decay = 0});
+  // The loss is a mean, so on a large image the default eps would outweigh each gradient.
+  AdamW optimizer({.lr = 0.02, .eps = 1e-15, .weight_decay = 0});
   int64_t most_launches = 0;
   std::chrono::duration<double, std::milli> elapsed{};
   for (int step = 1; step <= kSteps; ++step) {

@@ -17,14 +17,16 @@ using ir::Op;
 
 constexpr char kForward[] = R"(fillcolor="#dbeafe", color="#3b82f6")";
 constexpr char kBackward[] = R"(fillcolor="#ffedd5", color="#f97316")";
+constexpr char kLoad[] = R"(fillcolor="#e2e8f0", color="#475569")";
 constexpr char kMemory[] = R"(shape=cylinder, style=filled, fillcolor="#e2e8f0", color="#475569")";
+constexpr char kLegend[] = R"(  label=<<font color="#3b82f6">&#9632; forward</font> &nbsp;
+    <font color="#f97316">&#9632; backward</font> &nbsp; <font color="#475569">&#9632; memory</font>>;
+)";
 constexpr char kStyle[] = R"(  graph [fontname="Helvetica", fontsize=12, nodesep=0.2, ranksep=0.2];
   node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", height=0.25,
         width=0.5, margin="0.08,0.04"];
   edge [fontname="Helvetica", fontsize=9, color="#64748b", fontcolor="#475569", arrowsize=0.6];
 )";
-
-constexpr size_t kLongestConstant = 16;
 
 std::string bytes_text(int64_t bytes) {
   auto amount = static_cast<double>(bytes);
@@ -37,7 +39,7 @@ std::string bytes_text(int64_t bytes) {
 
 std::string number_text(ir::Bits bits, DType dtype) {
   if (!ir::is_float(dtype)) return ir::to_string(bits, dtype);
-  return absl::StrFormat("%.4g", ir::to_double(bits, dtype));
+  return absl::StrFormat("%g", ir::to_double(bits, dtype));
 }
 
 std::string type_text(const ir::Value& value) {
@@ -67,7 +69,7 @@ class Picture {
       draw_memory(id, absl::StrCat("input ", graph_[id].attributes[0]));
     }
     for (size_t kernel = 0; kernel < plan_.groups.size(); ++kernel) draw_kernel(kernel);
-    return absl::StrCat("digraph plan {\n", kStyle, nodes_, edges_, "}\n");
+    return absl::StrCat("digraph plan {\n", kStyle, nodes_, edges_, kLegend, "}\n");
   }
 
  private:
@@ -86,9 +88,10 @@ class Picture {
       return "";
     }
     if (value.op == Op::reshape || value.op == Op::expand) return constants_[value.operands[0]];
-    if (!ir::is_elementwise(value.op)) return "";
-    const std::string text = call_text(value);
-    return text.size() <= kLongestConstant ? text : "const";
+    if (value.op == Op::neg && constants_[value.operands[0]][0] != '-') {
+      return "-" + constants_[value.operands[0]];
+    }
+    return ir::is_elementwise(value.op) ? "const" : "";
   }
 
   // "add", or with a constant among the operands, "add(·, 3)".
@@ -112,11 +115,15 @@ class Picture {
     const ir::Group& group = plan_.groups[kernel];
     const std::vector<Id> writes = group.writes();
     absl::StrAppend(
-        &nodes_, "  subgraph cluster_", kernel, " {\n    label=\"kernel ", kernel, ": reads ",
+        &nodes_, "  subgraph cluster_", kernel, " {\n    label=\"kernel ", kernel + 1, ": reads ",
         bytes_text(ir::bytes_read(plan_, group)), ", writes ",
         bytes_text(ir::bytes_written(plan_, group)), "\";\n    tooltip=\"",
         ir::kernel_name(plan_, group), "\";\n",
         R"(    labeljust=l; style="rounded,filled"; fillcolor="#f8fafc"; color="#94a3b8";)", "\n");
+    for (const Id id : group.reads) {
+      absl::StrAppend(&nodes_, "    ", in_kernel(kernel, id), " [label=load, ", kLoad, "];\n");
+      draw_edge(in_memory(id), in_kernel(kernel, id), "");
+    }
     for (const Id id : group.values) {
       if (!is_constant(id) || std::ranges::binary_search(writes, id)) draw_op(kernel, id);
     }
@@ -141,7 +148,7 @@ class Picture {
                     value.backward ? kBackward : kForward, "];\n");
     for (const Id operand : value.operands) {
       if (std::ranges::binary_search(plan_.groups[kernel].reads, operand)) {
-        draw_edge(in_memory(operand), name, "");
+        draw_edge(in_kernel(kernel, operand), name, "");
       } else if (!is_constant(operand)) {
         const std::string from = in_kernel(kernel, operand);
         const bool label = changes_type(operand) && labelled_.insert(from).second;
@@ -150,12 +157,12 @@ class Picture {
     }
   }
 
-  // Only then do its edges say the type. Masks go without saying.
+  // Only then do its edges say the type. The dtypes around a mask go without saying.
   bool changes_type(Id id) const {
     const ir::Value& value = graph_[id];
     return std::ranges::none_of(value.operands, [&](Id operand) {
-      return graph_[operand].shape == value.shape &&
-             (graph_[operand].dtype == value.dtype || ir::is_comparison(value.op));
+      return graph_[operand].shape == value.shape && value.op != Op::cast &&
+             value.op != Op::bitcast;
     });
   }
 

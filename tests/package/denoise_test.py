@@ -93,7 +93,7 @@ class Denoise(unittest.TestCase):
     def test_writes_svg_with_graphviz(self):
         self.input.write_bytes(png(1, 1, 1, 8))
         self.assertIn("denoise.svg\n", self.run_program())
-        self.assertIn("kernel 0", (self.output / "denoise.svg").read_text())
+        self.assertIn("kernel 1", (self.output / "denoise.svg").read_text())
 
     def test_says_what_is_wrong(self):
         self.assertIn("in.png: no such file", self.run_program(1))

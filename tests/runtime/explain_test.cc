@@ -50,7 +50,7 @@ TEST_F(Explain, PrintsItsTextAndOutlivesTheTensors) {
   std::ostringstream printed;
   printed << report;
   EXPECT_EQ(printed.str(), report.text());
-  EXPECT_THAT(report.text(), AllOf(HasSubstr(report.kernels[0].name), HasSubstr("= exp %")));
+  EXPECT_THAT(report.text(), AllOf(HasSubstr("kernel 1"), HasSubstr("= exp %")));
 }
 
 TEST_F(Explain, GivesPtxForANamedGpu) {

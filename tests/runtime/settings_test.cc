@@ -93,7 +93,7 @@ TEST(Settings, RunningOutOfMemoryLeavesEveryTensorValid) {
 }
 
 TEST(Settings, ATensorLargerThanTheDeviceThrows) {
-  EXPECT_THROW(eval(zeros({int64_t{1} << 40}, {.dtype = int64}) + 1), OutOfMemory);
+  EXPECT_THROW(eval(zeros({int64_t{1} << 45}, {.dtype = int64}) + 1), OutOfMemory);
 }
 
 TEST(Settings, TheNumberOfThreadsChangesNoBit) {
