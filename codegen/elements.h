@@ -32,6 +32,7 @@ class Elements {
   Val operand(ir::Id id, int position, const ir::Place& place);
   Val pad(ir::Id id, const ir::Place& place);
   Val concat(ir::Id id, const ir::Place& place);
+  Val gather(ir::Id id, const ir::Place& place);
   Val fold(ir::Id id, const ir::Place& place, ir::Place positions, bool is_main);
   void add_runs(Val sum, std::span<const ir::Copies::Run> runs, int64_t extent,
                 absl::FunctionRef<Val(const ir::Index&)> copy_at);

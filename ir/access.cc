@@ -206,6 +206,12 @@ void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)
     for (const Id operand : value.operands) trace(operand, anywhere_in(operand), is_stored);
     return;
   }
+  if (value.op == Op::gather) {
+    Place source = place;
+    source[value.dim()] = anywhere_in(value.operands[0])[value.dim()];
+    trace(value.operands[1], place, is_stored);
+    return trace(value.operands[0], source, is_stored);
+  }
   if (value.op == Op::iota || value.op == Op::random_bits) {
     other_indices_.push_back(algebra_.flatten(place, value.shape));
   }

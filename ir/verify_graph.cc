@@ -61,6 +61,17 @@ bool concat_is_valid(const Graph& graph, const Value& value) {
   return total == value.shape[value.dim()];
 }
 
+bool gather_is_valid(const Graph& graph, const Value& value) {
+  if (value.operands.size() != 2 || rank(value.attributes) != 1) return false;
+  const Shape& from = graph[value.operands[0]].shape;
+  const Value& positions = graph[value.operands[1]];
+  if (positions.dtype != int32 && positions.dtype != int64) return false;
+  if (positions.shape != value.shape || rank(from) != rank(value.shape)) return false;
+  const auto fits = [&](int dim) { return dim == value.dim() || value.shape[dim] <= from[dim]; };
+  return value.dim() >= 0 && value.dim() < rank(from) &&
+         std::ranges::all_of(std::views::iota(0, rank(from)), fits);
+}
+
 // For the ops that keep the rank and treat each dim alone.
 bool dims_are_valid(const Value& value, const Shape& from) {
   if (rank(from) != rank(value.shape)) return false;
@@ -100,6 +111,7 @@ bool is_valid(const Graph& graph, const Value& value) {
   }
 
   if (value.operands.empty() || graph[value.operands[0]].dtype != value.dtype) return false;
+  if (value.op == Op::gather) return gather_is_valid(graph, value);
   if (!is_movement(value.op) && is_half(value.dtype)) return false;
   const Shape& from = graph[value.operands[0]].shape;
   switch (value.op) {

@@ -48,6 +48,9 @@ std::vector<bool> find_reused(const ir::Graph& graph) {
     const bool repeats = value.op == Op::expand || value.op == Op::unfold ||
                          (ir::is_movement(value.op) && uses[id] > 1);
     for (const Id operand : value.operands) uses[operand] += repeats ? 2 : 1;
+    if (value.op == Op::gather && value.numel() > graph[value.operands[0]].numel()) {
+      ++uses[value.operands[0]];
+    }
   }
   std::vector<bool> reused(graph.size());
   for (Id id = 0; id < graph.size(); ++id) reused[id] = uses[id] > 1;

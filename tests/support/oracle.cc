@@ -102,6 +102,7 @@ class Oracle {
     if (value.op == Op::reshape) return operand(value, 0);
     if (value.op == Op::concat) return concatenate(value);
     if (ir::is_movement(value.op)) return gather(value);
+    if (value.op == Op::gather) return look_up(value);
     if (value.op > Op::concat) return scatter(value);
 
     Elements result(value.numel());
@@ -144,6 +145,21 @@ class Oracle {
       const std::optional<int64_t> index =
           counterpart(value, graph_[value.operands[0]].shape, position);
       result.push_back(index ? operand(value, 0)[*index] : operand(value, 1)[0]);
+    });
+    return result;
+  }
+
+  Elements look_up(const ir::Value& value) const {
+    const Shape& from = graph_[value.operands[0]].shape;
+    Elements result;
+    for_each_position(value.shape, [&](Position position) {
+      const Range& chosen = operand(value, 1)[result.size()];
+      if (!chosen.is_exact()) return result.push_back(anything(value.dtype));
+      position[value.dim()] = ir::to_integer(chosen.low, graph_[value.operands[1]].dtype);
+      if (position[value.dim()] < 0) return result.push_back(Range::exactly(0));
+      int64_t index = 0;
+      for (int dim = 0; dim < ir::rank(from); ++dim) index = index * from[dim] + position[dim];
+      result.push_back(operand(value, 0).at(index));
     });
     return result;
   }
