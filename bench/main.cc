@@ -147,9 +147,15 @@ class Session {
     state.counters["launches"] = measured.launches;
     state.counters["peak_bytes"] = measured.peak_bytes;
     state.counters["first_ms"] = 1e3 * measured.first_seconds;
-    absl::StrAppendFormat(&table_, "%-15s %10.1f %6.1f%% %9d %9.1f %9.1f\n", workload.name,
+    absl::StrAppendFormat(&table_, "%-15s %10.1f %6.1f%% %9d %9.1f %9.1f", workload.name,
                           1e6 * measured.seconds, 100 * share, measured.launches,
                           measured.peak_bytes / 1e6, 1e3 * measured.first_seconds);
+    if (workload.flops > 0) {
+      const double tflops = workload.flops / measured.seconds / 1e12;
+      state.counters["tflop_s"] = tflops;
+      absl::StrAppendFormat(&table_, "  %.3g TFLOP/s", tflops);
+    }
+    table_ += "\n";
   }
 
   double ceiling_;

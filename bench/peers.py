@@ -84,6 +84,9 @@ if PEER == "jax":
     def transpose(x: Any) -> Any:
         return x.T
 
+    def matmul(a: Any, b: Any) -> Any:
+        return jnp.matmul(a, b, precision="highest")  # By default a GPU rounds them to TF32.
+
     def wait(out: Any) -> None:
         jax.block_until_ready(out)
 
@@ -159,6 +162,9 @@ else:
     def transpose(x: Any) -> Any:
         return x.T.contiguous()
 
+    def matmul(a: Any, b: Any) -> Any:
+        return a @ b
+
     def wait(out: Any) -> None:
         if DEVICE == "cuda":
             torch.cuda.synchronize()
@@ -204,10 +210,12 @@ def hash_chain(x: Any) -> Any:
 class Workload:
     fewest_bytes: int
     make: Callable[[], Callable[[], Any]]
+    flops: int = 0
 
 
 N, B, R = 2**26 // SHRINK, 16 // SHRINK, 8192 // SHRINK
 IMG, PADDED, M = B * 64 * 256 * 256, B * 64 * 260 * 260, R * 8192
+SIDE = 4096 if SHRINK == 1 else 1024
 WORKLOADS = {
     "act_loss": Workload(
         12 * N, lambda: loss_and_grad(lambda x, t: huber(hardswish(x), t), 1, normal(N), normal(N))
@@ -262,6 +270,9 @@ WORKLOADS = {
     "scatter_add": Workload(
         8 * N, lambda: plain(scatter_add, ints(1, 4096), ints(4096, N), ints(8, N))
     ),
+    "matmul": Workload(
+        12 * SIDE**2, lambda: plain(matmul, normal(SIDE, SIDE), normal(SIDE, SIDE)), 2 * SIDE**3
+    ),
     "adamw": Workload(28 * sum(s[0] * (s[1] if s[1:] else 1) for s in GPT2), adamw),
     "small": Workload(
         12 * 1024,
@@ -287,6 +298,8 @@ def measure(name: str) -> dict[str, Any]:
         median = statistics.median(seconds_per_call(run, calls) for _ in range(7))
         row["us"] = round(1e6 * median, 1)
         row["useful_gb_s"] = round(WORKLOADS[name].fewest_bytes / median / 1e9, 1)
+        if WORKLOADS[name].flops:
+            row["tflop_s"] = round(WORKLOADS[name].flops / median / 1e12, 3)
     except Exception as error:  # noqa: BLE001 (a peer that cannot run a workload is a result too)
         row["error"] = repr(error)[:200]
     return row

@@ -65,6 +65,11 @@ Workload adamw(int64_t shrink) {
   return {"adamw", 28 * elements, make_inputs, step};
 }
 
+Workload product(int64_t side) {
+  return {"matmul", 12 * side * side, normals({{side, side}, {side, side}}),
+          [](const Tensors& in) { return Tensors{matmul(in[0], in[1])}; }, 2 * side * side * side};
+}
+
 }  // namespace
 
 std::vector<Workload> workloads(int64_t shrink) {
@@ -105,6 +110,7 @@ std::vector<Workload> workloads(int64_t shrink) {
        [](const Tensors& in) { return Tensors{hash_chain(in[0])}; }},
       {"argmax", 4 * n, normals({square}),
        [](const Tensors& in) { return Tensors{argmax(abs(in[0]), -1)}; }},
+      product(shrink == 1 ? 4096 : 1024),
       adamw(shrink),
       {"small", 12 * 1024, normals({{1024}, {1024}}), act_loss},
   };

@@ -20,6 +20,7 @@ struct Workload {
   int64_t fewest_bytes;  // That any implementation must move.
   std::function<Tensors()> make_inputs;
   Job job;
+  int64_t flops = 0;  // Given where arithmetic bounds the job, and not memory.
 };
 
 // `shrink` divides each leading dim.

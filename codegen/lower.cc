@@ -2,6 +2,7 @@
 
 #include "codegen/elements.h"
 #include "codegen/shapes.h"
+#include "codegen/tile.h"
 #include "ir/check.h"
 
 namespace lazyfuse::codegen {
@@ -12,6 +13,8 @@ ir::Launch lower_with(const Job& job, int lanes) {
     case ir::KernelShape::map: return lower_map(job, lanes);
     case ir::KernelShape::row: return lower_row(job, lanes);
     case ir::KernelShape::column: return lower_column(job, lanes);
+    case ir::KernelShape::matmul:
+      return job.target.is_gpu() ? lower_gpu_matmul(job, lanes) : lower_cpu_matmul(job, lanes);
     default: ir::fail("unknown kernel shape");
   }
 }

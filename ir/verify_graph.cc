@@ -4,6 +4,7 @@
 
 #include "ir/check.h"
 #include "ir/graph.h"
+#include "ir/product.h"
 
 namespace lazyfuse::ir {
 namespace {
@@ -126,6 +127,7 @@ bool is_valid(const Graph& graph, const Value& value) {
     case Op::unfold: return unfold_is_valid(value, from, value.shape);
     case Op::fold_windows: return unfold_is_valid(value, value.shape, from);
     case Op::concat: return concat_is_valid(graph, value);
+    case Op::matmul: return matmul_is_valid(graph, value);
     case Op::reduce_parts: return rank(value.shape) == 2;
     default: return dims_are_valid(value, from);
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/check.h"
+#include "ir/product.h"
 
 namespace lazyfuse::passes {
 namespace {
@@ -157,10 +158,18 @@ Exprs concat_cotangents(const Pullback& at) {
   return pieces;
 }
 
+Exprs matmul_cotangents(const Pullback& at) {
+  const Expr dy = broadcast(at.dy(), at.y()->shape);
+  const auto transposed = [&](int operand) { return permute(at.x(operand), {0, 2, 1}); };
+  return {at.wants(0) ? matmul(dy, transposed(1)) : Expr{},
+          at.wants(1) ? matmul(transposed(0), dy) : Expr{}};
+}
+
 Exprs primitive_rule(const Pullback& at) {
   const Op op = at.y()->op;
   if (is_elementwise(op)) return at.elementwise([&](int operand) { return partial(at, operand); });
   if (op == Op::concat) return concat_cotangents(at);
+  if (op == Op::matmul) return matmul_cotangents(at);
   return {adjoint(at.dy(), at.x(), at.y())};
 }
 

@@ -4,6 +4,7 @@
 
 #include "passes/folds.h"
 #include "passes/fusion.h"
+#include "passes/products.h"
 #include "passes/roots.h"
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
@@ -15,6 +16,7 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse) 
   std::iota(plan.renamed.begin(), plan.renamed.end(), 0);
 
   simplify(plan);
+  reshape_products(plan, target);
   reduce_wide_borders(plan);
   if (fuse) sum_beside_folds(plan);
   split_reductions(plan, target);

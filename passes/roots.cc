@@ -71,6 +71,7 @@ class RootChooser {
     }
     for (Id id = 0; id < graph_.size(); ++id) {
       const ir::Value& value = graph_[id];
+      if (value.op == Op::matmul) store_costly_factors(id);
       build_bounded_cone(id);
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
       const bool is_copy = value.op == Op::pad || value.op == Op::concat;
@@ -129,6 +130,23 @@ class RootChooser {
       build_cone(id);
     } else {
       roots_.is_root[id] = true;
+    }
+  }
+
+  // A product computes its operands again for each tile. It keeps their views, and their casts to a
+  // wider dtype, which would only make more bytes to read.
+  void store_costly_factors(Id reader) {
+    for (const Id id : graph_[reader].operands) {
+      const ir::Value& value = graph_[id];
+      if (is_read(id)) continue;
+      const bool widens = value.op == Op::cast && value.bytes() > graph_[value.operands[0]].bytes();
+      const auto has_loop = [&](const Step& step) { return ir::is_fold(graph_[step.id].op); };
+      if (ir::is_movement(value.op) || widens) {
+        store_costly_factors(id);
+        build_cone(id);
+      } else if (roots_.work[id] > kMostWorkInFactor || std::ranges::any_of(cones_[id], has_loop)) {
+        roots_.is_root[id] = true;
+      }
     }
   }
 

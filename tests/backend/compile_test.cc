@@ -204,6 +204,27 @@ TEST(Backend, TheLastBlockAddsWhatTheOthersWrote) {
   }
 }
 
+// (1 + e)(1 - e) - 1 is -e^2, or 0 if the product is rounded. The narrowest target calls libm.
+TEST(Backend, FmaRoundsOnce) {
+  for (const auto& [dtype, e] : {std::pair(float32, 0x1p-20), std::pair(float64, 0x1p-40)}) {
+    const auto filled = [&](double value) { return std::vector(4, ir::from_double(value, dtype)); };
+    Program p;
+    const std::array inputs{p.input(dtype, filled(1 + e)), p.input(dtype, filled(1 - e)),
+                            p.input(dtype, filled(-1))};
+    const int output = p.output(dtype, 4);
+    const Reg zero = p.constant(0);
+    const auto load = [&](int i) { return p.load(inputs[i], zero, 4); };
+    p.store(output, zero,
+            p.add({Code::compute, {dtype, 4}, {load(0), load(1), load(2)}, 0, Op::fma}));
+
+    const std::string expected = bytes_of(dtype, filled(-e * e));
+    EXPECT_EQ(run_simulated(p).at(output), expected);
+    for (const ir::Target& target : runnable_targets()) {
+      EXPECT_EQ(run_on_device(p, target).at(output), expected) << target.vector_bytes;
+    }
+  }
+}
+
 // Where this CPU cannot run it, the widest code must at least find its SLEEF functions.
 TEST(Backend, CodeForAvx512Links) {
   const std::vector<Bits> zeros(64);

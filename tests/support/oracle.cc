@@ -103,6 +103,7 @@ class Oracle {
     if (value.op == Op::concat) return concatenate(value);
     if (ir::is_movement(value.op)) return gather(value);
     if (value.op == Op::gather) return look_up(value);
+    if (value.op == Op::matmul) return multiply(value);
     if (value.op > Op::concat) return scatter(value);
 
     Elements result(value.numel());
@@ -177,6 +178,22 @@ class Oracle {
     const Op combine = value.op == Op::reduce ? value.combine() : Op::add;
     Elements result;
     for (const Elements& some : terms) result.push_back(accumulate(combine, value.dtype, some));
+    return result;
+  }
+
+  Elements multiply(const ir::Value& value) const {
+    const int64_t rows = value.shape[1];
+    const int64_t columns = value.shape[2];
+    const int64_t inner = graph_[value.operands[0]].shape[2];
+    Elements result;
+    Elements terms(inner);
+    for_each_position(value.shape, [&](const Position& at) {
+      for (int64_t k = 0; k < inner; ++k) {
+        terms[k] = product_term(value.dtype, operand(value, 0)[(at[0] * rows + at[1]) * inner + k],
+                                operand(value, 1)[(at[0] * inner + k) * columns + at[2]]);
+      }
+      result.push_back(accumulate(Op::add, value.dtype, terms));
+    });
     return result;
   }
 

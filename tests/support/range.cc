@@ -306,6 +306,20 @@ Range apply_op(Signature signature, const std::array<Range, 3>& operands, Math m
   return over_ranges(signature, x, y, math);
 }
 
+Range product_term(DType dtype, const Range& x, const Range& y) {
+  Range term = apply_op({Op::mul, dtype, dtype}, {x, y}, Math::reference);
+  if (!ir::is_float(dtype)) return term;
+  const Real low = to_real(term.low, dtype);
+  const Real high = to_real(term.high, dtype);
+  const auto narrow = [&](Bits bits) { return static_cast<double>(to_real(bits, dtype)); };
+  const bool is_unrounded = x.is_exact() && y.is_exact() &&
+                            std::fma(narrow(x.low), narrow(y.low), -narrow(term.low)) == 0;
+  if (is_unrounded) return term;
+  if (std::isfinite(low)) term.low = round_to(low - Format::of(dtype).ulp(low), dtype);
+  if (std::isfinite(high)) term.high = round_to(high + Format::of(dtype).ulp(high), dtype);
+  return term;
+}
+
 Range accumulate(Op combine, DType dtype, std::span<const Range> terms) {
   if (ir::is_float(dtype) && (combine == Op::add || combine == Op::mul)) {
     Range result = combine == Op::add ? sum(dtype, terms) : product(dtype, terms);

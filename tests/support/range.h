@@ -32,6 +32,9 @@ enum class Math : uint8_t {
 
 Range apply_op(Signature signature, const std::array<Range, 3>& operands, Math math);
 
+// A term of a matrix product, which a fused multiply-add leaves unrounded.
+Range product_term(DType dtype, const Range& x, const Range& y);
+
 // The terms combined by add, mul, min or max, in any order and grouping.
 Range accumulate(ir::Op combine, DType dtype, std::span<const Range> terms);
 

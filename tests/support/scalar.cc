@@ -128,6 +128,12 @@ bool compare(Op op, T x, T y) {
   }
 }
 
+template <class T, class Word>
+Bits multiply_add(Word a, Word b, Word c) {
+  return std::bit_cast<Word>(
+      std::fma(std::bit_cast<T>(a), std::bit_cast<T>(b), std::bit_cast<T>(c)));
+}
+
 Bits cast(Bits value, DType from, DType to) {
   if (ir::is_float(from) || !ir::is_integer(to)) return round_to(to_real(value, from), to);
   return wrap(static_cast<Bits>(as_wide(value, from)), to);
@@ -184,6 +190,9 @@ Bits apply_op(Signature signature, const std::array<Bits, 3>& operands) {
   const auto [a, b, c] = operands;
   if (op == Op::identity || op == Op::bitcast) return a;
   if (op == Op::select) return a != 0 ? b : c;
+  if (op == Op::fma) {
+    return from == float64 ? multiply_add<double>(a, b, c) : multiply_add<float, uint32_t>(a, b, c);
+  }
   if (op == Op::cast) return cast(a, from, to);
   if (ir::is_comparison(op)) return compare(op, to_real(a, from), to_real(b, from)) ? 1 : 0;
   if (from == float64) {

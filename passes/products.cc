@@ -1,0 +1,96 @@
+#include "passes/products.h"
+
+#include <algorithm>
+
+#include "ir/product.h"
+#include "passes/rewrite.h"
+
+namespace lazyfuse::passes {
+namespace {
+
+using ir::ceil_div;
+using ir::Id;
+using ir::Op;
+using ir::ProductSizes;
+using ir::Value;
+
+constexpr int64_t kAdd = static_cast<int64_t>(Op::add);
+
+// Such a product uses each element of its larger operand too seldom to repay a tile.
+bool is_thin(const ProductSizes& sizes) {
+  return std::min(sizes.rows, sizes.columns) <= 2 || sizes.rows * sizes.columns <= 32 ||
+         sizes.inner == 1;
+}
+
+// An order of {batch, rows, inner, columns} that ends with the dim along which the larger operand
+// lies in memory. Each is its own inverse.
+Shape walking_order(const ir::Graph& graph, const Value& matmul) {
+  const bool left_is_larger = matmul.shape[1] > matmul.shape[2];
+  const bool is_row_major =
+      ir::is_row_major(graph, matmul.operands[left_is_larger ? 0 : 1], [](Id) { return false; });
+  if (left_is_larger == is_row_major) return {0, 1, 3, 2};
+  return left_is_larger ? Shape{0, 3, 2, 1} : Shape{0, 1, 2, 3};
+}
+
+Id permute(GraphBuilder& graph, Id id, const Shape& order) {
+  const Value value = graph[id];
+  Shape shape;
+  for (const int64_t dim : order) shape.push_back(value.shape[static_cast<int>(dim)]);
+  return graph.add(Op::permute, value, shape, {id}, order);
+}
+
+Id multiply_and_reduce(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes,
+                       const Shape& order) {
+  const auto [batch, rows, inner, columns, span] = sizes;
+  const Shape all{batch, rows, inner, columns};
+  const auto spread = [&](int operand, const Shape& shape) {
+    const Id reshaped = graph.add(Op::reshape, matmul, shape, {matmul.operands[operand]});
+    return permute(graph, graph.add(Op::expand, matmul, all, {reshaped}), order);
+  };
+  const Id a = spread(0, {batch, rows, inner, 1});
+  const Id b = spread(1, {batch, 1, inner, columns});
+  Shape shape = graph[a].shape;
+  const Id terms = graph.add(Op::mul, matmul, shape, {a, b});
+
+  const auto summed = static_cast<int>(order[2]);
+  shape[summed] = 1;
+  const Id sums = graph.add(Op::reduce, matmul, shape, {terms}, {kAdd, 1 << summed});
+  return graph.add(Op::reshape, matmul, matmul.shape, {permute(graph, sums, order)});
+}
+
+// Thread counts play no part, since the answer decides the order of accumulation.
+int64_t span_for(const ProductSizes& sizes, const ir::Target& target) {
+  const int64_t side = target.is_gpu() ? 64 : 128;
+  const int64_t enough_tiles = target.is_gpu() ? 396 : 32;
+  const int64_t shortest_span = target.is_gpu() ? 256 : 1024;
+  const int64_t tiles = sizes.batch * ceil_div(sizes.rows, side) * ceil_div(sizes.columns, side);
+  const int64_t parts = std::min(enough_tiles / tiles, sizes.inner / shortest_span);
+  return parts < 2 ? sizes.inner : ir::round_up(ceil_div(sizes.inner, parts), ir::kSpanUnit);
+}
+
+Id sum_of_parts(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes, int64_t span) {
+  const int64_t parts = ceil_div(sizes.inner, span);
+  const Shape shape{parts * sizes.batch, sizes.rows, sizes.columns};
+  const Id products = graph.add(Op::matmul, matmul, shape, matmul.operands, {span});
+  const Id stacked = graph.add(Op::reshape, matmul, {parts, matmul.numel()}, {products});
+  const Id sums = graph.add(Op::reduce, matmul, {1, matmul.numel()}, {stacked}, {kAdd, 1});
+  return graph.add(Op::reshape, matmul, matmul.shape, {sums});
+}
+
+}  // namespace
+
+void reshape_products(ir::Plan& plan, const ir::Target& target) {
+  if (std::ranges::count(plan.graph.values, Op::matmul, &Value::op) == 0) return;
+  rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
+    if (value.op != Op::matmul) return graph.add(value);
+    const Value& old = plan.graph[id];
+    const ProductSizes sizes(plan.graph, old);
+    if (is_thin(sizes)) {
+      return multiply_and_reduce(graph, value, sizes, walking_order(plan.graph, old));
+    }
+    const int64_t span = span_for(sizes, target);
+    return span == sizes.inner ? graph.add(value) : sum_of_parts(graph, value, sizes, span);
+  });
+}
+
+}  // namespace lazyfuse::passes
