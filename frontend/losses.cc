@@ -85,10 +85,8 @@ Tensor mse_loss(In input, In target, LossOptions options) {
 Tensor huber_loss(In input, In target, HuberOptions options) {
   const Loss call("huber_loss", input, target);
   call.require(options.delta > 0, "delta must be positive, not ", options.delta);
-  const auto slope = [high = call.number(options.delta)](const Expr& d) {
-    const Expr low = -high;
-    return where(d < low, low, where(d > high, high, d));
-  };
+  const auto slope = [low = call.number(-options.delta), high = call.number(options.delta)](
+                         const Expr& d) { return where(d < low, low, where(d > high, high, d)); };
   return call.finish(
       [&](const Expr& d) {
         // With the slope that the gradient needs anyway, one product gives both pieces exactly.

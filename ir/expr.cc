@@ -57,7 +57,7 @@ Origin::Origin(std::source_location where, bool backward)
 Origin::~Origin() { current_origin = outer_; }
 
 NodeRef make_node(Op op, DType dtype, const Shape& shape, Device device) {
-  NodeRef node = std::make_shared<Node>();
+  NodeRef node = new_node();
   node->op = op;
   node->dtype = dtype;
   node->shape = shape;

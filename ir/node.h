@@ -59,6 +59,9 @@ struct Node : Operation {
   ~Node();  // Iterative: a chain may be a million nodes long.
 };
 
+// As make_shared, but it reuses the memory of nodes that this thread has freed.
+NodeRef new_node();
+
 std::mutex& graph_mutex();
 
 }  // namespace lazyfuse::ir
