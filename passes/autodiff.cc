@@ -49,7 +49,7 @@ Expr curved_partial(Op op, int operand, const Expr& dy, const Expr& x, const Exp
       // Where a factor of 0 would meet an infinity, the other factor is made 1 or 0 instead.
       // Replacing its operand, not the product, keeps the next derivative free of NaN too.
       if (!first) return dy * y * log(where((x == 0) & (z >= 0), 1, x));
-      const Expr constant = (z == 0) & ~(abs(1 / x) < std::numeric_limits<double>::infinity());
+      const Expr constant = (z == 0) & ~(abs(x) >= std::numeric_limits<float>::min());
       return dy * z * apply(Op::pow, where(constant, 1, x), z - 1);
     }
     default: ir::fail("this op has no derivative");
