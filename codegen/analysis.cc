@@ -107,19 +107,49 @@ ir::Rows reduced_rows(const Job& job) {
   return {1, job.group.elements};
 }
 
-int64_t row_length(const Job& job, int least) {
+Shape merged_dims(const Job& job) {
   const int64_t elements = job.group.elements;
   ir::IndexAlgebra algebra;
   const Index position = algebra.variable({0, elements - 1});
-  int64_t length = elements;
+  absl::btree_set<int64_t, std::greater<>> strides{1};
   for (const Atom& atom :
        atoms_of(position, trace(job, algebra, {position}, {elements}), algebra)) {
-    if (atom.kind == Atom::Kind::quotient && atom.argument == position && atom.constant >= least &&
-        elements % atom.constant == 0) {
-      length = std::min(length, atom.constant);
-    }
+    if (atom.kind == Atom::Kind::quotient && atom.argument == position)
+      strides.insert(atom.constant);
   }
-  return length;
+  Shape dims;
+  int64_t outer_stride = elements;
+  for (const int64_t stride : strides) {
+    if (outer_stride % stride == 0) dims.push_back(std::exchange(outer_stride, stride) / stride);
+  }
+  return dims;
+}
+
+Index StridedRead::position(const ir::Place& place) const {
+  Index sum = in_dims.offset;
+  for (const ir::Term& term : in_dims.terms) sum = sum + place[term.atom] * term.scale;
+  return sum;
+}
+
+std::optional<Transposition> find_transposition(const Job& job, const Shape& dims) {
+  constexpr int64_t kLeastWidth = 16;  // Under this, caches make up for the stride.
+  if (dims.size() < 2 || dims[-1] < kLeastWidth) return std::nullopt;
+  ir::IndexAlgebra algebra;
+  ir::Place place;
+  for (const int64_t extent : dims) place.push_back(algebra.variable({0, extent - 1}));
+
+  Transposition found{dims, 0, {}};
+  const ir::Footprint footprint = trace(job, algebra, place, dims);
+  for (const auto& [id, at] : footprint.reads()) {
+    if (at.is_constant() || at.terms.back().atom != ir::rank(dims) - 1) continue;
+    const auto contiguous =
+        std::ranges::find_if(at.terms, [](ir::Term term) { return std::abs(term.scale) == 1; });
+    if (contiguous == at.terms.end() || std::abs(at.terms.back().scale) == 1) continue;
+    if (found.reads.empty()) found.dim = contiguous->atom;
+    if (found.dim == contiguous->atom) found.reads.push_back({id, at});
+  }
+  if (found.reads.empty()) return std::nullopt;
+  return found;
 }
 
 ir::Range interior(const Job& job, const ir::Rows& rows) {

@@ -1,6 +1,7 @@
 // What the kernel shapes need to know of a group before they write it.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ir/access.h"
@@ -26,9 +27,24 @@ int vector_lanes(const Job& job);
 // The rows that a row or column kernel reduces.
 ir::Rows reduced_rows(const Job& job);
 
-// The length of the rows that a map kernel sees its domain as: its last dims, as far as every
-// access treats them as one.
-int64_t row_length(const Job& job, int least);
+// The domain with as few dims as its accesses need: dims that all of them treat as one are merged.
+Shape merged_dims(const Job& job);
+
+// A read whose position is a plain sum of the domain's coordinates.
+struct StridedRead {
+  ir::Id id;
+  ir::Index in_dims;  // Atom n stands for coordinate n.
+
+  ir::Index position(const ir::Place& place) const;
+};
+
+// Reads that are contiguous along `dim` of the domain, and not along its last.
+struct Transposition {
+  Shape shape;
+  int dim = 0;
+  std::vector<StridedRead> reads;
+};
+std::optional<Transposition> find_transposition(const Job& job, const Shape& dims);
 
 // The longest run of columns in which no pad, fold or concat changes its course. Vectors cover it,
 // with plain indices; the columns on either side go one by one.

@@ -68,33 +68,39 @@ class MapKernel {
   }
 
   // What the vectors leave out is one short run around the start of each row, and around the end.
-  // Each block takes its share of these runs, which lies near its vectors.
-  void walk_gpu_edges(int64_t blocks) {
+  // Each round takes its share of these runs, which lies near its vectors: they share cache lines.
+  // Shares are whole warps, and the warps of a block take turns at them.
+  void walk_gpu_edges(Val round, int64_t rounds) {
     const int64_t tail = length_ - 1 - interior_.high;
     const int64_t longest_run =
         length_ % lanes_ == 0 ? ir::round_up(tail, lanes_) + ir::round_up(interior_.low, lanes_)
                               : ir::round_up(tail + interior_.low + lanes_ - 1, lanes_);
-    const int64_t slots = (rows_ + 1) * longest_run;
-    constexpr int kFraction = 12;  // Bits after the point.
-    const auto ratio = static_cast<uint64_t>(ceil_div(slots << kFraction, blocks));
-    const Val slots_per_block = b_.parameter(int64, {.value = ratio});
-    const Val start = cast(b_.block(), int64) * slots_per_block;
-    const Val begin = cast(start >> kFraction, b_.index_dtype());
-    const Val end = cast((start + slots_per_block) >> kFraction, b_.index_dtype());
+    const int64_t slots = ir::round_up((rows_ + 1) * longest_run, ir::kWarpSize);
+    constexpr int kFraction = 16;  // Bits after the point.
+    const auto ratio =
+        static_cast<uint64_t>(((__int128_t{slots} << kFraction) + rounds - 1) / rounds);
+    const Val slots_per_round = b_.parameter(uint64, {.value = ratio});
+    const auto slot_at = [&](Val fixed_point) {
+      return cast(fixed_point >> kFraction, b_.index_dtype()) & -ir::kWarpSize;
+    };
+    const Val start = cast(round, uint64) * slots_per_round;
+    const Val begin = slot_at(start);
+    const Val end = min(slot_at(start + slots_per_round), b_.size(slots));
 
-    const Val first = begin + b_.thread();
-    b_.loop(first, min(end, b_.size(slots)), kBlockThreads, [&](Val slot) {
-      const Val run = b_.divide(slot, std::max<int64_t>(longest_run, 1));
-      const Val seam = run * b_.size(length_);
-      const Val run_start = (seam - b_.size(tail)) & -lanes_;
-      const Val run_end = (seam + b_.size(interior_.low + lanes_ - 1)) & -lanes_;
-      const Val flat = run_start + (slot - run * b_.size(longest_run));
-      const Val is_before_end = flat < min(run_end, b_.size(elements()));
-      b_.when(is_before_end & !(flat < 0), [&] {
-        const auto [row, column] = row_and_column(flat);
-        writer_.visit(std::array{cell(row, column, 1, 1, flat)});
-      });
-    });
+    b_.loop(begin + ((b_.thread() - begin) & (kBlockThreads - 1)), end, kBlockThreads,
+            [&](Val slot) {
+              const Val run = b_.divide(slot, std::max<int64_t>(longest_run, 1));
+              const Val seam = min(run, b_.size(rows_)) * b_.size(length_);
+              const Val run_start = (seam - b_.size(tail)) & -lanes_;
+              const Val run_end = (seam + b_.size(interior_.low + lanes_ - 1)) & -lanes_;
+              const Val flat = run_start + (slot - run * b_.size(longest_run));
+              const Val is_in_run =
+                  (run <= b_.size(rows_)) & (flat < min(run_end, b_.size(elements())));
+              b_.when(is_in_run & !(flat < 0), [&] {
+                const auto [row, column] = row_and_column(flat);
+                writer_.visit(std::array{cell(row, column, 1, 1, flat)});
+              });
+            });
   }
 
   int64_t walk_on_gpu() {
@@ -104,23 +110,25 @@ class MapKernel {
     const int batch = lanes_ == 1 && !has_loops ? 4 : 1;
     const int stride = kBlockThreads * lanes_;
     const int64_t rounds = ceil_div(elements(), int64_t{stride} * batch);
-    const int64_t tile = ceil_div(rounds, most_blocks(job_)) * stride * batch;
-    const int64_t blocks = ceil_div(elements(), tile);
+    const int64_t rounds_per_block = ceil_div(rounds, most_blocks(job_));
 
-    const Val tile_size = b_.size(tile);
-    const Val start = b_.block() * tile_size;
-    const Val end = min(start + tile_size, b_.size(elements() / lanes_ * lanes_));
-    b_.loop(start + b_.thread() * lanes_, end, stride * batch, [&](Val first) {
-      std::vector<Cell> cells{gpu_vector(first, {})};
-      for (int k = 1; k < batch; ++k) {
-        const Val flat = first + k * stride;
-        const Val valid = flat < end;
-        cells.push_back(gpu_vector(select(valid, flat, first), valid));
-      }
-      writer_.visit(cells);
+    const Val share = b_.size(rounds_per_block);
+    const Val start = b_.block() * share;
+    const Val end = b_.size(elements() / lanes_ * lanes_);
+    b_.loop(start, min(start + share, b_.size(rounds)), 1, [&](Val round) {
+      const Val first = round * (stride * batch) + b_.thread() * lanes_;
+      b_.when(first < end, [&] {
+        std::vector<Cell> cells{gpu_vector(first, {})};
+        for (int k = 1; k < batch; ++k) {
+          const Val flat = first + k * stride;
+          const Val valid = flat < end;
+          cells.push_back(gpu_vector(select(valid, flat, first), valid));
+        }
+        writer_.visit(cells);
+      });
+      if (lanes_ > 1) walk_gpu_edges(round, rounds);
     });
-    if (lanes_ > 1) walk_gpu_edges(blocks);
-    return blocks;
+    return ceil_div(rounds, rounds_per_block);
   }
 
   // Row by row, so that what depends on the row alone leaves the inner loop.
@@ -167,11 +175,18 @@ class MapKernel {
 }  // namespace
 
 ir::Launch lower_map(const Job& job, int lanes) {
+  const Shape dims = merged_dims(job);
+  if (const std::optional<Transposition> transposition = find_transposition(job, dims)) {
+    return lower_transpose(job, *transposition, lanes);
+  }
   // Vectors run across rows that are too short to hold a few, and gather where they must.
-  const int64_t length = row_length(job, lanes == 1 ? 2 : 4 * lanes);
+  int64_t length = dims[-1];
+  for (int dim = ir::rank(dims) - 2; dim >= 0 && lanes > 1 && length < 4 * int64_t{lanes}; --dim) {
+    length *= dims[dim];
+  }
   const ir::Rows rows(job.group.elements / length, length);
   const ir::Range inside = interior(job, rows);
-  if (lanes > 1 && inside.count() < std::min<int64_t>(2 * lanes, length)) return lower_map(job, 1);
+  if (lanes > 1 && inside.count() < std::min(2 * int64_t{lanes}, length)) return lower_map(job, 1);
   return MapKernel(job, rows, inside, lanes).write();
 }
 

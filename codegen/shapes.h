@@ -7,6 +7,7 @@
 namespace lazyfuse::codegen {
 
 ir::Launch lower_map(const Job& job, int lanes);
+ir::Launch lower_transpose(const Job& job, Transposition transposition, int lanes);
 ir::Launch lower_row(const Job& job, int lanes);
 ir::Launch lower_column(const Job& job, int lanes);
 

@@ -299,12 +299,24 @@ class Emitter {
     return region.counter;
   }
 
+  // Kernel IR is unrolled where that pays. The driver would unroll more, and compile far longer.
+  llvm::MDNode* without_unrolling() {
+    llvm::LLVMContext& context = b_.getContext();
+    llvm::MDNode* hint =
+        llvm::MDNode::get(context, llvm::MDString::get(context, "llvm.loop.unroll.disable"));
+    llvm::MDNode* loop = llvm::MDNode::getDistinct(context, {nullptr, hint});
+    loop->replaceOperandWith(0, loop);
+    return loop;
+  }
+
   void close_region() {
     const auto [after, counter, end, step] = regions_.pop_back_val();
     if (counter != nullptr) {
       Value* next = b_.CreateNSWAdd(counter, step);
       counter->addIncoming(next, b_.GetInsertBlock());
-      b_.CreateCondBr(b_.CreateICmpSLT(next, end), counter->getParent(), after);
+      llvm::Instruction* latch =
+          b_.CreateCondBr(b_.CreateICmpSLT(next, end), counter->getParent(), after);
+      if (gpu_) latch->setMetadata(llvm::LLVMContext::MD_loop, without_unrolling());
     } else {
       b_.CreateBr(after);
     }

@@ -49,6 +49,21 @@ TEST(MapKernel, TotalsOverManyBlocks) {
   expect_correct({sum(x), amax(x), sum(x > 0), mean(x * x) + amin(x)});
 }
 
+TEST(TransposeKernel, TilesOfEveryShape) {
+  for (const Shape& shape :
+       {Shape{128, 64}, Shape{67, 131}, Shape{2000, 3}, Shape{16, 600}, Shape{3, 72, 40}}) {
+    for (const DType dtype : {uint8, bfloat16, float32, int64}) {
+      SCOPED_TRACE(::testing::Message() << dtype << shape);
+      const Tensor turned =
+          transpose(choices(shape, 9, dtype) + flip(choices(shape, 9, dtype), -1));
+      const Tensor y = turned * choices(turned.shape(), 9, dtype);
+      EXPECT_NE(explain({y}, {.target = "sm_90"}).ptx().find("ld.shared"), std::string::npos);
+      expect_correct({y, sum(y)});
+    }
+  }
+  expect_correct({permute(noise({20, 3, 5, 24}), {3, 1, 2, 0})(Slice{1})});
+}
+
 TEST(RowKernel, EverySchedule) {
   // Short rows, teams within a warp and across warps, registers, both caches, and streaming.
   for (const Shape& shape : {Shape{700, 2}, Shape{70, 7}, Shape{33, 16}, Shape{9, 131},
