@@ -56,10 +56,10 @@ class MapKernel {
     if (lanes_ > 1 && (rows_ > 1 || !is_whole())) {
       const Val starts_inside = b_.size(interior_.low) <= column;
       const Val is_inside = starts_inside & (column <= b_.size(interior_.high + 1 - lanes_));
-      const Val first_inside = b_.size(ir::round_up(interior_.low, lanes_));
-      flat = select(is_inside, flat, first_inside);
-      column = select(is_inside, column, first_inside);
-      row = select(is_inside, row, 0);
+      // The others stand on their row's first vector, and so branch as their neighbours do.
+      const Val row_start = flat - column;
+      flat = select(is_inside, flat, (row_start + b_.size(interior_.low + lanes_ - 1)) & -lanes_);
+      column = flat - row_start;
       valid = valid ? *valid & is_inside : is_inside;
     }
     Cell vector = cell(row, column, lanes_, rows_ == 1 || length_ % lanes_ == 0 ? lanes_ : 1, flat);

@@ -42,7 +42,8 @@ Val is_last_block(Builder& builder, int counter, int64_t blocks) {
   builder.when(equal(builder.thread(), 0), [&] {
     builder.fence();
     const Val earlier = builder.atomic_add(counter, zero, builder.constant(uint32, 1));
-    builder.store(flag, zero, equal(cast(earlier, builder.index_dtype()), builder.size(blocks - 1)));
+    builder.store(flag, zero,
+                  equal(cast(earlier, builder.index_dtype()), builder.size(blocks - 1)));
   });
   builder.barrier();
   return builder.load(flag, zero);
@@ -50,25 +51,21 @@ Val is_last_block(Builder& builder, int counter, int64_t blocks) {
 
 }  // namespace
 
-// A CPU thread adds thousands of values in a row, so it sums float32 as float64. A GPU thread adds
-// few before the tree over its block.
-Accumulator::Accumulator(Builder& builder, Op combine, DType dtype, int lanes, int widest_vector)
+Accumulator::Accumulator(Builder& builder, Op combine, ir::Type type, int widest_vector)
     : builder_(builder), combine_(combine) {
-  const bool is_cpu = builder.threads() == 1;
-  const bool widens = is_cpu && combine == Op::add && dtype == float32;
-  const Val start = neutral(builder, combine, widens ? float64 : dtype);
-  total_ = builder.variable(splat(start, lanes));
-  if (is_cpu && lanes == 1 && widest_vector > 1) {
+  const Val start = neutral(builder, combine, type.dtype);
+  total_ = builder.variable(splat(start, type.lanes));
+  if (builder.threads() == 1 && type.lanes == 1 && widest_vector > 1) {
     vector_total_ = builder.variable(splat(start, widest_vector));
   }
 }
 
 void Accumulator::add(Val value, std::optional<Val> valid) {
-  const Val total = vector_total_ && value.lanes() == vector_total_->lanes() ? *vector_total_ : total_;
-  value = cast(value, total.type.dtype);
+  const Val total =
+      vector_total_ && value.lanes() == vector_total_->lanes() ? *vector_total_ : total_;
   if (total.lanes() == 1) value = combine_lanes(combine_, value);
-  if (valid) value = select(*valid, value, neutral(builder_, combine_, total.type.dtype));
-  builder_.assign(total, apply(combine_, builder_.read(total), value));
+  if (valid) value = select(*valid, value, neutral(builder_, combine_, value.type.dtype));
+  builder_.assign(total, apply(combine_, builder_.read(total), cast(value, total.type.dtype)));
 }
 
 Partial Accumulator::partial() const {
@@ -120,17 +117,18 @@ void reduce_strided(Builder& builder, std::span<Partial> partials, Val stride) {
     const Val result = builder.variable(partial.value);
 
     // Each round, partners exchange what they have, so that both end with the whole.
-    builder.loop(builder.number(0), builder.number(std::countr_zero<unsigned>(threads)), 1, [&](Val round) {
-      const Val distance = builder.number(1) << round;
-      builder.when(stride <= distance, [&] {
-        const Val own = builder.read(result);
-        builder.store(array, thread * lanes, own, true);
-        builder.barrier();
-        const Val other = builder.load(array, (thread ^ distance) * lanes, lanes, true);
-        builder.barrier();
-        builder.assign(result, apply(partial.combine, own, other));
-      });
-    });
+    builder.loop(
+        builder.number(0), builder.number(std::countr_zero<unsigned>(threads)), 1, [&](Val round) {
+          const Val distance = builder.number(1) << round;
+          builder.when(stride <= distance, [&] {
+            const Val own = builder.read(result);
+            builder.store(array, thread * lanes, own, true);
+            builder.barrier();
+            const Val other = builder.load(array, (thread ^ distance) * lanes, lanes, true);
+            builder.barrier();
+            builder.assign(result, apply(partial.combine, own, other));
+          });
+        });
     partial.value = builder.read(result);
   }
 }
@@ -161,10 +159,11 @@ void reduce_launch(Builder& builder, std::span<Partial> partials, int64_t blocks
     const Val last = builder.size(blocks - 1);
     const int batch = threads == 1 ? 1 : 8;  // Loads in flight, while the rest of the GPU idles.
     for (size_t i = 0; i < partials.size(); ++i) {
-      Accumulator total(builder, partials[i].combine, partials[i].value.type.dtype, 1, 1);
+      Accumulator total(builder, partials[i].combine, partials[i].value.type);
       builder.loop(thread, last + 1, threads * batch, [&](Val first) {
         std::vector<Val> loaded(batch);
-        for (int k = 0; k < batch; ++k) loaded[k] = builder.load(arrays[i], min(first + k * threads, last));
+        for (int k = 0; k < batch; ++k)
+          loaded[k] = builder.load(arrays[i], min(first + k * threads, last));
         for (int k = 0; k < batch; ++k) total.add(loaded[k], first + k * threads <= last);
       });
       partials[i] = total.partial();

@@ -18,11 +18,11 @@ struct Partial {
 
 class Accumulator {
  public:
-  // With `lanes` above 1, each lane is a reduction of its own. Otherwise all lanes go into one.
-  Accumulator(Builder& builder, ir::Op combine, DType dtype, int lanes, int widest_vector);
+  // With more than one lane, each is a reduction of its own. Otherwise all lanes go into one.
+  Accumulator(Builder& builder, ir::Op combine, ir::Type type, int widest_vector = 1);
 
-  void add(Val value, std::optional<Val> valid = {});
-  Partial partial() const;  // Its dtype may be wider than the values'.
+  void add(Val value, std::optional<Val> valid = {});  // Its dtype may be narrower.
+  Partial partial() const;
 
  private:
   Builder& builder_;

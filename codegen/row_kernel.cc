@@ -19,16 +19,17 @@ struct Schedule {
   int passes = 1;
   bool has_column_sums = false;
 
-  int threads = 1;  // In a block.
-  int team = 1;     // Of these, for one row.
-  int batch = 1;    // Vectors that a thread takes at once.
-  bool in_registers = false;  // One batch covers the row.
+  int threads = 1;               // In a block.
+  int team = 1;                  // Of these, for one row.
+  int batch = 1;                 // Vectors that a thread takes at once.
+  bool in_registers = false;     // One batch covers the row.
   std::vector<ir::Id> cached{};  // Buffers whose row the first pass copies to shared memory,
   int64_t cache_length = 0;      // which has room for this many columns.
 };
 
 int team_for(int64_t vectors, int batch) {
-  return static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(ceil_div(vectors, batch), 4096)));
+  return static_cast<int>(
+      std::bit_ceil<uint64_t>(std::min<int64_t>(ceil_div(vectors, batch), 4096)));
 }
 
 // Two sizes of cache: with the smaller, two blocks share a multiprocessor.
@@ -69,13 +70,15 @@ void plan_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) 
 Schedule plan_schedule(const Job& job, const ir::Rows& rows, int lanes) {
   Schedule schedule{.lanes = lanes, .interior = {0, rows.length - 1}};
   schedule.passes = Writer::count_passes(job);
-  schedule.has_column_sums = std::ranges::count(job.group.roots, ir::Level::column_sum, &ir::Root::level) > 0;
+  schedule.has_column_sums =
+      std::ranges::count(job.group.roots, ir::Level::column_sum, &ir::Root::level) > 0;
   if (lanes > 1) {
     schedule.interior = interior(job, rows);
     const bool is_whole = schedule.interior.count() == rows.length;
     schedule.ragged = !is_whole || rows.length % lanes != 0;
     const bool straddles_runs = rows.inner != rows.length && rows.inner % lanes != 0;
-    if (straddles_runs || (schedule.ragged && (schedule.has_column_sums || schedule.interior.count() < 2 * lanes))) {
+    if (straddles_runs ||
+        (schedule.ragged && (schedule.has_column_sums || schedule.interior.count() < 2 * lanes))) {
       return plan_schedule(job, rows, 1);
     }
   }
@@ -101,7 +104,8 @@ class RowKernel {
   ir::Launch write() && {
     const int64_t tasks = rows_.results * rows_.parts;  // A task is a row, or a part of one.
     const int teams = plan_.threads / plan_.team;
-    const int64_t least = job_.target.is_gpu() ? teams : ceil_div(kCpuBlockElements * rows_.parts, rows_.length);
+    const int64_t least =
+        job_.target.is_gpu() ? teams : ceil_div(kCpuBlockElements * rows_.parts, rows_.length);
     int64_t tasks_per_block = ceil_div(ceil_div(tasks, least), most_blocks(job_)) * least;
     int64_t blocks = ceil_div(tasks, tasks_per_block);
     if (plan_.has_column_sums) {
@@ -125,7 +129,10 @@ class RowKernel {
       });
     }
     if (plan_.has_column_sums) finish_column_sums();
-    return std::move(writer_).finish(blocks);
+    ir::Launch launch = std::move(writer_).finish(blocks);
+    // A block that walks many rows waits for each, so another must be there to use that time.
+    if (plan_.has_column_sums) launch.kernel.resident_blocks = 1024 / plan_.threads;
+    return launch;
   }
 
  private:
@@ -143,8 +150,10 @@ class RowKernel {
   static Val both(std::optional<Val> a, Val b) { return a ? *a & b : b; }
 
   Row make_row(Val number, std::optional<Val> valid) {
-    const Index index = rows_.results == 1 ? 0 : writer_.indexer.variable(number, {0, rows_.results - 1});
-    if (!plan_.ragged) return {number, index, b_.number(0), b_.size(rows_.length / plan_.lanes), valid};
+    const Index index =
+        rows_.results == 1 ? 0 : writer_.indexer.variable(number, {0, rows_.results - 1});
+    if (!plan_.ragged)
+      return {number, index, b_.number(0), b_.size(rows_.length / plan_.lanes), valid};
     Val first = b_.size(plan_.interior.low);
     if (is_skewed()) {
       const Val start = number * b_.size(rows_.length);
@@ -155,7 +164,9 @@ class RowKernel {
   }
 
   // Whether each row's vectors start wherever the flat domain is aligned.
-  bool is_skewed() const { return plan_.ragged && job_.target.is_gpu() && rows_.inner == rows_.length; }
+  bool is_skewed() const {
+    return plan_.ragged && job_.target.is_gpu() && rows_.inner == rows_.length;
+  }
 
   Cell vector_cell(const Row& row, Val vector, std::optional<Val> valid) {
     const int lanes = plan_.lanes;
@@ -166,7 +177,8 @@ class RowKernel {
       const Index flat = row.index * rows_.length + index;
       writer_.indexer.provide(flat, writer_.indexer.emit(flat), lanes);
     }
-    return {rows_.place(writer_.algebra, row.index, index + writer_.indexer.lane(lanes)), lanes, valid};
+    return {rows_.place(writer_.algebra, row.index, index + writer_.indexer.lane(lanes)), lanes,
+            valid};
   }
 
   // The thread's vectors from `first` on. Any at or past `end` stand on a valid one.
@@ -177,14 +189,18 @@ class RowKernel {
       const Val vector = k == 0 ? first : first + team_ * k;
       const bool is_inside = k == 0 && !plan_.in_registers;
       // In a loop the stand-in is the thread's own, since only its own part of the cache is safe.
-      vectors.push_back(is_inside ? vector : select(vector < end, vector, plan_.in_registers ? b_.number(0) : first));
-      cells.push_back(vector_cell(row, vectors.back(), is_inside ? row.valid : both(row.valid, vector < end)));
+      vectors.push_back(
+          is_inside ? vector
+                    : select(vector < end, vector, plan_.in_registers ? b_.number(0) : first));
+      cells.push_back(
+          vector_cell(row, vectors.back(), is_inside ? row.valid : both(row.valid, vector < end)));
     }
     for (size_t i = 0; i < caches_.size(); ++i) use_cache(i, cells, vectors, pass);
     return cells;
   }
 
-  void use_cache(size_t which, const std::vector<Cell>& cells, const std::vector<Val>& vectors, int pass) {
+  void use_cache(size_t which, const std::vector<Cell>& cells, const std::vector<Val>& vectors,
+                 int pass) {
     const ir::Id id = plan_.cached[which];
     std::vector<Val> loaded;
     for (size_t k = 0; k < cells.size(); ++k) {
@@ -207,9 +223,10 @@ class RowKernel {
     if (is_first_part) count = select(*is_first_part, count, 0);
     b_.loop(member_, count, team_, [&](Val step) {
       const Val is_before = step < row.first_column;
-      const Index column =
-          writer_.indexer.variable(select(is_before, step, step + in_vectors), {0, rows_.length - 1});
-      writer_.visit(std::array{Cell{rows_.place(writer_.algebra, row.index, column), 1, row.valid}});
+      const Index column = writer_.indexer.variable(select(is_before, step, step + in_vectors),
+                                                    {0, rows_.length - 1});
+      writer_.visit(
+          std::array{Cell{rows_.place(writer_.algebra, row.index, column), 1, row.valid}});
     });
   }
 
@@ -225,13 +242,15 @@ class RowKernel {
       end = min(end, (part + 1) * share);
     }
 
-    const std::vector<Cell> held = plan_.in_registers ? batch(row, begin, end, 0) : std::vector<Cell>{};
+    const std::vector<Cell> held =
+        plan_.in_registers ? batch(row, begin, end, 0) : std::vector<Cell>{};
     for (int pass = 0; pass < plan_.passes; ++pass) {
       writer_.begin_pass(pass);
       if (plan_.in_registers) {
         writer_.visit(held);
       } else {
-        b_.loop(begin, end, team_ * plan_.batch, [&](Val first) { writer_.visit(batch(row, first, end, pass)); });
+        b_.loop(begin, end, team_ * plan_.batch,
+                [&](Val first) { writer_.visit(batch(row, first, end, pass)); });
       }
       if (plan_.ragged) walk_edges(row, is_split ? std::optional(equal(part, 0)) : std::nullopt);
       writer_.end_pass([&](std::span<Partial> partials) {
@@ -239,7 +258,8 @@ class RowKernel {
       });
     }
 
-    const Index result = is_split ? writer_.indexer.variable(task, {0, rows_.results * rows_.parts - 1}) : row.index;
+    const Index result =
+        is_split ? writer_.indexer.variable(task, {0, rows_.results * rows_.parts - 1}) : row.index;
     writer_.finish_rows(result, 1, both(valid, equal(member_, 0)));
     // With more passes, their own barriers keep the next row off this row's shared memory.
     if (plan_.passes <= 2) b_.barrier();
@@ -253,7 +273,8 @@ class RowKernel {
     for (int k = 0; k < plan_.batch; ++k) {
       const Val column = (member_ + team_ * k) * plan_.lanes;
       valid.push_back(is_first_team & (column < length));
-      const Index start = writer_.indexer.variable(b_.block() * length + column, {0, job_.group.elements}, plan_.lanes);
+      const Index start = writer_.indexer.variable(b_.block() * length + column,
+                                                   {0, job_.group.elements}, plan_.lanes);
       positions.push_back(start + writer_.indexer.lane(plan_.lanes));
     }
     writer_.finish_column_sums(positions, valid, team_);

@@ -36,7 +36,7 @@ Writer::Writer(const Job& job, const Shape& shape, int threads, int lanes)
       pass_of_(first_passes(job)) {
   for (const Root& root : job.group.roots) {
     if (root.level == Level::total && ir::is_reduction(graph_[root.id].op)) {
-      start_accumulator(root.id, 1);
+      start_accumulator(root, 1);
     }
   }
 }
@@ -50,8 +50,14 @@ int Writer::count_passes(const Job& job) {
   return passes;
 }
 
-void Writer::start_accumulator(Id id, int lanes) {
-  accumulators_[id].emplace_back(builder, graph_[id].combine(), graph_[id].dtype, lanes, lanes_);
+// A float32 sum is kept in float64 where a thread adds many values in a row: on the CPU, and for
+// totals. A GPU converts only once for each vector, so even a slow float64 unit keeps up.
+void Writer::start_accumulator(const Root& root, int lanes) {
+  const ir::Value& value = graph_[root.id];
+  const bool is_long = !job_.target.is_gpu() || root.level == Level::total;
+  const bool widens = is_long && value.combine() == ir::Op::add && value.dtype == float32;
+  const ir::Type type{widens ? float64 : value.dtype, lanes};
+  accumulators_[root.id].emplace_back(builder, value.combine(), type, lanes_);
 }
 
 void Writer::begin_pass(int pass, int result_lanes) {
@@ -61,7 +67,7 @@ void Writer::begin_pass(int pass, int result_lanes) {
     if (root.level == Level::reduced && ir::is_reduction(graph_[root.id].op) &&
         pass_of_[root.id] == pass) {
       reducing_.push_back(root.id);
-      start_accumulator(root.id, result_lanes);
+      start_accumulator(root, result_lanes);
     }
   }
 }
@@ -147,7 +153,7 @@ void Writer::finish_rows(const ir::Index& result, int lanes, std::optional<Val> 
 void Writer::begin_column_sums(int sets, int lanes) {
   for (const Root& root : job_.group.roots) {
     if (root.level != Level::column_sum) continue;
-    for (int set = 0; set < sets; ++set) start_accumulator(root.id, lanes);
+    for (int set = 0; set < sets; ++set) start_accumulator(root, lanes);
   }
 }
 

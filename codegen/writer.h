@@ -40,7 +40,8 @@ class Writer {
 
   // The nth cell of each visit feeds the nth set of column sums.
   void begin_column_sums(int sets, int lanes);
-  void finish_column_sums(std::span<const ir::Index> positions, std::span<const Val> valid, Val stride);
+  void finish_column_sums(std::span<const ir::Index> positions, std::span<const Val> valid,
+                          Val stride);
 
   ir::Launch finish(int64_t blocks) &&;
 
@@ -55,7 +56,7 @@ class Writer {
   Effect evaluate(const ir::Root& root, const Cell& cell, const Shape& shape);
   void apply(std::span<const Effect> effects, size_t set);
   void guarded(std::optional<Val> valid, absl::FunctionRef<void()> body);
-  void start_accumulator(ir::Id id, int lanes);
+  void start_accumulator(const ir::Root& root, int lanes);
   void provide_results(std::span<const ir::Id> ids, std::span<const Partial> partials);
   void finish_totals();
 

@@ -101,6 +101,8 @@ std::string to_string(const Kernel& kernel, Reg reg) {
 std::string to_string(const Kernel& kernel) {
   std::string text =
       absl::StrCat("kernel ", absl::CEscape(kernel.name), "\nthreads ", kernel.threads, "\n");
+  if (kernel.resident_blocks != 0)
+    absl::StrAppend(&text, "resident ", kernel.resident_blocks, "\n");
   for (size_t array = 0; array < kernel.arrays.size(); ++array) {
     const auto& [space, dtype, size] = kernel.arrays[array];
     absl::StrAppend(&text, "@", array, " = ", keyword(space), " ", name(dtype));

@@ -101,6 +101,7 @@ struct Kernel {
   std::vector<Array> arrays;
   std::vector<DType> parameters;
   std::vector<Instruction> body;
+  int resident_blocks = 0;  // If set, registers are rationed so that this many share a GPU core.
 
   bool operator==(const Kernel&) const = default;
 };

@@ -61,6 +61,9 @@ class Emitter {
     function_->setCallingConv(llvm::CallingConv::PTX_Kernel);
     function_->setConvergent();
     function_->addFnAttr("nvvm.reqntid", std::to_string(kernel_.threads));
+    if (kernel_.resident_blocks != 0) {
+      function_->addFnAttr("nvvm.minctasm", std::to_string(kernel_.resident_blocks));
+    }
 
     Entry entry;
     for (llvm::Argument& argument : function_->args()) entry.words.push_back(&argument);
