@@ -14,7 +14,8 @@ namespace {
 
 Val like(Val model, ValOrInt value) {
   if (value.val.builder != nullptr) return value.val;
-  return model.builder->constant(model.type.dtype, ir::from_integer(value.number, model.type.dtype));
+  return model.builder->constant(model.type.dtype,
+                                 ir::from_integer(value.number, model.type.dtype));
 }
 
 bool is_pure(Code code) { return code <= Code::pack; }
@@ -58,10 +59,10 @@ Val Builder::emit(ir::Instruction instruction) {
   std::vector<ir::Instruction>& body = launch_.kernel.body;
   const Val result{this, static_cast<ir::Reg>(body.size()), instruction.type};
   if (is_pure(instruction.code)) {
-    std::vector<uint64_t> key{
-        static_cast<uint64_t>(instruction.code), static_cast<uint64_t>(instruction.op),
-        static_cast<uint64_t>(result.type.dtype), static_cast<uint64_t>(result.lanes()),
-        instruction.immediate};
+    std::vector<uint64_t> key{static_cast<uint64_t>(instruction.code),
+                              static_cast<uint64_t>(instruction.op),
+                              static_cast<uint64_t>(result.type.dtype),
+                              static_cast<uint64_t>(result.lanes()), instruction.immediate};
     key.insert(key.end(), instruction.operands.begin(), instruction.operands.end());
     const auto [entry, is_new] = pure_.try_emplace(std::move(key), result);
     if (!is_new && is_visible(entry->second)) return entry->second;
@@ -104,9 +105,11 @@ Val Builder::divide(Val value, int64_t divisor) {
   const int width = ir::bit_width(word);
   const auto d = static_cast<uint64_t>(divisor);
   const auto shift = static_cast<uint64_t>(std::bit_width(d - 1));
-  const auto multiplier = static_cast<uint64_t>(((__uint128_t{1} << (width - 1 + shift)) + d - 1) / d);
+  const auto multiplier =
+      static_cast<uint64_t>(((__uint128_t{1} << (width - 1 + shift)) + d - 1) / d);
 
-  const Val high = apply(Op::mul_high, bitcast(value, word) << 1, parameter(word, {.value = multiplier}));
+  const Val high =
+      apply(Op::mul_high, bitcast(value, word) << 1, parameter(word, {.value = multiplier}));
   // The mask shows LLVM that the count is in range.
   return bitcast(high >> (parameter(word, {.value = shift}) & (width - 1)), index_dtype_);
 }
@@ -123,7 +126,8 @@ Val Builder::lane_index(int lanes) {
 
 Val Builder::pack(const std::vector<Val>& scalars) {
   if (scalars.size() == 1) return scalars[0];
-  ir::Instruction instruction{Code::pack, {scalars[0].type.dtype, static_cast<int>(scalars.size())}};
+  ir::Instruction instruction{Code::pack,
+                              {scalars[0].type.dtype, static_cast<int>(scalars.size())}};
   for (const Val scalar : scalars) instruction.operands.push_back(scalar.reg);
   return emit(std::move(instruction));
 }

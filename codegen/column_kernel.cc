@@ -1,5 +1,6 @@
 // The column kernel reduces dims that are not the fastest. Neighbouring threads, and the lanes of
-// each, take neighbouring results; the threads of a block that share results take turns at the rows.
+// each, take neighbouring results; the threads of a block that share results take turns at the
+// rows.
 #include <algorithm>
 #include <bit>
 
@@ -37,7 +38,8 @@ class ColumnKernel {
     const int64_t strips = rows_.results / lanes_;  // A strip is one vector of results.
     const int width = job_.target.is_gpu() ? block_width(rows_, strips) : 1;
     const int64_t depth = ceil_div(rows_.length, rows_.parts);
-    const int64_t least = job_.target.is_gpu() ? width : ceil_div(4 * kCpuBlockElements, depth * lanes_);
+    const int64_t least =
+        job_.target.is_gpu() ? width : ceil_div(4 * kCpuBlockElements, depth * lanes_);
     const int64_t most_in_part = std::max<int64_t>(most_blocks(job_) / rows_.parts, 1);
     const int64_t strips_per_block = ceil_div(ceil_div(strips, least), most_in_part) * least;
     const int64_t blocks_per_part = ceil_div(strips, strips_per_block);
@@ -60,7 +62,8 @@ class ColumnKernel {
       const Val column = select(valid, strip, first) * lanes_;
       const Index result = strip_index(column, rows_.results);
       for (int pass = 0; pass < Writer::count_passes(job_); ++pass) walk_pass(pass, result, valid);
-      const Index stored = rows_.parts == 1 ? result : strip_index(part_start + column, rows_.results * rows_.parts);
+      const Index stored =
+          rows_.parts == 1 ? result : strip_index(part_start + column, rows_.results * rows_.parts);
       writer_.finish_rows(stored, lanes_, valid & equal(turn, 0));
     });
     return std::move(writer_).finish(blocks_per_part * rows_.parts);
@@ -80,7 +83,8 @@ class ColumnKernel {
       for (int k = 0; k < batch; ++k) {
         const Val row = k == 0 ? first : first + turns_ * k;
         const std::optional<Val> is_inside = k == 0 ? std::nullopt : std::optional(row < end_row_);
-        const Index along = writer_.indexer.variable(is_inside ? select(*is_inside, row, first) : row, {0, rows_.length - 1});
+        const Index along = writer_.indexer.variable(
+            is_inside ? select(*is_inside, row, first) : row, {0, rows_.length - 1});
         cells.push_back({rows_.place(writer_.algebra, result, along), lanes_, is_inside});
       }
       writer_.visit(cells);

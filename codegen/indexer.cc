@@ -54,7 +54,8 @@ Val Indexer::emit(const Index& index) {
   return emitted_.get(index, [&] {
     if (index.is_constant()) return index == 0 ? builder_.number(0) : builder_.size(index.offset);
     Index last = algebra_.per_lane_part(index);
-    if (last == index || last == 0) last = index.offset != 0 ? index.offset : Index(index.terms.back());
+    if (last == index || last == 0)
+      last = index.offset != 0 ? index.offset : Index(index.terms.back());
     if (last != index) {
       const Val rest = emit(index - last);
       return rest + emit(last);
@@ -71,7 +72,8 @@ std::optional<Val> Indexer::holds(const ir::Conditions& conditions) {
   for (const Index& condition : conditions) {
     if (condition == 1) continue;
     // A constant term of a condition is 0 or 1, and no size.
-    const Val one = equal(emit(condition - condition.offset), static_cast<int>(1 - condition.offset));
+    const Val one =
+        equal(emit(condition - condition.offset), static_cast<int>(1 - condition.offset));
     all = all ? *all & one : one;
   }
   return all;
@@ -116,7 +118,8 @@ void Indexer::store(int array, const Index& index, Val value) {
   if (lanes == 0) return builder_.store(array, emit(index), value);
   const Index start = index - algebra_.per_lane_part(index);
   const Val position = emit(start);
-  builder_.store(array, position, splat(value, lanes), alignment_matters_ && is_multiple(start, lanes));
+  builder_.store(array, position, splat(value, lanes),
+                 alignment_matters_ && is_multiple(start, lanes));
 }
 
 }  // namespace lazyfuse::codegen

@@ -38,7 +38,8 @@ Val random_bits(Indexer& indexer, const ir::Index& position, Val key, Val offset
 
   // Four neighbours share one counter.
   const Val first = indexer.emit(*start) >> 2;
-  const std::array words = philox(offset + cast(first + builder.lane_index(at.lanes() / 4), uint64), key);
+  const std::array words =
+      philox(offset + cast(first + builder.lane_index(at.lanes() / 4), uint64), key);
   std::vector<Val> lanes(at.lanes());
   for (int lane = 0; lane < at.lanes(); ++lane) lanes[lane] = extract(words[lane % 4], lane / 4);
   return builder.pack(lanes);

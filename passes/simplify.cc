@@ -39,8 +39,7 @@ bool does_nothing(const Value& value, const Value& operand) {
     case Op::expand:
     case Op::concat: return true;
     case Op::permute: return std::ranges::is_sorted(value.attributes);
-    case Op::slice:
-      return std::ranges::all_of(dims, [&](int dim) { return value.step(dim) == 1; });
+    case Op::slice: return std::ranges::all_of(dims, [&](int dim) { return value.step(dim) == 1; });
     case Op::pad:
     case Op::fold_pad:
       return std::ranges::all_of(dims, [&](int dim) { return value.before(dim) == 0; });
