@@ -108,9 +108,16 @@ std::vector<Workload> workloads(int64_t shrink) {
        [](const Tensors& in) { return Tensors{transpose(hardswish(in[0]))}; }},
       {"int_hash", 8 * n, [=] { return Tensors{integers(1 << 30, n)}; },
        [](const Tensors& in) { return Tensors{hash_chain(in[0])}; }},
+      {"cumsum", 8 * n, [=] { return Tensors{integers(1 << 30, n)}; },
+       [](const Tensors& in) { return Tensors{cumsum(in[0] & 3, -1, {.dtype = int32})}; }},
       {"argmax", 4 * n, normals({square}),
        [](const Tensors& in) { return Tensors{argmax(abs(in[0]), -1)}; }},
       product(shrink == 1 ? 4096 : 1024),
+      {"topk", 4 * n, normals({square}),
+       [](const Tensors& in) {
+         auto [values, indices] = topk(in[0], 16);
+         return Tensors{std::move(values), std::move(indices)};
+       }},
       adamw(shrink),
       {"small", 12 * 1024, normals({{1024}, {1024}}), act_loss},
   };

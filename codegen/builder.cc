@@ -51,6 +51,11 @@ Val extract(Val vector, int first, int lanes) {
       {Code::extract, {vector.type.dtype, lanes}, {vector.reg}, static_cast<uint64_t>(first)});
 }
 
+Val split_off(Val& number, int64_t extent) {
+  const Val whole = std::exchange(number, number.builder->divide(number, extent));
+  return whole - number * number.builder->size(extent);
+}
+
 Builder::Builder(int threads, DType index_dtype) : index_dtype_(index_dtype) {
   launch_.kernel.threads = threads;
 }

@@ -51,6 +51,8 @@ Val cast(Val value, DType dtype);
 Val bitcast(Val value, DType dtype);
 Val splat(Val value, int lanes);  // Leaves a vector as it is.
 Val extract(Val vector, int first, int lanes = 1);
+// The remainder of a number that is not negative by a size. The quotient takes the number's place.
+Val split_off(Val& number, int64_t extent);
 
 class Builder {
  public:

@@ -15,6 +15,8 @@ ir::Launch lower_with(const Job& job, int lanes) {
     case ir::KernelShape::column: return lower_column(job, lanes);
     case ir::KernelShape::matmul:
       return job.target.is_gpu() ? lower_gpu_matmul(job, lanes) : lower_cpu_matmul(job, lanes);
+    case ir::KernelShape::scan: return lower_scan(job, lanes);
+    case ir::KernelShape::sort: return lower_sort(job, lanes);
     default: ir::fail("unknown kernel shape");
   }
 }

@@ -10,6 +10,8 @@ ir::Launch lower_map(const Job& job, int lanes);
 ir::Launch lower_transpose(const Job& job, Transposition transposition, int lanes);
 ir::Launch lower_row(const Job& job, int lanes);
 ir::Launch lower_column(const Job& job, int lanes);
+ir::Launch lower_scan(const Job& job, int lanes);
+ir::Launch lower_sort(const Job& job, int lanes);
 
 inline constexpr int kBlockThreads = 256;
 

@@ -34,6 +34,12 @@ std::ostream& operator<<(std::ostream& out, Scalar number);
 // The dtype of a result that cannot be an integer.
 constexpr DType floating(DType dtype) { return ir::is_float(dtype) ? dtype : float32; }
 
+// The dtype of a sum or product.
+constexpr DType total_dtype(DType dtype) {
+  if (ir::is_float(dtype)) return dtype;
+  return ir::is_unsigned(dtype) ? uint64 : int64;
+}
+
 // `x` as composites compute with it: float32, or float64 if it is that.
 inline Expr to_compute(const Expr& x) { return cast(x, ir::expr::widened(floating(x->dtype))); }
 

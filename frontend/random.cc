@@ -1,5 +1,6 @@
 #include "lazyfuse/random.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <mutex>
@@ -9,6 +10,7 @@
 #include "frontend/call.h"
 #include "frontend/evaluate.h"
 #include "frontend/formulas.h"
+#include "ir/order.h"
 
 namespace lazyfuse {
 
@@ -22,6 +24,11 @@ std::mutex generators_mutex;  // Guards the state of every generator.
 Generator& default_generator() {
   static Generator generator(0);
   return generator;
+}
+
+// The bits of a float's significand.
+int digits_of(DType dtype) {
+  return dtype == float64 ? 53 : dtype == float32 ? 24 : dtype == float16 ? 11 : 8;
 }
 
 // The random words of one op. It takes them from the generator in one piece, so that the ops of
@@ -56,7 +63,7 @@ class Draws {
   // In [0, 1), with as many random bits as the dtype holds exactly.
   Expr uniform(DType dtype) {
     const Expr bits = dtype == float64 ? bits64() : bits32();
-    const int digits = dtype == float64 ? 53 : dtype == float32 ? 24 : dtype == float16 ? 11 : 8;
+    const int digits = digits_of(dtype);
     const Expr whole = cast(bits >> (ir::bit_width(bits->dtype) - digits), widened(dtype));
     return cast(whole * std::ldexp(1.0, -digits), dtype);
   }
@@ -135,6 +142,19 @@ Tensor randint(Scalar low, Scalar high, Shape shape, RandomOptions options) {
   const Expr range = number(to_integer(high) - to_integer(low));
   const Expr above_low = where(range == 0, bits, apply(Op::mul_high, bits, range));
   return Call::finish(cast(cast(above_low + number(to_integer(low)), exact), dtype));
+}
+
+Tensor randperm(int64_t n, RandomOptions options) {
+  Call call("randperm");
+  call.choose_device(options.device);
+  const DType dtype = call.checked(options.dtype.value_or(int64));
+  call.require(n >= 0, "n must not be negative, but is ", n);
+  const bool holds_all = ir::is_float(dtype) ? n - 1 <= int64_t{1} << digits_of(dtype)
+                                             : fits(std::max<int64_t>(n - 1, 0), dtype);
+  call.require(holds_all, dtype, " cannot hold every integer below ", n);
+  // A tie leaves its pair in order, but of 64-bit keys only one pair in 2^64 ties.
+  const Expr keys = Draws(call, options.generator, {n}, 2).bits64();
+  return Call::finish(cast(argsort(keys, n), dtype));
 }
 
 Tensor bernoulli(In probability, RandomOptions options) {

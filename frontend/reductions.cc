@@ -44,11 +44,8 @@ class Reducing : public Call {
   ReduceOptions options_;
 };
 
-DType integer_total(DType dtype) { return ir::is_unsigned(dtype) ? uint64 : int64; }
-
 Tensor accumulate(const Reducing& call, Op combine) {
-  const DType given = call.x->dtype;
-  const DType dtype = call.dtype_or(ir::is_float(given) ? given : integer_total(given));
+  const DType dtype = call.dtype_or(total_dtype(call.x->dtype));
   if (dtype == bool_) combine = combine == Op::add ? Op::max : Op::min;
   return call.finish(reduce(combine, cast(call.x, dtype), call.dims), dtype);
 }
@@ -130,7 +127,7 @@ Tensor mean(In x, Dims dims, ReduceOptions options) {
   if (ir::is_float(dtype)) {
     return call.finish(mean_along(widen(cast(call.x, dtype)), call.dims), dtype);
   }
-  const Expr total = sum(cast(call.x, integer_total(call.x->dtype)), call.dims);
+  const Expr total = sum(cast(call.x, ir::is_unsigned(call.x->dtype) ? uint64 : int64), call.dims);
   return call.finish(divide_by_number(total, call.count()).quotient, dtype);
 }
 

@@ -3,6 +3,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include "ir/order.h"
+
 namespace lazyfuse::ir {
 namespace {
 
@@ -21,6 +23,17 @@ std::string attributes_text(const Value& value) {
         if (value.reduces(dim)) dims.push_back(dim);
       }
       return absl::StrCat(" ", name(value.combine()), " {", absl::StrJoin(dims, ", "), "}");
+    }
+    case Op::scan: {
+      const Scan scan = Scan::of(value);
+      return absl::StrCat(
+          " ", name(scan.combine), " {", scan.dim, "}", scan.reversed ? " reversed" : "",
+          value.operands.size() > 1 ? absl::StrCat(" in tiles of ", scan.tile) : "");
+    }
+    case Op::argsort:
+    case Op::merge: {
+      const Runs runs = Runs::of(value);
+      return absl::StrCat(" {", runs.dim, "} first ", runs.kept, " of each ", runs.length);
     }
     default:
       if (value.attributes.size() == 0) return "";

@@ -4,6 +4,7 @@
 
 #include "ir/check.h"
 #include "ir/graph.h"
+#include "ir/order.h"
 #include "ir/product.h"
 
 namespace lazyfuse::ir {
@@ -73,6 +74,27 @@ bool gather_is_valid(const Graph& graph, const Value& value) {
          std::ranges::all_of(std::views::iota(0, rank(from)), fits);
 }
 
+bool scan_is_valid(const Graph& graph, const Value& value) {
+  if (rank(value.attributes) != 4 || graph[value.operands[0]].shape != value.shape) return false;
+  const Scan scan = Scan::of(value);
+  if (scan.dim >= rank(value.shape) || scan.tile < 1 || !accepts(scan.combine, value.dtype))
+    return false;
+  const Lines lines(value.shape, scan.dim);
+  if (scan.tile >= lines.length) return value.operands.size() == 1;
+  const int64_t carries = lines.outer * (ceil_div(lines.length, scan.tile) - 1) * lines.inner;
+  return value.operands.size() == 2 && graph[value.operands[1]].dtype == value.dtype &&
+         graph[value.operands[1]].numel() == carries;
+}
+
+bool sort_is_valid(const Graph& graph, const Value& value) {
+  if (value.operands.size() != 1 || rank(value.attributes) != 3) return false;
+  const Value& keys = graph[value.operands[0]];
+  const Runs runs = Runs::of(value);
+  if (runs.dim < 0 || runs.dim >= rank(keys.shape) || runs.length < 1) return false;
+  return is_unsigned(keys.dtype) && value.dtype == int64 && runs.kept <= runs.length &&
+         value.shape == runs.result_shape(keys.shape);
+}
+
 // For the ops that keep the rank and treat each dim alone.
 bool dims_are_valid(const Value& value, const Shape& from) {
   if (rank(from) != rank(value.shape)) return false;
@@ -105,6 +127,8 @@ bool is_valid(const Graph& graph, const Value& value) {
     case Op::scalar:
     case Op::literal: return value.operands.empty() && rank(value.attributes) == 1;
     case Op::iota: return value.operands.empty() && (value.dtype == int32 || value.dtype == int64);
+    case Op::argsort:
+    case Op::merge: return sort_is_valid(graph, value);
     case Op::random_bits:
       return value.dtype == uint32 && value.operands.size() == 2 &&
              is_number(value.operands[0], uint64) && is_number(value.operands[1], uint64);
@@ -128,6 +152,7 @@ bool is_valid(const Graph& graph, const Value& value) {
     case Op::fold_windows: return unfold_is_valid(value, value.shape, from);
     case Op::concat: return concat_is_valid(graph, value);
     case Op::matmul: return matmul_is_valid(graph, value);
+    case Op::scan: return scan_is_valid(graph, value);
     case Op::reduce_parts: return rank(value.shape) == 2;
     default: return dims_are_valid(value, from);
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/check.h"
+#include "ir/order.h"
 #include "ir/product.h"
 
 namespace lazyfuse::passes {
@@ -111,6 +112,27 @@ Expr reduction_cotangent(const Expr& dy, const Expr& x, const Expr& y) {
   return broadcast(dy / sum(wins, dims), x->shape) * wins;
 }
 
+// Only sums and products are scanned on a tape. A factor other than 0 divides out of the products
+// that it is in. A line's first zero takes a scan without it; so does the second, which matters
+// only to the second derivative.
+Expr scan_cotangent(const Expr& dy, const Expr& x, const Expr& y) {
+  const ir::Scan how = ir::Scan::of(*y.node);
+  const auto sum_from_here = [&](const Expr& each) {
+    return scan(Op::add, broadcast(each, x->shape), how.dim, !how.reversed);
+  };
+  if (how.combine == Op::add) return sum_from_here(dy);
+
+  const Expr is_zero = x == 0;
+  const Expr zeros = scan(Op::add, cast(is_zero, int64), how.dim, how.reversed);
+  Expr dx = where(is_zero, 0, sum_from_here(dy * y) / where(is_zero, 1, x));
+  for (const int nth : {1, 2}) {
+    const Expr is_nth = is_zero & (zeros == nth);
+    const Expr without = scan(Op::mul, where(is_nth, 1, x), how.dim, how.reversed);
+    dx = where(is_nth, sum_from_here(dy * without), dx);
+  }
+  return dx;
+}
+
 Expr fold(Op op, const Expr& dy, const Expr& x, const Expr& y) {
   const Expr wide = broadcast(widen(dy), y->shape);
   return cast(record(op, wide->dtype, x->shape, {&wide}, y->attributes), x->dtype);
@@ -139,6 +161,7 @@ Expr adjoint(const Expr& dy, const Expr& x, const Expr& y) {
     case Op::fold_pad: return pad(broadcast(dy, y->shape), y->attributes);
     case Op::fold_windows:
       return uniform ? dy : record(Op::unfold, x->dtype, x->shape, {&dy}, y->attributes);
+    case Op::scan: return scan_cotangent(dy, x, y);
     case Op::reduce: return reduction_cotangent(dy, x, y);
     default: ir::fail("this op has no adjoint");
   }

@@ -7,6 +7,7 @@
 #include "passes/products.h"
 #include "passes/roots.h"
 #include "passes/simplify.h"
+#include "passes/split_lines.h"
 #include "passes/split_reductions.h"
 
 namespace lazyfuse::passes {
@@ -20,6 +21,7 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse) 
   reduce_wide_borders(plan);
   if (fuse) sum_beside_folds(plan);
   split_reductions(plan, target);
+  split_lines(plan, target);
   simplify(plan);
   share_reshaped_outputs(plan);
   plan.groups = form_groups(plan.graph, choose_roots(plan.graph, fuse), target, fuse);

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "passes/cost_model.h"
+#include "passes/split_lines.h"
 
 namespace lazyfuse::passes {
 namespace {
@@ -75,7 +76,7 @@ class RootChooser {
       build_bounded_cone(id);
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
       const bool is_copy = value.op == Op::pad || value.op == Op::concat;
-      if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) ||
+      if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
           (!fuse && (computes || is_copy)) ||
           (computes && reused[id] && is_worth_storing(value, roots_.work[id], bytes_read(id)))) {
         roots_.is_root[id] = true;

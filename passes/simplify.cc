@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/order.h"
 #include "passes/rewrite.h"
 
 namespace lazyfuse::passes {
@@ -43,6 +44,7 @@ bool does_nothing(const Value& value, const Value& operand) {
     case Op::pad:
     case Op::fold_pad:
       return std::ranges::all_of(dims, [&](int dim) { return value.before(dim) == 0; });
+    case Op::scan: return ir::Scan::of(value).tile == 1;
     case Op::reduce: return value.combine() != Op::add || !ir::is_float(value.dtype);
     default: return false;
   }

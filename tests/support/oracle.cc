@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ir/check.h"
+#include "tests/support/order_oracle.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -102,6 +103,10 @@ class Oracle {
     if (value.op == Op::reshape) return operand(value, 0);
     if (value.op == Op::concat) return concatenate(value);
     if (ir::is_movement(value.op)) return gather(value);
+    if (value.op == Op::scan) return expected_scan(value, operand(value, 0));
+    if (value.op == Op::argsort) {
+      return expected_argsort(value, graph_[value.operands[0]].shape, operand(value, 0));
+    }
     if (value.op == Op::gather) return look_up(value);
     if (value.op == Op::matmul) return multiply(value);
     if (value.op > Op::concat) return scatter(value);

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <optional>
 
 namespace lazyfuse::testing {
 namespace {
@@ -200,79 +201,133 @@ int lowest_bit(Real value) {
   return exponent - 53 + std::countr_zero(static_cast<uint64_t>(fraction * 0x1p53));
 }
 
-Range sum(DType dtype, std::span<const Range> terms) {
+// Sums and products of floats take one term at a time, and give the range of those so far.
+struct Sum {
+  DType dtype;
   Real low = 0;
   Real high = 0;
   Real gains = 0;  // The most that the finite terms can add, and take away.
   Real losses = 0;
+  size_t terms = 0;
   size_t nonzero = 0;
   int grid = std::numeric_limits<double>::max_exponent;  // Each term is a multiple of 2^grid,
   bool exact = true;                                     // if they are all known.
-  for (const Range& term : terms) {
+  bool all_negative = true;
+
+  void add(const Range& term) {
     const Real least = to_real(term.low, dtype);
     const Real most = to_real(term.high, dtype);
+    ++terms;
     low += least;
     high += most;
+    all_negative = all_negative && std::signbit(least);
     if (most > 0 && least != kInfinity) gains += most;
     if (least < 0 && most != -kInfinity) losses -= least;
-    if (least == 0 && most == 0) continue;
+    if (least == 0 && most == 0) return;
     ++nonzero;
     exact = exact && least == most;
     if (exact && std::isfinite(least)) grid = std::min(grid, lowest_bit(least));
   }
-  if (std::isnan(low) && std::isnan(high)) return Range::exactly(round_to(kNan, dtype));
 
-  const Format format = Format::of(dtype);
-  const bool never_rounds =
-      nonzero <= 1 || (exact && gains + losses <= std::ldexp(Real{1}, grid + format.digits));
-  const Real drift = never_rounds ? 0 : format.drift(nonzero - 1);
-  const bool may_rise = high == kInfinity || gains * (1 + drift) > format.largest;
-  const bool may_fall = low == -kInfinity || losses * (1 + drift) > format.largest;
-  if ((may_rise && may_fall) || std::isnan(low) || std::isnan(high)) return anything(dtype);
+  Range range() const {
+    if (std::isnan(low) && std::isnan(high)) return Range::exactly(round_to(kNan, dtype));
 
-  if (!never_rounds) {
-    if (std::isfinite(low)) low -= drift * (gains + losses);
-    if (std::isfinite(high)) high += drift * (gains + losses);
+    const Format format = Format::of(dtype);
+    const bool never_rounds =
+        nonzero <= 1 || (exact && gains + losses <= std::ldexp(Real{1}, grid + format.digits));
+    const Real drift = never_rounds ? 0 : format.drift(nonzero - 1);
+    const bool may_rise = high == kInfinity || gains * (1 + drift) > format.largest;
+    const bool may_fall = low == -kInfinity || losses * (1 + drift) > format.largest;
+    if ((may_rise && may_fall) || std::isnan(low) || std::isnan(high)) return anything(dtype);
+
+    Real least = low;
+    Real most = high;
+    if (!never_rounds) {
+      if (std::isfinite(least)) least -= drift * (gains + losses);
+      if (std::isfinite(most)) most += drift * (gains + losses);
+    }
+    // A sum of negative zeros keeps its sign, unless it starts from +0.
+    if (least == 0 && terms > 0 && all_negative) least = -0.0L;
+    return between(may_fall ? -kInfinity : least, may_rise ? kInfinity : most, dtype);
   }
-  // A sum of negative zeros keeps its sign, unless it starts from +0.
-  if (low == 0 && !terms.empty() && std::ranges::all_of(terms, [&](const Range& term) {
-        return std::signbit(to_real(term.low, dtype));
-      })) {
-    low = -0.0L;
-  }
-  return between(may_fall ? -kInfinity : low, may_rise ? kInfinity : high, dtype);
-}
+};
 
-Range product(DType dtype, std::span<const Range> terms) {
+struct Product {
+  DType dtype;
   Real low = 1;
   Real high = 1;
   Real growth = 1;  // Bounds on the size of any product of finite factors other than 0.
   Real decay = 1;
-  for (const Range& term : terms) {
+  size_t terms = 0;
+  std::optional<Range> settled{};  // By a NaN, whatever follows.
+
+  void add(const Range& term) {
+    if (settled) return;
     const Real least = to_real(term.low, dtype);
     const Real most = to_real(term.high, dtype);
     const std::array corners{low * least, low * most, high * least, high * most};
     const auto nans = std::ranges::count_if(corners, [](Real x) { return std::isnan(x); });
-    if (nans == 4) return Range::exactly(round_to(kNan, dtype));
-    if (nans > 0) return anything(dtype);
+    if (nans > 0) settled = nans == 4 ? Range::exactly(round_to(kNan, dtype)) : anything(dtype);
+    ++terms;
     low = std::ranges::min(corners, below);
     high = std::ranges::max(corners, below);
     const Real size = std::max(std::fabs(least), std::fabs(most));
     if (std::isfinite(size) && size != 0) (size > 1 ? growth : decay) *= size;
   }
 
-  const Format format = Format::of(dtype);
-  const Real drift = format.drift(std::max<size_t>(terms.size(), 1) - 1);
-  const bool may_underflow = decay * (1 - drift) < format.smallest_normal;
-  const bool infinite = std::isinf(low) || std::isinf(high);
-  if (growth * (1 + drift) > format.largest || (may_underflow && infinite)) return anything(dtype);
-  const auto slack = [&](Real end) {
-    if (end == 0 || std::isinf(end)) return Real{0};
-    const Real lost = may_underflow ? growth * terms.size() * format.ulp(0) : 0;
-    return drift * std::fabs(end) + lost;
-  };
-  return between(low - slack(low), -(-high - slack(high)), dtype);  // Keeps the sign of a zero.
-}
+  Range range() const {
+    if (settled) return *settled;
+    const Format format = Format::of(dtype);
+    const Real drift = format.drift(std::max<size_t>(terms, 1) - 1);
+    const bool may_underflow = decay * (1 - drift) < format.smallest_normal;
+    const bool infinite = std::isinf(low) || std::isinf(high);
+    if (growth * (1 + drift) > format.largest || (may_underflow && infinite))
+      return anything(dtype);
+    const auto slack = [&](Real end) {
+      if (end == 0 || std::isinf(end)) return Real{0};
+      const Real lost = may_underflow ? growth * terms * format.ulp(0) : 0;
+      return drift * std::fabs(end) + lost;
+    };
+    return between(low - slack(low), -(-high - slack(high)), dtype);  // Keeps the sign of a zero.
+  }
+};
+
+// Any of add, mul, min and max, on any dtype.
+class Accumulation {
+ public:
+  Accumulation(Op combine, DType dtype)
+      : signature_{combine, dtype, dtype},
+        rounds_(ir::is_float(dtype) && (combine == Op::add || combine == Op::mul)),
+        sum_{dtype},
+        product_{dtype},
+        in_turn_(Range::exactly(ir::neutral_element(combine, dtype))) {}
+
+  void add(const Range& term) {
+    or_nan_ = or_nan_ || term.or_nan;
+    if (!rounds_) {
+      in_turn_ = apply_op(signature_, {in_turn_, term}, Math::reference);
+    } else if (signature_.op == Op::add) {
+      sum_.add(term);
+    } else {
+      product_.add(term);
+    }
+  }
+
+  Range range() const {
+    if (!rounds_) return in_turn_;
+    Range result = signature_.op == Op::add ? sum_.range() : product_.range();
+    result.or_nan |= or_nan_;
+    return result;
+  }
+
+ private:
+  Signature signature_;
+  bool rounds_;
+  Sum sum_;
+  Product product_;
+  Range in_turn_;
+  bool or_nan_ = false;
+};
 
 }  // namespace
 
@@ -321,16 +376,19 @@ Range product_term(DType dtype, const Range& x, const Range& y) {
 }
 
 Range accumulate(Op combine, DType dtype, std::span<const Range> terms) {
-  if (ir::is_float(dtype) && (combine == Op::add || combine == Op::mul)) {
-    Range result = combine == Op::add ? sum(dtype, terms) : product(dtype, terms);
-    result.or_nan |= std::ranges::any_of(terms, &Range::or_nan);
-    return result;
-  }
-  Range result = Range::exactly(ir::neutral_element(combine, dtype));
+  Accumulation all(combine, dtype);
+  for (const Range& term : terms) all.add(term);
+  return all.range();
+}
+
+std::vector<Range> accumulate_prefixes(Op combine, DType dtype, std::span<const Range> terms) {
+  Accumulation so_far(combine, dtype);
+  std::vector<Range> prefixes;
   for (const Range& term : terms) {
-    result = apply_op({combine, dtype, dtype}, {result, term}, Math::reference);
+    so_far.add(term);
+    prefixes.push_back(so_far.range());
   }
-  return result;
+  return prefixes;
 }
 
 }  // namespace lazyfuse::testing

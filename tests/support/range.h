@@ -5,6 +5,7 @@
 #include <array>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "tests/support/scalar.h"
 
@@ -37,5 +38,7 @@ Range product_term(DType dtype, const Range& x, const Range& y);
 
 // The terms combined by add, mul, min or max, in any order and grouping.
 Range accumulate(ir::Op combine, DType dtype, std::span<const Range> terms);
+// The same for the first term, the first two, and so on.
+std::vector<Range> accumulate_prefixes(ir::Op combine, DType dtype, std::span<const Range> terms);
 
 }  // namespace lazyfuse::testing

@@ -8,6 +8,7 @@
 #include "lazyfuse/gradients.h"
 #include "lazyfuse/losses.h"
 #include "lazyfuse/optimizers.h"
+#include "lazyfuse/order.h"
 #include "lazyfuse/products.h"
 #include "lazyfuse/random.h"
 #include "lazyfuse/reductions.h"

@@ -40,6 +40,8 @@ Tensor rand(Shape shape, RandomOptions options = {});
 Tensor randn(Shape shape, RandomOptions options = {});
 /// Uniform integers in [low, high); int64 unless told otherwise.
 Tensor randint(Scalar low, Scalar high, Shape shape, RandomOptions options = {});
+/// 0 to n - 1 in a random order; int64 unless told otherwise.
+Tensor randperm(int64_t n, RandomOptions options = {});
 /// 1 with each element's probability, else 0; of the same dtype and device unless told otherwise.
 Tensor bernoulli(In probability, RandomOptions options = {});
 
