@@ -40,8 +40,4 @@ Tensors with_grad(const Function& f, const Tensors& arguments) {
   return all;
 }
 
-size_t gpu_launches(const Tensors& tensors) {
-  return explain(tensors, {.target = "sm_90"}).kernels.size();
-}
-
 }  // namespace lazyfuse::testing
