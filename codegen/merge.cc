@@ -13,9 +13,21 @@ Entry Entry::of(Val key, Val position) {
   return {(cast(key, uint64) << 32) | cast(low, uint64)};
 }
 
-Entry Entry::last(Builder& builder, DType key_dtype) {
-  return of(builder.constant(key_dtype, ir::highest(key_dtype)),
-            builder.constant(uint32, ir::highest(uint32)));
+Entry Entry::last(Builder& builder, DType key_dtype, int lanes) {
+  return of(splat(builder.constant(key_dtype, ir::highest(key_dtype)), lanes),
+            splat(builder.constant(uint32, ir::highest(uint32)), lanes));
+}
+
+Entry Entry::folded(int lanes) const {
+  if (high.lanes() == lanes) return *this;
+  const int half = high.lanes() / 2;
+  const auto half_from = [&](int first) {
+    Entry part{extract(high, first, half)};
+    if (low) part.low = extract(*low, first, half);
+    return part;
+  };
+  const Entry lower = half_from(0);
+  return min(lower, half_from(half)).folded(lanes);
 }
 
 Val Entry::position() const {
@@ -26,6 +38,8 @@ Val precedes(const Entry& a, const Entry& b) {
   const Val is_less = a.high < b.high;
   return a.low && b.low ? select(equal(a.high, b.high), *a.low < *b.low, is_less) : is_less;
 }
+
+Entry min(const Entry& a, const Entry& b) { return select(precedes(a, b), a, b); }
 
 Entry select(Val condition, const Entry& a, const Entry& b) {
   Entry chosen{select(condition, a.high, b.high)};

@@ -11,15 +11,17 @@ namespace lazyfuse::codegen {
 // A key and its position, which breaks ties. Where both fit 64 bits, they share a register.
 struct Entry {
   static Entry of(Val key, Val position);
-  static Entry last(Builder& builder, DType key_dtype);  // No other comes after it.
+  static Entry last(Builder& builder, DType key_dtype, int lanes = 1);  // No other comes after it.
 
   Val position() const;
+  Entry folded(int lanes) const;  // Fewer lanes, each the least of several.
 
   Val high;
   std::optional<Val> low{};
 };
 
 Val precedes(const Entry& a, const Entry& b);
+Entry min(const Entry& a, const Entry& b);
 Entry select(Val condition, const Entry& a, const Entry& b);
 
 class EntryVariable {

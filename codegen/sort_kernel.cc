@@ -135,33 +135,23 @@ class SortKernel {
     return ceil_div(run_count_, per_block);
   }
 
-  // Vectors are dealt to the groups in turn. One past the run's end stands on its last, as `last`.
+  // Vectors are dealt to the groups in turn. One past the run's end repeats its batch's first.
   Entry least_of_group(const Run& run, Val group, int lanes) {
     const int turn = kSieveGroups * lanes;
     const int batch = b_.threads() == 1 ? 1 : std::max(4, 8 / lanes);
-    const Entry last = Entry::last(b_, keys_.dtype);
-    const EntryVariable least(last);
+    const int lanes_kept = b_.threads() == 1 ? lanes : 1;  // Only a CPU's lanes work at once.
+    const EntryVariable least(Entry::last(b_, keys_.dtype, lanes_kept));
     b_.loop(group * lanes, run.length, turn * batch, [&](Val first) {
-      std::vector<Val> vectors(batch);
+      std::vector<Entry> entries;
       for (int k = 0; k < batch; ++k) {
-        vectors[k] = splat(key_at(run, min(first + k * turn, run.length - lanes), lanes), lanes);
+        const Val wanted = first + k * turn;
+        const Val start = k == 0 ? first : select(wanted < run.length, wanted, first);
+        const Val keys = splat(key_at(run, start, lanes), lanes);
+        entries.push_back(Entry::of(keys, start + b_.lane_index(lanes)));
       }
-      Entry best = least.read();
-      for (int k = 0; k < batch; ++k) {
-        const Val start = first + k * turn;
-        Val key = extract(vectors[k], 0);
-        Val position = start;
-        for (int lane = 1; lane < lanes; ++lane) {
-          const Val other = extract(vectors[k], lane);
-          position = select(other < key, start + lane, position);
-          key = min(key, other);
-        }
-        const Entry entry = Entry::of(key, position);
-        best = select((start < run.length) & precedes(entry, best), entry, best);
-      }
-      least.assign(best);
+      for (const Entry& each : entries) least.assign(min(least.read(), each.folded(lanes_kept)));
     });
-    return least.read();
+    return least.read().folded(1);
   }
 
   // No two entries tie, so exactly `kept` groups have a minimum at or below the bound, and only

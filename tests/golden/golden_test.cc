@@ -123,6 +123,21 @@ std::vector<Case> reduction_cases() {
   };
 }
 
+std::vector<Case> order_cases() {
+  return {
+      {"cumsum_dx", 2,
+       [] { return with_dx([](const Tensor& x) { return relu(cumsum(x * x, 1)); }); }},
+      {"cumsum_long", 3,
+       [] { return Tensors{cumsum(choices({70000}, 100, int32) & 3, 0, {.dtype = int32})}; }},
+      {"topk", 1,
+       [] {
+         const auto [values, indices] = topk(abs(noise({3, 1024})), 16);
+         return Tensors{values * 2, indices};
+       }},
+      {"sort_long", 3, [] { return Tensors{sort(choices({9000}, 100, uint32)).values}; }},
+  };
+}
+
 class Golden : public ::testing::TestWithParam<Case> {};
 
 TEST_P(Golden, PlanAndNumbers) {
@@ -144,6 +159,7 @@ TEST_P(Golden, PlanAndNumbers) {
 
 std::string case_name(const ::testing::TestParamInfo<Case>& info) { return info.param.name; }
 
+INSTANTIATE_TEST_SUITE_P(GoldenOrder, Golden, ::testing::ValuesIn(order_cases()), case_name);
 INSTANTIATE_TEST_SUITE_P(GoldenMaps, Golden, ::testing::ValuesIn(map_cases()), case_name);
 INSTANTIATE_TEST_SUITE_P(GoldenReductions, Golden, ::testing::ValuesIn(reduction_cases()),
                          case_name);
