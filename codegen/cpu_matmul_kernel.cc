@@ -88,7 +88,8 @@ class CpuMatmulKernel {
   void pack(const Factor& factor, Val start, Val depth) {
     const int slab = factor.is_left ? left_slab_ : right_slab_;
     const Val extent = covered(factor);
-    const Val padded = min(extent + ((factor.is_left ? kPatchRows : panel_) - 1), factor.side);
+    const int patch = factor.is_left ? kPatchRows : panel_;
+    const Val padded = b_.divide(extent + (patch - 1), patch) * patch;
     const int stride = factor.along_inner ? inner_stride(factor) : outer_stride(factor);
     const auto copy = [&](Val outer, Val inner, int lanes) {
       const Val source = min(at(factor.first, outer), b_.size(factor.extent - 1));

@@ -27,6 +27,7 @@ inline constexpr size_t kMostBuffersInKernel = 64;
 
 // A map of a product's operand is stored unless it is as cheap as a scaling.
 inline constexpr int64_t kMostWorkInFactor = 4;
+inline constexpr int64_t kLeastTermsToRepayLaunch = int64_t{1} << 18;
 
 // Kernels that share no data merge only while a launch is a good part of their time.
 inline constexpr int64_t kMostElementsToShareLaunch = int64_t{1} << 21;

@@ -32,24 +32,27 @@ Shape walking_order(const ir::Graph& graph, const Value& matmul) {
   return left_is_larger ? Shape{0, 3, 2, 1} : Shape{0, 1, 2, 3};
 }
 
+Shape permuted(const Shape& shape, const Shape& order) {
+  Shape result;
+  for (const int64_t dim : order) result.push_back(shape[static_cast<int>(dim)]);
+  return result;
+}
+
 Id permute(GraphBuilder& graph, Id id, const Shape& order) {
   const Value value = graph[id];
-  Shape shape;
-  for (const int64_t dim : order) shape.push_back(value.shape[static_cast<int>(dim)]);
-  return graph.add(Op::permute, value, shape, {id}, order);
+  return graph.add(Op::permute, value, permuted(value.shape, order), {id}, order);
 }
 
 Id multiply_and_reduce(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes,
                        const Shape& order) {
   const auto [batch, rows, inner, columns, span] = sizes;
-  const Shape all{batch, rows, inner, columns};
-  const auto spread = [&](int operand, const Shape& shape) {
-    const Id reshaped = graph.add(Op::reshape, matmul, shape, {matmul.operands[operand]});
-    return permute(graph, graph.add(Op::expand, matmul, all, {reshaped}), order);
+  Shape shape = permuted({batch, rows, inner, columns}, order);
+  const auto spread = [&](int operand, const Shape& own) {
+    const Id reshaped = graph.add(Op::reshape, matmul, own, {matmul.operands[operand]});
+    return graph.add(Op::expand, matmul, shape, {permute(graph, reshaped, order)});
   };
   const Id a = spread(0, {batch, rows, inner, 1});
   const Id b = spread(1, {batch, 1, inner, columns});
-  Shape shape = graph[a].shape;
   const Id terms = graph.add(Op::mul, matmul, shape, {a, b});
 
   const auto summed = static_cast<int>(order[2]);

@@ -73,6 +73,7 @@ class RootChooser {
     for (Id id = 0; id < graph_.size(); ++id) {
       const ir::Value& value = graph_[id];
       if (value.op == Op::matmul) store_costly_factors(id);
+      if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
       build_bounded_cone(id);
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
       const bool is_copy = value.op == Op::pad || value.op == Op::concat;
@@ -134,20 +135,37 @@ class RootChooser {
     }
   }
 
+  bool is_cheap_factor(Id id) const {
+    int64_t work = 0;
+    for (const Step& step : cones_[id]) {
+      const Op op = is_read(step.id) ? Op::input : graph_[step.id].op;
+      if (ir::is_fold(op)) return false;
+      if (!ir::is_movement(op)) work += step.work;
+    }
+    return work <= kMostWorkInFactor;
+  }
+
   // A product computes its operands again for each tile. It keeps their views, and their casts to a
   // wider dtype, which would only make more bytes to read.
   void store_costly_factors(Id reader) {
     for (const Id id : graph_[reader].operands) {
       const ir::Value& value = graph_[id];
-      if (is_read(id)) continue;
+      if (is_read(id) || value.numel() == 1) continue;
       const bool widens = value.op == Op::cast && value.bytes() > graph_[value.operands[0]].bytes();
-      const auto has_loop = [&](const Step& step) { return ir::is_fold(graph_[step.id].op); };
       if (ir::is_movement(value.op) || widens) {
         store_costly_factors(id);
         build_cone(id);
-      } else if (roots_.work[id] > kMostWorkInFactor || std::ranges::any_of(cones_[id], has_loop)) {
+      } else if (!is_cheap_factor(id)) {
         roots_.is_root[id] = true;
       }
+    }
+  }
+
+  // The same for the terms of a sum, which is how a matrix is multiplied by a vector.
+  void store_costly_broadcast_factors(Id terms) {
+    if (graph_[terms].op != Op::mul || graph_[terms].numel() < kLeastTermsToRepayLaunch) return;
+    for (const Id factor : graph_[terms].operands) {
+      if (graph_[factor].op == Op::expand) store_costly_factors(factor);
     }
   }
 

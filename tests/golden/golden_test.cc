@@ -138,6 +138,19 @@ std::vector<Case> order_cases() {
   };
 }
 
+std::vector<Case> product_cases() {
+  return {
+      {"linear_relu", 1,
+       [] {
+         return Tensors{relu(matmul(noise({20, 24}), transpose(noise({12, 24}))) + noise({12}))};
+       }},
+      {"matrix_times_vector", 1,
+       [] { return Tensors{tanh(matmul(noise({20, 24}), noise({24})))}; }},
+      {"long_inner_dim", 2,
+       [] { return Tensors{matmul(transpose(noise({600, 8})), noise({600, 8}))}; }},
+  };
+}
+
 class Golden : public ::testing::TestWithParam<Case> {};
 
 TEST_P(Golden, PlanAndNumbers) {
@@ -161,6 +174,7 @@ std::string case_name(const ::testing::TestParamInfo<Case>& info) { return info.
 
 INSTANTIATE_TEST_SUITE_P(GoldenOrder, Golden, ::testing::ValuesIn(order_cases()), case_name);
 INSTANTIATE_TEST_SUITE_P(GoldenMaps, Golden, ::testing::ValuesIn(map_cases()), case_name);
+INSTANTIATE_TEST_SUITE_P(GoldenProducts, Golden, ::testing::ValuesIn(product_cases()), case_name);
 INSTANTIATE_TEST_SUITE_P(GoldenReductions, Golden, ::testing::ValuesIn(reduction_cases()),
                          case_name);
 

@@ -3,8 +3,10 @@
 
 #include <limits>
 
+#include "frontend/capture.h"
 #include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/simulator.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -70,7 +72,8 @@ TEST(Matmul, EverySchedule) {
 }
 
 TEST(Matmul, TheLargestTiles) {
-  // They need many blocks, which a batch gives at the least cost.
+  // They need many blocks, which a batch gives at the least cost. A simulator is too slow for both
+  // sides at once.
   const Tensor a = digits({128, 68, 2});
   expect_correct({matmul(a, digits({128, 2, 3})), matmul(digits({128, 3, 2}), transpose(a))});
   if (!default_device().is_cuda()) return;
@@ -82,6 +85,38 @@ TEST(Matmul, TheLargestTiles) {
       EXPECT_TRUE(actual == product_by_loops(left, right)) << size << " in layout " << layout;
     }
   }
+}
+
+// The simulator also catches a read past a tensor, or of a part of the stack that was never packed.
+TEST(Matmul, EveryCpuVectorWidth) {
+  const auto counting = [](int64_t rows, int64_t columns) {
+    return reshape(arange(rows * columns) & 7, {rows, columns}).to(float32);
+  };
+  const Tensors products{matmul(counting(7, 150), counting(150, 37)),
+                         matmul(transpose(counting(19, 149)), transpose(counting(5, 19)))};
+  const frontend::Capture capture = frontend::capture(products);
+  const Feed feed{{}, capture.scalars};
+  const std::vector<Expected> expected = run_oracle(capture.graph, feed, Math::reference);
+  for (const int bytes : {16, 32, 64}) {
+    const std::vector<std::string> actual =
+        simulate(capture.graph, feed, true, {.vector_bytes = bytes, .shared_bytes = 256 << 10});
+    for (size_t i = 0; i < products.size(); ++i) {
+      EXPECT_EQ(find_mismatch(expected[i], actual[i]), "") << bytes << " bytes";
+    }
+  }
+}
+
+TEST(Matmul, NewSizesShareAFewKernels) {
+  const auto multiply = [](int64_t size) {
+    const Tensor a = digits({size, size + 3});
+    const Tensor b = digits({size + 3, size + 8});
+    const int64_t before = stats().kernels_compiled;
+    eval(matmul(a, b));
+    return stats().kernels_compiled - before;
+  };
+  int64_t compiled = 0;
+  for (int64_t size = 17; size < 200; size += 7) compiled += multiply(size);
+  EXPECT_LE(compiled, 8);
 }
 
 TEST(Matmul, EveryFloatDtype) {
@@ -182,6 +217,9 @@ TEST(Matmul, RecomputesOnlyCheapOperands) {
   const Tensor x = noise({20, 20});
   EXPECT_EQ(gpu_launches({matmul(x * 2, x.to(bfloat16))}), 1);
   EXPECT_EQ(gpu_launches({matmul(transpose(exp(x)), x)}), 2);
+  const Tensor weights = noise({512, 512});
+  EXPECT_EQ(gpu_launches({matmul(exp(weights), weights(0) * 2)}), 1);
+  EXPECT_EQ(gpu_launches({matmul(weights, exp(weights(0)))}), 2);
   // The first product computes the second one's operand.
   const Tensor layers = matmul(gelu(matmul(x, x) + x(0)), x);
   EXPECT_EQ(gpu_launches({layers}), 2);
