@@ -95,16 +95,21 @@ ValuesIndices extreme_with_position(const Reducing& call, Op combine) {
   return {call.finish(value, dtype), call.finish(position, int64)};
 }
 
-// Two passes, so that a large mean cancels before anything is squared.
+// Two passes, so that a large mean cancels before anything is squared. The second also measures
+// by how much the rounded mean is off, and takes that out.
 Expr variance(const Reducing& call, int correction) {
   const Expr x = to_compute(call.x);
   const Expr centred = x - broadcast(mean_along(x, call.dims), x->shape);
+  const Expr excess = sum(centred, call.dims);
+  const Expr offset = excess / scalar(static_cast<double>(call.count()), x);
   const auto divisor = static_cast<double>(std::max<int64_t>(call.count() - correction, 0));
-  const Expr value = sum(centred * centred, call.dims) / scalar(divisor, x);
-  // The centred values sum to 0, so nothing flows through the mean.
-  return with_gradient(value, x, [centred, divisor](const Expr& dy, const Expr& x, const Expr&) {
-    return spread(dy * scalar(2 / divisor, dy), x->shape) * centred;
-  });
+  const Expr squares = max(sum(centred * centred, call.dims) - excess * offset, 0);
+  // The deviations sum to 0, so nothing flows through the mean.
+  const Expr deviations = centred - broadcast(offset, x->shape);
+  const auto gradient = [deviations, divisor](const Expr& dy, const Expr& x, const Expr&) {
+    return spread(dy * scalar(2 / divisor, dy), x->shape) * deviations;
+  };
+  return with_gradient(squares / scalar(divisor, x), x, gradient);
 }
 
 bool holds_everywhere(const Expr& condition) {

@@ -141,6 +141,7 @@ TEST(Reductions, KeepTheirAccuracy) {
       {mean(vector_of(Values(8, 60000), float16)), {60000}},
       {mean(vector_of(Values(49, 1))), {1}},
       {var(vector_of({1e7 + 1, 1e7 + 2, 1e7 + 3})), {1}},
+      {var(vector_of({1e7, 1e7 + 1})), {0.5}},  // No float32 holds this mean.
       {softmax(vector_of({-kInf, 1000, -kInf, 1000})), {0, 0.5, 0, 0.5}},
       {log_softmax(vector_of({-kInf, 1000})), {-kInf, 0}},
       {softmax(tensor({{2.0}, {-2.0}}) * 3e38), {kNan, kNan}},
