@@ -164,8 +164,9 @@ void Builder::store(int array, Val index, Val value, bool aligned) {
         .aligned = aligned && value.lanes() > 1});
 }
 
-Val Builder::atomic_add(int array, Val index, Val value) {
-  return emit({Code::atomic_add, value.type, {index.reg, value.reg}, static_cast<uint64_t>(array)});
+Val Builder::atomic(Op combine, int array, Val index, Val value) {
+  return emit(
+      {Code::atomic, value.type, {index.reg, value.reg}, static_cast<uint64_t>(array), combine});
 }
 
 Val Builder::variable(Val first_value) {

@@ -78,7 +78,10 @@ class Builder {
   int shared_array(DType dtype, int64_t size);
   Val load(int array, Val index, int lanes = 1, bool aligned = false);
   void store(int array, Val index, Val value, bool aligned = false);
-  Val atomic_add(int array, Val index, Val value);
+  Val atomic(ir::Op combine, int array, Val index, Val value);
+  Val atomic_add(int array, Val index, Val value) {
+    return atomic(ir::Op::add, array, index, value);
+  }
 
   Val variable(Val first_value);
   Val read(Val variable);

@@ -23,6 +23,7 @@ Elements::Elements(const ir::Graph& graph, const ir::Group& group, Builder& buil
   for (const Id id : group.reads) {
     if (graph[id].numel() == 1) load(id, 0);
   }
+  begin_checks();
 }
 
 int Elements::array(Id id, ir::Space space) {
@@ -71,7 +72,10 @@ Val Elements::compute(Id id, const Place& place) {
     }
     case Op::pad: return pad(id, place);
     case Op::concat: return concat(id, place);
+    case Op::assign_slice: return assign_slice(id, place);
+    case Op::check_index: return check_index(id, place);
     case Op::gather: return gather(id, place);
+    case Op::reduce_range: return reduce_range(id, place);
     case Op::fold_pad:
     case Op::fold_windows: return fold(id, place, {}, true);
     default: return operand(id, 0, place);
@@ -86,16 +90,12 @@ Val Elements::pad(Id id, const Place& place) {
   return is_inside ? select(*is_inside, inside, operand(id, 1, place)) : inside;
 }
 
-// The position becomes one more variable of the index. Where the lanes share it, neighbours in the
-// result are still neighbours in the source.
-Val Elements::gather(Id id, const Place& place) {
-  const ir::Value& value = graph_[id];
-  const int64_t last = graph_[value.operands[0]].shape[value.dim()] - 1;
-  const Val position = cast(at(value.operands[1], place), builder_.index_dtype());
-  const Val inside = min(max(position, 0), builder_.size(last));
-  Place source = place;
-  source[value.dim()] = last == 0 ? 0 : indexer_.variable(inside, {0, last});
-  return select(!(position < 0), at(value.operands[0], source), 0);
+Val Elements::assign_slice(Id id, const Place& place) {
+  const ir::Source source = source_of(algebra_, graph_, id, 1, place);
+  if (std::ranges::count(source.conditions, 0) > 0) return operand(id, 0, place);
+  const Val fresh = at(graph_[id].operands[1], source.place);
+  const std::optional<Val> is_inside = indexer_.holds(source.conditions);
+  return is_inside ? select(*is_inside, fresh, operand(id, 0, place)) : fresh;
 }
 
 int Elements::lanes_of(const Place& place) {

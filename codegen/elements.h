@@ -27,12 +27,21 @@ class Elements {
     loaded_.set({id, position}, value);
   }
 
+  // A bad index counts only where this holds: a cell without effect may compute with anything.
+  void set_valid(std::optional<Val> valid) { valid_ = valid; }
+  // Ends a kernel, by telling the host of the bad indices that the thread has met.
+  void report_faults();
+
  private:
   Val compute(ir::Id id, const ir::Place& place);
   Val operand(ir::Id id, int position, const ir::Place& place);
   Val pad(ir::Id id, const ir::Place& place);
   Val concat(ir::Id id, const ir::Place& place);
+  Val assign_slice(ir::Id id, const ir::Place& place);
+  Val check_index(ir::Id id, const ir::Place& place);
   Val gather(ir::Id id, const ir::Place& place);
+  Val reduce_range(ir::Id id, const ir::Place& place);
+  void begin_checks();
   Val fold(ir::Id id, const ir::Place& place, ir::Place positions, bool is_main);
   void add_runs(Val sum, std::span<const ir::Copies::Run> runs, int64_t extent,
                 absl::FunctionRef<Val(const ir::Index&)> copy_at);
@@ -48,6 +57,8 @@ class Elements {
   Memo<std::pair<ir::Id, ir::Index>> loaded_;
   absl::flat_hash_map<ir::Id, Val> results_;
   absl::flat_hash_map<ir::Id, int> arrays_;
+  absl::flat_hash_map<ir::Id, Val> faults_;  // For each check, a variable: its largest bad index.
+  std::optional<Val> valid_;
 };
 
 }  // namespace lazyfuse::codegen

@@ -12,6 +12,7 @@ ir::Launch lower_row(const Job& job, int lanes);
 ir::Launch lower_column(const Job& job, int lanes);
 ir::Launch lower_scan(const Job& job, int lanes);
 ir::Launch lower_sort(const Job& job, int lanes);
+ir::Launch lower_scatter(const Job& job, int lanes);
 
 inline constexpr int kBlockThreads = 256;
 

@@ -76,7 +76,10 @@ Writer::Effect Writer::evaluate(const Root& root, const Cell& cell, const Shape&
   const ir::Value& value = graph_[root.id];
   const Id source = ir::is_reduction(value.op) ? value.operands[0] : root.id;
   const ir::Place place = algebra.reshape(cell.place, shape, graph_[source].shape);
-  return {&root, &cell, algebra.flatten(cell.place, shape), elements.at(source, place)};
+  elements.set_valid(cell.valid);
+  const Val element = elements.at(source, place);
+  elements.set_valid({});
+  return {&root, &cell, algebra.flatten(cell.place, shape), element};
 }
 
 void Writer::guarded(std::optional<Val> valid, absl::FunctionRef<void()> body) {
@@ -200,6 +203,7 @@ ir::Launch Writer::finish(int64_t blocks) && {
       finish_totals();
     });
   }
+  elements.report_faults();
   return std::move(builder).finish(ir::kernel_name(job_.plan, job_.group), blocks);
 }
 

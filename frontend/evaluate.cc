@@ -85,8 +85,16 @@ ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device dev
 void read(const ir::NodeRef& node, void* data) {
   evaluate({&node, 1});
   // Storage never changes once it is set, so this needs no lock.
-  const runtime::Address address = runtime::buffer_of(*node->storage).address();
-  runtime::backend(node->device).download(data, address, node->bytes());
+  const runtime::Buffer& buffer = runtime::buffer_of(*node->storage);
+  runtime::IndexChecks::throw_if_failed(buffer.checks.get());
+  runtime::backend(node->device).download(data, buffer.address(), node->bytes());
+}
+
+void require_good_indices(const ir::NodeRef& node) {
+  std::unique_lock lock(ir::graph_mutex());
+  if (!node->storage) return;
+  lock.unlock();
+  runtime::IndexChecks::throw_if_failed(runtime::buffer_of(*node->storage).checks.get());
 }
 
 void require_device(Device device) { runtime::backend(device); }

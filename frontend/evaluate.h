@@ -20,6 +20,9 @@ ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device dev
 // Evaluates the node, waits, and copies its bytes to the host.
 void read(const ir::NodeRef& node, void* data);
 
+// If the node is evaluated, throws the IndexError that a read of it would.
+void require_good_indices(const ir::NodeRef& node);
+
 // Throws DeviceError, saying why, unless tensors can live on the device.
 void require_device(Device device);
 

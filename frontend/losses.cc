@@ -4,6 +4,7 @@
 
 #include "frontend/call.h"
 #include "frontend/formulas.h"
+#include "frontend/positions.h"
 
 namespace lazyfuse {
 
@@ -55,7 +56,7 @@ class Loss : public Call {
   DType dtype_;
 };
 
-// Each row's class as an int64, in a last dim of extent 1.
+// Each row's class, in a last dim of extent 1.
 Expr take_classes(Call& call, const In& classes, const Expr& logits) {
   const Expr given = call.take(classes);
   call.require(ir::is_integer(given->dtype), "classes must be integers, not ", given);
@@ -64,9 +65,7 @@ Expr take_classes(Call& call, const In& classes, const Expr& logits) {
   call.require(column == logits->shape, "classes of shape ", given->shape,
                " do not match logits of shape ", logits->shape, " without their last dim");
   column[-1] = 1;
-  // A uint64 past int64 must not wrap into a negative ignore_index.
-  const Expr bounded = given->dtype == uint64 ? min(given, 0x1p62) : given;
-  return reshape(cast(bounded, int64), column);
+  return reshape(given, column);
 }
 
 }  // namespace
@@ -129,7 +128,9 @@ Tensor binary_cross_entropy_with_logits(In logits, In target, LossOptions option
 Tensor cross_entropy(In logits, In classes, CrossEntropyOptions options) {
   Call call("cross_entropy", logits);
   const Expr given = call.take(logits);
-  const Expr wanted = take_classes(call, classes, given);
+  const Expr named = take_classes(call, classes, given);
+  // A uint64 past int64 must not wrap into a negative ignore_index.
+  const Expr wanted = cast(named->dtype == uint64 ? min(named, 0x1p62) : named, int64);
   const double smoothing = options.label_smoothing;
   call.require(smoothing >= 0 && smoothing <= 1, "label_smoothing must be in [0, 1], not ",
                smoothing);
@@ -139,7 +140,7 @@ Tensor cross_entropy(In logits, In classes, CrossEntropyOptions options) {
   const double share = smoothing / static_cast<double>(shape[-1]);  // Of each class.
 
   const Expr counted = wanted != call.scalar(options.ignore_index, int64);
-  const Expr in_range = (wanted >= 0) & (wanted < call.scalar(shape[-1], int64));
+  const Expr in_range = checked_classes(call, where(counted, named, 0), shape[-1]) >= 0;
   const Expr position = positions(shape, row, x->device);
   const Expr is_wanted = position == broadcast(cast(wanted, position->dtype), shape);
 
@@ -158,9 +159,7 @@ Tensor cross_entropy(In logits, In classes, CrossEntropyOptions options) {
            where(is_wanted, along(dy * wanted_share), along(dy * each_share));
   });
 
-  // A class that is out of range makes its row's loss and gradient NaN.
-  const Expr poison = where(in_range | ~counted, literal(1, x), NAN);
-  const Expr each = drop_dims(where(counted, of_row * poison, 0), row);
+  const Expr each = drop_dims(where(counted & in_range, of_row, 0), row);
   const DType dtype = floating(given->dtype);
   if (options.reduction != Reduction::mean)
     return reduce_loss(call, each, options.reduction, dtype);

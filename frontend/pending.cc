@@ -3,6 +3,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -17,7 +18,8 @@ using ir::NodeRef;
 struct Header {
   ir::Op op;
   uint8_t dtype;
-  uint8_t backward;
+  uint8_t backward : 1;
+  uint8_t dead : 7;
   uint8_t rank;
   uint16_t attributes;
   uint16_t operands;
@@ -81,7 +83,17 @@ class Collector {
     }
   }
 
+  void add_held_updates() {
+    for (const int place : updates_) {
+      Visit& visit = visits_[place];
+      if (visit.is_output || visit.node->use_count() == visit.uses) continue;
+      visit.is_output = true;
+      pending_.outputs.push_back(*visit.node);
+    }
+  }
+
   Pending finish() && {
+    for (const NodeRef& output : pending_.outputs) mark_dead_base(*output);
     for (const NodeRef& output : pending_.outputs) pending_.key.push_back(visit_of(*output).id);
     pending_.key.push_back(std::ssize(pending_.outputs));
     for (const Visit& visit : visits_) {
@@ -95,7 +107,8 @@ class Collector {
   struct Visit {
     const NodeRef* node;  // Among some node's operands, unless it is an output.
     ir::Id id;
-    int uses = 0;  // By the nodes of this walk.
+    size_t header;  // Its place in the key.
+    int uses = 0;   // By the nodes of this walk.
     bool is_output = false;
   };
 
@@ -105,7 +118,30 @@ class Collector {
     for (const NodeRef& operand : node->operands) ++visit_of(*operand).uses;
     if (!node->companions.empty()) accompanied_.push_back(node.get());
     node->marks.place = static_cast<int>(visits_.size());
-    visits_.push_back({.node = &node, .id = add_value(*node)});
+    if (node->is_update && !node->storage) updates_.push_back(node->marks.place);
+    const size_t header = pending_.key.size();
+    visits_.push_back({.node = &node, .id = add_value(*node), .header = header});
+  }
+
+  // Finds the input under an output's assignments, if nothing else can reach it or its bytes. Only
+  // what they replace is overwritten, so neither a failure nor another thread that computes the
+  // same output can tell.
+  void mark_dead_base(const Node& output) {
+    const Node* node = &output;
+    bool assigned = false;
+    while (!node->storage) {
+      const bool assigns = node->op == ir::Op::assign_slice ||
+                           (node->op == ir::Op::scatter && node->combine() == ir::Op::identity);
+      if ((!assigns && node->op != ir::Op::reshape) || node->operands[0].use_count() > 1) return;
+      assigned = assigned || assigns;
+      node = node->operands[0].get();
+    }
+    constexpr int kOwnReferences = 2;  // The node's, and that among the inputs.
+    if (!assigned || node->storage.use_count() > kOwnReferences) return;
+    int64_t& word = pending_.key[visit_of(*node).header];
+    auto header = std::bit_cast<Header>(word);
+    header.dead = 1;
+    word = std::bit_cast<int64_t>(header);
   }
 
   ir::Id add_value(const Node& node) {
@@ -119,6 +155,13 @@ class Collector {
       pending_.scalars.push_back(node.value);
       return encode(node, ir::Op::scalar, {&number, 1});
     }
+    if (node.op == ir::Op::check_index) {
+      const int64_t extent = node.attributes[0];
+      const int64_t wraps = node.attributes[1];
+      const int64_t number = std::ssize(pending_.checks);
+      pending_.checks.push_back({node.where, node.operands[0]->dtype, extent, wraps == 0});
+      return encode(node, node.op, std::array{extent, wraps, number});
+    }
     if (node.op == ir::Op::identity && node.shape == node.operands[0]->shape) {
       return visit_of(*node.operands[0]).id;
     }
@@ -131,6 +174,7 @@ class Collector {
         .op = op,
         .dtype = static_cast<uint8_t>(node.dtype),
         .backward = node.backward && op != ir::Op::input,
+        .dead = 0,
         .rank = static_cast<uint8_t>(node.shape.size()),
         .attributes = static_cast<uint16_t>(attributes.size()),
         .operands = static_cast<uint16_t>(node.operands.size()),
@@ -146,6 +190,7 @@ class Collector {
   ir::Id values_ = 0;
   absl::InlinedVector<Visit, 128> visits_;
   absl::InlinedVector<const Node*, 4> accompanied_;
+  absl::InlinedVector<int, 4> updates_;  // Places in visits_.
 };
 
 // Sets `depth` and `credit` of a new node and of those that its op recorded on the way. Credit is
@@ -194,6 +239,7 @@ ir::Graph decode(const GraphKey& key) {
     value.op = header.op;
     value.dtype = static_cast<DType>(header.dtype);
     value.backward = header.backward != 0;
+    value.dead = header.dead != 0;
     value.shape = take(header.rank);
     value.attributes = take(header.attributes);
     for (const int64_t id : take(header.operands))
@@ -207,7 +253,10 @@ ir::Graph decode(const GraphKey& key) {
 Pending collect(std::span<const NodeRef> roots, Companions companions) {
   Collector collector;
   for (const NodeRef& root : roots) collector.add_output(root);
-  if (companions == Companions::include) collector.add_companions();
+  if (companions == Companions::include) {
+    collector.add_companions();
+    collector.add_held_updates();
+  }
   return std::move(collector).finish();
 }
 

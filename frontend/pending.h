@@ -8,6 +8,7 @@
 
 #include "ir/graph.h"
 #include "ir/node.h"
+#include "runtime/index_checks.h"
 
 namespace lazyfuse::frontend {
 
@@ -27,6 +28,7 @@ struct Pending {
   GraphKey key;
   std::vector<std::shared_ptr<ir::Storage>> inputs;
   std::vector<ir::Bits> scalars;
+  std::vector<runtime::IndexCheck> checks;
   std::vector<ir::NodeRef> outputs;  // The node of each of the graph's outputs.
   std::vector<Held> held;            // Other than those.
 };

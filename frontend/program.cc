@@ -46,9 +46,12 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse) :
     Step& step = steps_.emplace_back();
     step.function = functions[i];
     step.grid = {.blocks = launches[i].blocks, .elements = plan.groups[i].elements};
-    for (const ir::Id id : plan.groups[i].writes()) {
-      slot_of[id] = slot_count_++;
-      step.new_bytes.push_back(plan.graph[id].bytes());
+    for (const ir::Root& root : plan.groups[i].roots) {
+      if (!root.stored) continue;
+      const Slot reused = root.reuses == ir::kNone ? ir::kNone : slot_of[root.reuses];
+      if (reused != ir::kNone) last_step[reused] = i;
+      slot_of[root.id] = slot_count_++;
+      step.writes.push_back({plan.graph[root.id].bytes(), reused, root.copies});
       last_step.push_back(i);
     }
     step.arguments = std::move(launches[i].arguments);
@@ -83,10 +86,15 @@ Program::Results Program::run(Pending& pending) const {
     if (slot != ir::kNone) wanted[slot] = true;
   }
 
+  const std::shared_ptr<runtime::IndexChecks> checks =
+      runtime::IndexChecks::start(backend_, std::move(pending.checks));
   Results slots = std::move(pending.inputs);
   for (const Step& step : steps_) {
-    for (const int64_t bytes : step.new_bytes) slots.push_back(backend_.allocator.allocate(bytes));
-    launch(step, slots, pending);
+    for (const Write& write : step.writes) {
+      slots.push_back(make_buffer(write, slots));
+      static_cast<runtime::Buffer&>(*slots.back()).checks = checks;
+    }
+    launch(step, slots, pending, checks.get());
     for (const Slot slot : step.last_uses) {
       if (!wanted[slot]) slots[slot].reset();
     }
@@ -103,7 +111,18 @@ Program::Results Program::run(Pending& pending) const {
   return results;
 }
 
-void Program::launch(const Step& step, const Results& slots, const Pending& pending) const {
+std::shared_ptr<ir::Storage> Program::make_buffer(const Write& write, const Results& slots) const {
+  if (write.reuses != ir::kNone && !write.copies) return slots[write.reuses];
+  std::shared_ptr<runtime::Buffer> buffer = backend_.allocator.allocate(write.bytes);
+  if (write.copies) {
+    backend_.copy(buffer->address(), runtime::buffer_of(*slots[write.reuses]).address(),
+                  write.bytes);
+  }
+  return buffer;
+}
+
+void Program::launch(const Step& step, const Results& slots, const Pending& pending,
+                     const runtime::IndexChecks* checks) const {
   absl::InlinedVector<std::shared_ptr<runtime::Buffer>, 4> scratch;
   const auto word_of = [&](const ir::Argument& argument) -> uint64_t {
     switch (argument.kind) {
@@ -112,6 +131,7 @@ void Program::launch(const Step& step, const Results& slots, const Pending& pend
         scratch.push_back(backend_.allocator.allocate(static_cast<int64_t>(argument.value)));
         return scratch.back()->address();
       case Kind::counter: return backend_.counter();
+      case Kind::fault: return checks->address(static_cast<int64_t>(argument.value));
       case Kind::scalar: return pending.scalars[argument.value];
       case Kind::number: return argument.value;
     }

@@ -30,15 +30,23 @@ class Program {
   // A run keeps its buffers in slots: the inputs by their numbers, then each stored value.
   using Slot = int;
 
+  struct Write {
+    int64_t bytes = 0;
+    Slot reuses = ir::kNone;  // These two are as in ir::Root.
+    bool copies = false;
+  };
+
   struct Step {
     runtime::Function function;
     runtime::Grid grid;
     std::vector<ir::Argument> arguments;  // Those of Kind::buffer name slots.
-    std::vector<int64_t> new_bytes;       // The sizes of the next slots, which this step writes.
+    std::vector<Write> writes;            // The next slots.
     std::vector<Slot> last_uses;
   };
 
-  void launch(const Step& step, const Results& slots, const Pending& pending) const;
+  std::shared_ptr<ir::Storage> make_buffer(const Write& write, const Results& slots) const;
+  void launch(const Step& step, const Results& slots, const Pending& pending,
+              const runtime::IndexChecks* checks) const;
 
   runtime::Backend& backend_;
   std::vector<Step> steps_;

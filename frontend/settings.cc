@@ -15,6 +15,7 @@
 #include "lazyfuse/runtime.h"
 #include "runtime/backend.h"
 #include "runtime/gpu.h"
+#include "runtime/index_checks.h"
 #include "runtime/threads.h"
 
 namespace lazyfuse {
@@ -86,6 +87,7 @@ DeviceScope::~DeviceScope() { scoped_device = outer_; }
 
 void synchronize() {
   for (runtime::Backend* backend : runtime::open_backends()) backend->synchronize();
+  runtime::IndexChecks::throw_if_failed();
 }
 
 Stats stats(std::optional<Device> device) {

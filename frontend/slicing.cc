@@ -1,11 +1,14 @@
-// Indexing with integers, slices, ellipsis and newaxis.
+// Indexing with integers, slices, ellipsis, newaxis and one tensor.
 #include <absl/types/span.h>
 
 #include <algorithm>
+#include <memory>
 #include <variant>
 #include <vector>
 
 #include "frontend/call.h"
+#include "frontend/positions.h"
+#include "ir/indexing.h"
 #include "lazyfuse/views.h"
 
 namespace lazyfuse {
@@ -16,11 +19,20 @@ using namespace ir::expr;
 namespace {
 
 using Indices = absl::Span<const Index>;
+using TensorIndex = std::shared_ptr<const Tensor>;
 
 // What some indices take of a tensor.
 struct Selection {
   Window window;
-  Shape shape{};  // Without the dims that integers drop, and with the new ones.
+  Shape shape{};     // Without the dims that integers drop, and with the new ones.
+  Expr positions{};  // What a tensor index then picks
+  int dim = 0;       // along this dim of that shape.
+
+  Expr view(const Expr& x) const {
+    const bool is_whole =
+        window.shape == x->shape && window.attributes == Window(x->shape).attributes;
+    return reshape(is_whole ? x : slice(x, window), shape);
+  }
 };
 
 template <class Kind>
@@ -45,10 +57,12 @@ void narrow(Window& window, int dim, const Slice& range) {
   window.narrow(dim, start, taken, range.step);
 }
 
-Selection select(const Call& call, const Expr& x, Indices indices) {
-  const int named = count<int64_t>(indices) + count<Slice>(indices);
+Selection select(Call& call, const Expr& x, Indices indices) {
+  const int named = count<int64_t>(indices) + count<Slice>(indices) + count<TensorIndex>(indices);
   call.require(named <= x.ndim(), named, " indices are too many for shape ", x->shape);
   call.require(count<Ellipsis>(indices) <= 1, "there is more than one ellipsis");
+  call.require(count<TensorIndex>(indices) <= 1,
+               "there is more than one tensor index; see gather_nd and scatter_nd");
 
   Selection result{Window(x->shape)};
   int dim = 0;
@@ -66,6 +80,10 @@ Selection select(const Call& call, const Expr& x, Indices indices) {
       call.require(range->step != 0, "the step for dim ", dim, " of shape ", x->shape, " is 0");
       narrow(result.window, dim, *range);
       keep();
+    } else if (const auto* tensor = std::get_if<TensorIndex>(&what)) {
+      result.positions = checked_positions(call, call.take(**tensor), x->shape[dim]);
+      result.dim = ir::rank(result.shape);
+      keep();
     } else if (std::holds_alternative<Ellipsis>(what)) {
       for (int skipped = named; skipped < x.ndim(); ++skipped) keep();
     } else {
@@ -81,12 +99,32 @@ Tensor take_slice(const Tensor& tensor, Indices indices, Here where) {
   Call call("slice", where);
   const Expr x = call.take(tensor);
   const Selection selection = select(call, x, indices);
-  const bool whole = std::ranges::all_of(indices, [](const Index& index) {
-    const auto* range = std::get_if<Slice>(&Access::what(index));
-    return range != nullptr ? !range->start && !range->stop && range->step == 1
-                            : !std::holds_alternative<int64_t>(Access::what(index));
-  });
-  return Call::finish(reshape(whole ? x : slice(x, selection.window), selection.shape));
+  const Expr view = selection.view(x);
+  if (!selection.positions.defined()) return Call::finish(view);
+  return Call::finish(pick(call, view, selection.dim, selection.positions));
+}
+
+// As in NumPy, leading dims of extent 1 do not count against the value.
+Expr fit(const Call& call, Expr value, const Shape& shape) {
+  while (value.ndim() > ir::rank(shape) && value->shape[0] == 1) {
+    value = reshape(value, Shape(value->shape | std::views::drop(1)));
+  }
+  call.require_broadcasts(value, shape);
+  return broadcast(value, shape);
+}
+
+// Scatters into the flat tensor, at the flat positions that the same indices would read.
+Expr assign_picked(const Call& call, const Expr& old, const Selection& selection,
+                   const Expr& value) {
+  const auto picked = [&](const Expr& each) {
+    const Expr last = keep_last(flat(selection.positions), 0, selection.shape[selection.dim]);
+    return pick(call, selection.view(each), selection.dim,
+                reshape(last, selection.positions->shape));
+  };
+  // Counting from 1 turns the 0 that a gather reads from nowhere into -1.
+  const Expr targets = picked(positions(old->shape, only(old.ndim()) - 1, old->device) + 1) - 1;
+  const Expr values = fit(call, value, targets->shape);
+  return reshape(scatter(Op::identity, flat(old), 0, flat(targets), flat(values)), old->shape);
 }
 
 Tensor index_with(const Tensor& tensor, Indices indices) {
@@ -94,6 +132,9 @@ Tensor index_with(const Tensor& tensor, Indices indices) {
 }
 
 }  // namespace
+
+Index::Index(const Tensor& positions, Here where)
+    : what_(std::make_shared<const Tensor>(positions)), where_(where) {}
 
 Tensor Tensor::operator()(Index a) const { return index_with(*this, {a}); }
 Tensor Tensor::operator()(Index a, Index b) const { return index_with(*this, {a, b}); }
@@ -118,18 +159,13 @@ Tensor slice(In x, const std::vector<Index>& indices) {
 Tensor slice_assign(In x, const std::vector<Index>& indices, Operand value) {
   Call call("slice_assign", x);
   const Expr old = call.take(x);
-  const auto [window, shape] = select(call, old, indices);
-  Expr fresh = call.take(value, old->dtype);
-  // As in NumPy, leading dims of extent 1 do not count against the value.
-  while (fresh.ndim() > ir::rank(shape) && fresh->shape[0] == 1) {
-    fresh = reshape(fresh, Shape(fresh->shape | std::views::drop(1)));
+  const Selection selection = select(call, old, indices);
+  const Expr fresh = call.take(value, old->dtype);
+  if (selection.positions.defined()) {
+    return finish_update(assign_picked(call, old, selection, fresh));
   }
-  call.require_broadcasts(fresh, shape);
-  if (fresh.ndim() > 0) {
-    fresh = embed(reshape(broadcast(fresh, shape), window.shape), window, old->shape);
-  }
-  const Expr inside = embed(literal(1, bool_, old->device, window.shape), window, old->shape);
-  return Call::finish(where(inside, fresh, old));
+  const Expr values = reshape(fit(call, fresh, selection.shape), selection.window.shape);
+  return finish_update(assign_slice(old, selection.window, values));
 }
 
 }  // namespace lazyfuse

@@ -105,6 +105,7 @@ void Tensor::read(DType as, void* values) const {
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   Call call("operator<<");
   const Expr x = call.take(tensor);
+  require_good_indices(x.node);
   if (x->numel() == 0) return out << "[] " << x;
   Printer(out, detach(x)).print();
   return out << ' ' << x;

@@ -1,6 +1,7 @@
 #include "ir/access.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ir/check.h"
 
@@ -45,6 +46,22 @@ Source concat_source(IndexAlgebra& algebra, const Graph& graph, const Value& con
   const Range inside{0, graph[concat.operands[operand]].shape[dim] - 1};
   Source source{place, {algebra.within(at, inside)}};
   source.place[dim] = algebra.clamp(at, inside);
+  return source;
+}
+
+// Where an element of an assign_slice lies in the slice.
+Source assigned_source(IndexAlgebra& algebra, const Value& assign, const Shape& slice,
+                       const Place& place) {
+  Source source;
+  for (int dim = 0; dim < rank(slice); ++dim) {
+    const int64_t step = std::abs(assign.step(dim));
+    const Index distance = (place[dim] - assign.start(dim)) * (assign.step(dim) < 0 ? -1 : 1);
+    const Range covered{0, (slice[dim] - 1) * step};
+    const Index nearest = algebra.clamp(distance, covered);
+    source.conditions.push_back(algebra.within(distance, covered));
+    source.conditions.push_back(1 - algebra.at_least(algebra.remainder(nearest, step), 1));
+    source.place.push_back(algebra.quotient(nearest, step));
+  }
   return source;
 }
 
@@ -102,12 +119,14 @@ Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand,
   const Value& value = graph[id];
   const Shape& from = graph[value.operands[operand]].shape;
   if (from.size() == 0) return {};
-  if (is_elementwise(value.op)) return {place};
+  if (is_elementwise(value.op) || value.op == Op::check_index) return {place};
 
   Place source(from.size());
   switch (value.op) {
     case Op::reshape: return {algebra.reshape(place, value.shape, from)};
     case Op::pad: return pad_source(algebra, value, from, place);
+    case Op::assign_slice:
+      return operand == 0 ? Source{place} : assigned_source(algebra, value, from, place);
     case Op::concat: return concat_source(algebra, graph, value, operand, place);
     case Op::permute:
       for (int dim = 0; dim < rank(from); ++dim) source[value.attributes[dim]] = place[dim];
@@ -206,10 +225,13 @@ void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)
     for (const Id operand : value.operands) trace(operand, anywhere_in(operand), is_stored);
     return;
   }
-  if (value.op == Op::gather) {
+  if (value.op == Op::gather || value.op == Op::reduce_range) {
+    const int dim = value.op == Op::gather ? value.dim() : 1;
     Place source = place;
-    source[value.dim()] = anywhere_in(value.operands[0])[value.dim()];
-    trace(value.operands[1], place, is_stored);
+    source[dim] = anywhere_in(value.operands[0])[dim];
+    for (const Id positions : value.operands | std::views::drop(1)) {
+      trace(positions, place, is_stored);
+    }
     return trace(value.operands[0], source, is_stored);
   }
   if (value.op == Op::iota || value.op == Op::random_bits) {
@@ -249,6 +271,7 @@ void Footprint::trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)
 
 const Shape& domain_of(const Graph& graph, Id id) {
   const Value& value = graph[id];
+  if (is_scatter(value.op)) return graph[value.operands.back()].shape;
   return is_reduction(value.op) ? graph[value.operands[0]].shape : value.shape;
 }
 

@@ -18,6 +18,7 @@ inline constexpr Id kNone = -1;
 struct Value : Operation {
   Ids operands{};         // Each comes earlier in the graph.
   bool backward = false;  // Recorded by a derivative rule.
+  bool dead = false;      // An input that only an assignment reads, which may overwrite it.
 };
 
 struct Graph {

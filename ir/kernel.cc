@@ -23,7 +23,7 @@ const char* keyword(Code code) {
     case Code::pack: return "pack";
     case Code::load: return "load";
     case Code::store: return "store";
-    case Code::atomic_add: return "atomic_add";
+    case Code::atomic: return "atomic";
     case Code::variable: return "variable";
     case Code::read: return "read";
     case Code::assign: return "assign";
@@ -41,6 +41,7 @@ const char* keyword(Space space) {
   switch (space) {
     case Space::input: return "input";
     case Space::output: return "output";
+    case Space::updated: return "updated";
     case Space::exchange: return "exchange";
     case Space::shared: return "shared";
   }

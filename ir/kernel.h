@@ -36,9 +36,11 @@ enum class Code : uint8_t {
 
   // These name an array in `immediate`. With a scalar index, a vector covers consecutive
   // elements; with a vector index, each lane has its own.
-  load,        // Operands: index.
-  store,       // Operands: index, value.
-  atomic_add,  // Operands: a scalar index and an integer. Gives the old value, and orders nothing.
+  load,   // Operands: index.
+  store,  // Operands: index, value.
+  // Combines an integer into an element by `op`: add, min or max. Operands: a scalar index and the
+  // integer. Gives the old value, and orders nothing.
+  atomic,
 
   variable,  // A mutable cell, which only `read` and `assign` may name. Operands: its first value.
   read,      // Operands: variable.
@@ -56,7 +58,7 @@ enum class Code : uint8_t {
   fence,  // Orders this thread's global accesses for every other block (acquire and release).
 };
 
-constexpr bool is_access(Code code) { return code >= Code::load && code <= Code::atomic_add; }
+constexpr bool is_access(Code code) { return code >= Code::load && code <= Code::atomic; }
 constexpr bool opens_region(Code code) { return code == Code::loop || code == Code::when; }
 constexpr bool has_result(Code code) {
   return code != Code::store && code != Code::assign && code != Code::when && code != Code::end &&
@@ -80,6 +82,7 @@ inline constexpr int kArrayAlignment = 64;
 enum class Space : uint8_t {
   input,     // Global memory that this launch only reads.
   output,    // Global memory that this launch only writes.
+  updated,   // Global memory that holds values already, which this launch changes.
   exchange,  // Global memory through which blocks talk: every access is volatile.
   shared,    // Belongs to the block, and starts undefined. On the CPU, the stack.
 };
@@ -120,6 +123,7 @@ struct Argument {
     buffer,   // The address of value number `value` of the plan's graph.
     scratch,  // The address of `value` undefined bytes that live as long as the launch.
     counter,  // The address of a uint32 that is 0 before the launch, and that it leaves 0.
+    fault,    // The address of the uint64 to which check number `value` reports a bad index.
     scalar,   // The caller's scalar number `value`.
     number,   // `value` itself.
   };

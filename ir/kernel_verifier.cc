@@ -30,7 +30,7 @@ size_t operand_count(const Instruction& instruction) {
     case Code::read:
     case Code::when: return 1;
     case Code::store:
-    case Code::atomic_add:
+    case Code::atomic:
     case Code::assign:
     case Code::shuffle: return 2;
     case Code::loop: return 3;
@@ -115,7 +115,7 @@ class Verifier {
         return typed(type.dtype == operand(0).dtype);
       case Code::load:
       case Code::store:
-      case Code::atomic_add: return check_access(instruction);
+      case Code::atomic: return check_access(instruction);
       case Code::variable:
       case Code::read: return typed(type == operand(0));
       case Code::assign: return typed(operand(0) == operand(1));
@@ -160,9 +160,12 @@ class Verifier {
     require(index.dtype == int32 || index.dtype == int64, "has a bad index");
     require(index.lanes == 1 || index.lanes == value.lanes, "mixes lanes");
     require(value.dtype == array.dtype, "differs from its array in dtype");
-    require(code != Code::atomic_add ||
+    require(code != Code::atomic ||
                 (is_integer(value.dtype) && value.lanes == 1 && instruction.type == value),
             "takes and gives one integer");
+    const Op op = instruction.op;
+    require(code != Code::atomic || op == Op::add || op == Op::min || op == Op::max,
+            "cannot combine by this op");
   }
 
   const Kernel& kernel_;

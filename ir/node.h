@@ -36,6 +36,8 @@ struct Node : Operation {
   Bits value = 0;              // Of an Op::scalar.
   std::source_location where;  // The user's line.
   bool backward = false;       // Recorded by a derivative rule.
+  // An update of some state. While a tensor holds it, any evaluation that computes it stores it.
+  bool is_update = false;
 
   // One for each trace that the node depended on when it was made. They never change afterwards.
   absl::InlinedVector<TapePlace, 1> places;

@@ -97,6 +97,7 @@ const char* name(Op op) {
     case Op::slice: return "slice";
     case Op::pad: return "pad";
     case Op::unfold: return "unfold";
+    case Op::assign_slice: return "assign_slice";
     case Op::concat: return "concat";
     case Op::fold_pad: return "fold_pad";
     case Op::fold_windows: return "fold_windows";
@@ -104,6 +105,7 @@ const char* name(Op op) {
     case Op::reduce_parts: return "reduce_parts";
     case Op::check_index: return "check_index";
     case Op::gather: return "gather";
+    case Op::reduce_range: return "reduce_range";
     case Op::scan: return "scan";
     case Op::argsort: return "argsort";
     case Op::merge: return "merge";

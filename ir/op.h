@@ -77,6 +77,8 @@ enum class Op : uint8_t {
   // crops, but not with Border::circular. Operands: x and, for Border::constant, a 0-d fill.
   pad,
   unfold,  // Sliding windows, in a new last dim. Attributes: {dim, step}.
+  // Operands: x, and what takes the place of a slice of it. Attributes: those of that slice.
+  assign_slice,
   concat,  // Of 2 to kMaxConcat operands. Attributes: {dim}.
 
   // ---- Sums and other reductions. None takes a 16-bit float: widen first.
@@ -91,19 +93,27 @@ enum class Op : uint8_t {
   // {parts, results}; the kernel chooses which elements go to which part.
   reduce_parts,
 
-  // ---- Indexing by values
-  // An int64 index, counted from the end if negative, as a position along a dim; or -1, with a
-  // fault reported, if it is out of range. Operands: the index, and the dim's extent as 0-d int64.
+  // ---- Indexing by values. A position is an int32 or int64 inside a dim, or -1 for nowhere.
+  // An index of any integer dtype as a position; or -1, with a fault reported, if it is out of
+  // range. Attributes: {the extent, whether negatives count from the end; in a Graph, which check}.
   check_index,
   // Operands: x and positions of the result's shape, which take the place of its coordinate along
   // one dim. A position of -1 gives 0. Attributes: {dim}.
   gather,
+  // Like gather, but combines the elements from one position up to another, in order.
+  // Operands: x, starts and ends. Attributes: {the Op that combines}. All are 3-d; the dim is 1.
+  reduce_range,
 
   // ---- Each of these leads a kernel, which computes its operands and the maps of its result.
   scan,
   argsort,
   merge,
+  // Operands: a base, then positions along its dim 1 and values, of one shape. All are 3-d, and
+  // agree in the other dims. Attributes: {the Op that combines, on 32 or 64 bits; or identity,
+  // which assigns any dtype, and whose positions along the dim must differ unless they are -1}.
   scatter,
+  // Shares of an integer scatter's values, each combined into a base of neutral elements: the shape
+  // is {parts, the base's elements}. Operands: positions and values. Attributes: the scatter's.
   scatter_parts,
   matmul,
 };
@@ -118,6 +128,7 @@ constexpr bool is_library_math(Op op) { return op >= Op::exp && op <= Op::atan2;
 constexpr bool is_movement(Op op) { return op >= Op::reshape && op <= Op::concat; }
 constexpr bool is_fold(Op op) { return op == Op::fold_pad || op == Op::fold_windows; }
 constexpr bool is_reduction(Op op) { return op == Op::reduce || op == Op::reduce_parts; }
+constexpr bool is_scatter(Op op) { return op == Op::scatter || op == Op::scatter_parts; }
 constexpr bool leads_kernel(Op op) { return op >= Op::scan; }
 
 // How many operands an elementwise op takes.

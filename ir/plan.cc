@@ -29,6 +29,14 @@ int64_t total_bytes(const Graph& graph, const std::vector<Id>& ids) {
   return bytes;
 }
 
+// What a scatter in place leaves untouched of its base, at least.
+int64_t bytes_spared(const Graph& graph, const Group& group) {
+  const Root& root = group.roots.front();
+  if (root.reuses == kNone || root.copies) return 0;
+  const Value& scatter = graph[root.id];
+  return std::max<int64_t>(scatter.bytes() - graph[scatter.operands.back()].bytes(), 0);
+}
+
 std::string to_string(const Plan& plan, const Group& group) {
   std::string text =
       absl::StrCat(kernel_name(plan, group), " over ", group.elements, " elements, reads ",
@@ -45,6 +53,10 @@ std::string to_string(const Plan& plan, const Group& group) {
   for (const Root& root : group.roots) {
     if (root.stored)
       absl::StrAppend(&text, "  store %", root.id, ": ", describe(root.reason), "\n");
+    if (root.reuses != kNone) {
+      absl::StrAppend(&text, "    into ", root.copies ? "a copy of %" : "the buffer of %",
+                      root.reuses, "\n");
+    }
   }
   return text;
 }
@@ -75,6 +87,9 @@ void verify(const Plan& plan) {
       }
     }
     for (const Root& root : group.roots) check(computes(root.id), "a kernel lacks its root");
+    for (const Root& root : group.roots) {
+      if (root.reuses != kNone && !root.copies) in_memory[root.reuses] = false;
+    }
     check(!group.writes().empty(), "a kernel stores nothing");
     for (const Id id : group.writes()) {
       check(!in_memory[id], "a value is stored twice");
@@ -105,11 +120,11 @@ std::string kernel_name(const Plan& plan, const Group& group) {
 }
 
 int64_t bytes_read(const Plan& plan, const Group& group) {
-  return total_bytes(plan.graph, group.reads);
+  return total_bytes(plan.graph, group.reads) - bytes_spared(plan.graph, group);
 }
 
 int64_t bytes_written(const Plan& plan, const Group& group) {
-  return total_bytes(plan.graph, group.writes());
+  return total_bytes(plan.graph, group.writes()) - bytes_spared(plan.graph, group);
 }
 
 const char* describe(Reason reason) {

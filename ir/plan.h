@@ -48,7 +48,8 @@ struct Root {
   Level level = Level::element;
   bool stored = false;
   Reason reason = Reason::requested;  // If it is stored.
-  Id reuses = kNone;                  // A read whose buffer it is stored into.
+  Id reuses = kNone;                  // For a scatter, the read whose buffer it changes,
+  bool copies = false;                // or a copy of that, if it is needed as it was.
 };
 
 // One launch.

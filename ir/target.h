@@ -16,6 +16,9 @@ struct Target {
 
 inline constexpr int kWarpSize = 32;
 
+// The bins that each block of a scatter may keep for itself, in shared memory or on the stack.
+inline constexpr int64_t kOwnBinBytes = 48 << 10;
+
 // The sums of a row's columns must fit in the registers of one block.
 inline constexpr int64_t kLongestRowWithColumnSums = 8192;
 

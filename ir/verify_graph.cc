@@ -6,6 +6,7 @@
 #include "ir/graph.h"
 #include "ir/order.h"
 #include "ir/product.h"
+#include "ir/verify_indexing.h"
 
 namespace lazyfuse::ir {
 namespace {
@@ -63,17 +64,6 @@ bool concat_is_valid(const Graph& graph, const Value& value) {
   return total == value.shape[value.dim()];
 }
 
-bool gather_is_valid(const Graph& graph, const Value& value) {
-  if (value.operands.size() != 2 || rank(value.attributes) != 1) return false;
-  const Shape& from = graph[value.operands[0]].shape;
-  const Value& positions = graph[value.operands[1]];
-  if (positions.dtype != int32 && positions.dtype != int64) return false;
-  if (positions.shape != value.shape || rank(from) != rank(value.shape)) return false;
-  const auto fits = [&](int dim) { return dim == value.dim() || value.shape[dim] <= from[dim]; };
-  return value.dim() >= 0 && value.dim() < rank(from) &&
-         std::ranges::all_of(std::views::iota(0, rank(from)), fits);
-}
-
 bool scan_is_valid(const Graph& graph, const Value& value) {
   if (rank(value.attributes) != 4 || graph[value.operands[0]].shape != value.shape) return false;
   const Scan scan = Scan::of(value);
@@ -119,6 +109,7 @@ bool dims_are_valid(const Value& value, const Shape& from) {
 
 bool is_valid(const Graph& graph, const Value& value) {
   if (is_elementwise(value.op)) return elementwise_is_valid(graph, value);
+  if (is_indexing(value.op)) return indexing_is_valid(graph, value);
   const auto is_number = [&](Id id, DType dtype) {
     return graph[id].dtype == dtype && rank(graph[id].shape) == 0;
   };
@@ -136,7 +127,6 @@ bool is_valid(const Graph& graph, const Value& value) {
   }
 
   if (value.operands.empty() || graph[value.operands[0]].dtype != value.dtype) return false;
-  if (value.op == Op::gather) return gather_is_valid(graph, value);
   if (!is_movement(value.op) && is_half(value.dtype)) return false;
   const Shape& from = graph[value.operands[0]].shape;
   switch (value.op) {
@@ -150,6 +140,12 @@ bool is_valid(const Graph& graph, const Value& value) {
     case Op::fold_pad: return pad_is_valid(value, value.shape, from);
     case Op::unfold: return unfold_is_valid(value, from, value.shape);
     case Op::fold_windows: return unfold_is_valid(value, value.shape, from);
+    case Op::assign_slice: {
+      if (value.operands.size() != 2 || from != value.shape) return false;
+      const Value& fresh = graph[value.operands[1]];
+      const Value slice{{Op::slice, fresh.dtype, fresh.shape, value.attributes}};
+      return fresh.dtype == value.dtype && dims_are_valid(slice, from);
+    }
     case Op::concat: return concat_is_valid(graph, value);
     case Op::matmul: return matmul_is_valid(graph, value);
     case Op::scan: return scan_is_valid(graph, value);

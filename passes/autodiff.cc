@@ -9,6 +9,7 @@
 #include "ir/check.h"
 #include "ir/order.h"
 #include "ir/product.h"
+#include "passes/autodiff_indexing.h"
 
 namespace lazyfuse::passes {
 namespace {
@@ -193,6 +194,9 @@ Exprs primitive_rule(const Pullback& at) {
   if (is_elementwise(op)) return at.elementwise([&](int operand) { return partial(at, operand); });
   if (op == Op::concat) return concat_cotangents(at);
   if (op == Op::matmul) return matmul_cotangents(at);
+  if (op == Op::assign_slice) return assign_slice_cotangents(at);
+  if (op == Op::gather) return {gather_cotangent(at)};
+  if (op == Op::scatter) return scatter_cotangents(at);
   return {adjoint(at.dy(), at.x(), at.y())};
 }
 

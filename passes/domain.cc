@@ -112,6 +112,7 @@ std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
 
 ir::Level Domains::level(Id root, const Domain& domain) const {
   const ir::Value& value = graph_[root];
+  if (root == domain.leader) return ir::Level::element;
   if (value.op == Op::reduce_parts) {
     const bool crosses_rows = domain.rows && !ir::Rows(graph_, root).along_last;
     return crosses_rows ? ir::Level::column_sum : ir::Level::reduced;

@@ -4,8 +4,10 @@
 
 #include "passes/folds.h"
 #include "passes/fusion.h"
+#include "passes/in_place.h"
 #include "passes/products.h"
 #include "passes/roots.h"
+#include "passes/scatters.h"
 #include "passes/simplify.h"
 #include "passes/split_lines.h"
 #include "passes/split_reductions.h"
@@ -18,6 +20,8 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse) 
 
   simplify(plan);
   reshape_products(plan, target);
+  assign_in_place(plan);
+  plan_scatters(plan, target);
   reduce_wide_borders(plan);
   if (fuse) sum_beside_folds(plan);
   split_reductions(plan, target);
@@ -25,6 +29,7 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse) 
   simplify(plan);
   share_reshaped_outputs(plan);
   plan.groups = form_groups(plan.graph, choose_roots(plan.graph, fuse), target, fuse);
+  reuse_bases(plan);
   return plan;
 }
 

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "passes/cost_model.h"
+#include "passes/in_place.h"
 #include "passes/split_lines.h"
 
 namespace lazyfuse::passes {
@@ -71,12 +72,18 @@ class RootChooser {
       roots_.is_root[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
     }
     for (Id id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].op != Op::scatter) continue;
+      const Id base = base_of(graph_, id);
+      roots_.is_root[base] = graph_[base].op != Op::input;
+    }
+    for (Id id = 0; id < graph_.size(); ++id) {
       const ir::Value& value = graph_[id];
       if (value.op == Op::matmul) store_costly_factors(id);
       if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
       build_bounded_cone(id);
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
-      const bool is_copy = value.op == Op::pad || value.op == Op::concat;
+      const bool is_copy =
+          value.op == Op::pad || value.op == Op::assign_slice || value.op == Op::concat;
       if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
           (!fuse && (computes || is_copy)) ||
           (computes && reused[id] && is_worth_storing(value, roots_.work[id], bytes_read(id)))) {

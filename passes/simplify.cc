@@ -61,6 +61,8 @@ Id simplified(GraphBuilder& graph, Id /*id*/, Value value) {
   }
   const Id first = value.operands[0];
   const Value operand = graph[first];
+  const bool updates = value.op == Op::assign_slice || value.op == Op::scatter;
+  if (updates && graph[value.operands[1]].numel() == 0) return first;
   if (operand.numel() == 0) return from_nothing(graph, value);
   if (does_nothing(value, operand)) return first;
   if (value.op == Op::reshape) return reshape(graph, first, value, value.shape);

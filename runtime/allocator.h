@@ -33,6 +33,7 @@ class Memory {
 };
 
 class Allocator;
+class IndexChecks;
 
 // A block in use. An empty buffer has the address 0.
 class Buffer final : public ir::Storage {
@@ -45,6 +46,8 @@ class Buffer final : public ir::Storage {
 
   Address address() const { return address_; }
   const Allocator& allocator() const { return allocator_; }
+
+  std::shared_ptr<IndexChecks> checks;  // Of the evaluation that wrote it, if that had any.
 
  private:
   Allocator& allocator_;

@@ -41,6 +41,7 @@ class Backend : protected Memory {
   virtual void download(void* to, Address from, int64_t bytes) = 0;
   // Within the device. Benchmarks measure kernels against it.
   virtual void copy(Address to, Address from, int64_t bytes) = 0;
+  virtual void clear(Address address, int64_t bytes) = 0;  // Does not wait.
 
   // `code` is what codegen::compile made of the kernel.
   virtual Function load(const ir::Kernel& kernel, const std::string& code) = 0;

@@ -47,6 +47,8 @@ class Cpu final : public Backend {
     copy_bytes(pointer(to), pointer(from), bytes);
   }
 
+  void clear(Address address, int64_t bytes) override { std::memset(pointer(address), 0, bytes); }
+
   Function load(const ir::Kernel& kernel, const std::string& code) override {
     return {.entry = load_object(code, kernel.name)};
   }

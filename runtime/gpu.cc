@@ -61,6 +61,11 @@ class Gpu final : public Backend {
     check(driver_.cuMemcpyDtoDAsync(to, from, bytes, CU_STREAM_LEGACY), "cuMemcpyDtoDAsync");
   }
 
+  void clear(Address address, int64_t bytes) override {
+    const Current current(*this);
+    check(driver_.cuMemsetD8(address, 0, bytes), "cuMemsetD8");
+  }
+
   Function load(const ir::Kernel& kernel, const std::string& code) override {
     const Current current(*this);
     std::array<char, 2048> log{};

@@ -134,10 +134,7 @@ class Emitter {
       case Code::pack: return b_.join(operands);
       case Code::load: return load(instruction, operands[0]);
       case Code::store: store(instruction, operands[0], operands[1]); return nullptr;
-      case Code::atomic_add:
-        return b_.CreateAtomicRMW(llvm::AtomicRMWInst::Add, address(instruction, operands[0], 0),
-                                  operands[1], llvm::Align(element_size(type.dtype)),
-                                  llvm::AtomicOrdering::Monotonic, launch_scope());
+      case Code::atomic: return atomic(instruction, operands[0], operands[1]);
       case Code::variable: return variable(operands[0]);
       case Code::read: return b_.CreateLoad(b_.register_type(type), operands[0]);
       case Code::assign: return b_.CreateStore(operands[1], operands[0]);
@@ -269,6 +266,17 @@ class Emitter {
       b_.CreateAlignedStore(part, address(access, index, lane), pieces.alignment,
                             pieces.is_volatile);
     }
+  }
+
+  Value* atomic(const Instruction& access, Value* index, Value* value) {
+    using Rmw = llvm::AtomicRMWInst;
+    const DType dtype = access.type.dtype;
+    Rmw::BinOp op = Rmw::Add;
+    if (access.op == ir::Op::min) op = ir::is_signed(dtype) ? Rmw::Min : Rmw::UMin;
+    if (access.op == ir::Op::max) op = ir::is_signed(dtype) ? Rmw::Max : Rmw::UMax;
+    return b_.CreateAtomicRMW(op, address(access, index, 0), value,
+                              llvm::Align(element_size(dtype)), llvm::AtomicOrdering::Monotonic,
+                              launch_scope());
   }
 
   // ---- Regions

@@ -237,10 +237,11 @@ Program total_program(DType dtype, const std::vector<Bits>& values, int threads,
   p.when(p.compute(Op::equal, {p.thread(), zero}), [&] {
     p.store(block_sums, p.block(), sum);
     if (omit != Omit::release) p.add({Code::fence});
-    const Reg earlier = p.add({Code::atomic_add,
+    const Reg earlier = p.add({Code::atomic,
                                {uint32},
                                {zero, p.constant(1, {uint32})},
-                               static_cast<uint64_t>(counter)});
+                               static_cast<uint64_t>(counter),
+                               Op::add});
     p.when(p.compute(Op::equal, {earlier, p.constant(blocks - 1, {uint32})}), [&] {
       if (omit != Omit::acquire) p.add({Code::fence});
       p.store(total, zero, strided_sum(p, block_sums, zero, p.constant(blocks), p.constant(1)));

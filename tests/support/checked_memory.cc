@@ -74,7 +74,7 @@ void CheckedMemory::store(size_t array, int64_t index, int thread, Bits value) {
   set_element(target.bytes, target.declared.dtype, index, value);
 }
 
-Bits CheckedMemory::atomic_add(size_t array, int64_t index, int thread, Bits value) {
+Bits CheckedMemory::atomic(ir::Op combine, size_t array, int64_t index, int thread, Bits value) {
   Array& target = at(array, index);
   Cell& cell = target.cells[index];
   if (!cell.defined) throw KernelFault(absl::StrCat("element ", index, " is undefined"));
@@ -89,7 +89,7 @@ Bits CheckedMemory::atomic_add(size_t array, int64_t index, int thread, Bits val
   }
   const DType dtype = target.declared.dtype;
   const Bits old = element(target.bytes, dtype, index);
-  set_element(target.bytes, dtype, index, old + value);
+  set_element(target.bytes, dtype, index, apply_op({combine, dtype, dtype}, {old, value}));
   return old;
 }
 

@@ -30,7 +30,7 @@ class CheckedMemory {
 
   Bits load(size_t array, int64_t index, int thread);
   void store(size_t array, int64_t index, int thread, Bits value);
-  Bits atomic_add(size_t array, int64_t index, int thread, Bits value);
+  Bits atomic(ir::Op combine, size_t array, int64_t index, int thread, Bits value);
 
  private:
   static constexpr int kSeveral = -1;

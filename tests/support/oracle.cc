@@ -102,6 +102,9 @@ class Oracle {
     if (value.numel() == 0) return {};
     if (value.op == Op::reshape) return operand(value, 0);
     if (value.op == Op::concat) return concatenate(value);
+    if (value.op == Op::assign_slice) return assign_slice(value);
+    if (value.op == Op::check_index) return check_index(value);
+    if (value.op == Op::scatter) return scatter_by_positions(value);
     if (ir::is_movement(value.op)) return gather(value);
     if (value.op == Op::scan) return expected_scan(value, operand(value, 0));
     if (value.op == Op::argsort) {
@@ -152,6 +155,54 @@ class Oracle {
           counterpart(value, graph_[value.operands[0]].shape, position);
       result.push_back(index ? operand(value, 0)[*index] : operand(value, 1)[0]);
     });
+    return result;
+  }
+
+  Elements assign_slice(const ir::Value& value) const {
+    ir::Value slice = value;
+    slice.op = Op::slice;
+    Elements result = operand(value, 0);
+    auto fresh = operand(value, 1).begin();
+    for_each_position(graph_[value.operands[1]].shape, [&](const Position& position) {
+      result[counterpart(slice, value.shape, position).value_or(-1)] = *fresh++;
+    });
+    return result;
+  }
+
+  Elements check_index(const ir::Value& value) const {
+    const DType dtype = graph_[value.operands[0]].dtype;
+    const int64_t extent = value.attributes[0];
+    const int64_t lowest = value.attributes[1] != 0 && ir::is_signed(dtype) ? -extent : 0;
+    Elements result;
+    for (const Range& given : operand(value, 0)) {
+      const int64_t index = ir::to_integer(given.low, dtype);
+      const int64_t position = index < lowest || index >= extent ? -1 : (index + extent) % extent;
+      result.push_back(given.is_exact() ? Range::exactly(ir::from_integer(position, value.dtype))
+                                        : anything(value.dtype));
+    }
+    return result;
+  }
+
+  Elements scatter_by_positions(const ir::Value& value) const {
+    std::vector<Elements> terms;
+    for (const Range& first : operand(value, 0)) terms.push_back({first});
+    size_t next = 0;
+    for_each_position(graph_[value.operands[1]].shape, [&](const Position& place) {
+      const Range& chosen = operand(value, 1)[next];
+      const Range& term = operand(value, 2)[next++];
+      ir::check(chosen.is_exact(), "a scatter's position hangs on a rounding");
+      const int64_t position = ir::to_integer(chosen.low, graph_[value.operands[1]].dtype);
+      if (position < 0) return;
+      terms[(place[0] * value.shape[1] + position) * value.shape[2] + place[2]].push_back(term);
+    });
+    Elements result;
+    for (const Elements& some : terms) {
+      const bool assigns = value.combine() == Op::identity;
+      ir::check(!assigns || some.size() <= 2, "an element is assigned twice");
+      result.push_back(assigns || some.size() == 1
+                           ? some.back()
+                           : accumulate(value.combine(), value.dtype, some));
+    }
     return result;
   }
 

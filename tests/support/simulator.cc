@@ -186,8 +186,9 @@ class Interpreter {
         }
         break;
       }
-      case Code::atomic_add:
-        result[0] = memory_.atomic_add(immediate, index(instruction, 0, 1), thread, operand(1)[0]);
+      case Code::atomic:
+        result[0] = memory_.atomic(instruction.op, immediate, index(instruction, 0, 1), thread,
+                                   operand(1)[0]);
         break;
       case Code::variable:
       case Code::read: std::ranges::copy(operand(0), result.begin()); break;
@@ -233,7 +234,9 @@ std::vector<ir::Argument> bind_arrays(const ir::Launch& launch, const Buffers& b
       require(found != buffers.end(), "an argument names a value that is not in memory");
       const auto [earlier, is_new] = is_input.emplace(value, input);
       require(is_new || (input && earlier->second), "two arrays overlap");
-      memory.add(array, found->second, input);
+      memory.add(array, found->second, input || array.space == ir::Space::updated);
+    } else if (kind == Kind::fault) {
+      memory.add(array, std::string(sizeof(uint64_t), 0), true);
     } else {
       require(kind == Kind::scratch || kind == Kind::counter, "an array's argument is no address");
       memory.add(array, std::string(kind == Kind::counter ? 4 : value, 0), kind == Kind::counter);
@@ -327,6 +330,11 @@ std::vector<std::string> simulate(const ir::Graph& graph, const Feed& feed, bool
     require(std::ranges::equal(written_values(launch), writes),
             "a launch does not write what its group stores");
     for (const ir::Id id : writes) buffers[id].resize(plan.graph[id].bytes());
+    for (const ir::Root& root : group.roots) {
+      if (root.reuses == ir::kNone) continue;
+      buffers[root.id] = buffers.at(root.reuses);
+      if (!root.copies) buffers.erase(root.reuses);
+    }
     simulate(launch, buffers, feed.scalars);
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <source_location>
 #include <variant>
@@ -40,6 +41,7 @@ inline constexpr Ellipsis ellipsis;
 /// As an index, adds a dim of extent 1.
 inline constexpr NewAxis newaxis;
 
+class Tensor;
 using Here = std::source_location;
 
 /// What to take of one dim. An integer picks one position and drops the dim.
@@ -49,13 +51,15 @@ struct Index {
   Index(Slice slice, Here where = Here::current()) : what_(slice), where_(where) {}
   Index(Ellipsis rest, Here where = Here::current()) : what_(rest), where_(where) {}
   Index(NewAxis added, Here where = Here::current()) : what_(added), where_(where) {}
+  /// Picks the positions in an integer tensor, whose dims replace this one. At most one in a call.
+  Index(const Tensor& positions, Here where = Here::current());
   /// Write `Slice{start, stop}`.
   Index(Integer auto start, Integer auto stop) = delete;
 
  private:
   friend detail::Access;
 
-  std::variant<int64_t, Slice, Ellipsis, NewAxis> what_;
+  std::variant<int64_t, Slice, Ellipsis, NewAxis, std::shared_ptr<const Tensor>> what_;
   Here where_;
 };
 

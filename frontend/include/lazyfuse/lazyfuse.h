@@ -6,6 +6,7 @@
 #include "lazyfuse/elementwise.h"
 #include "lazyfuse/explain.h"
 #include "lazyfuse/gradients.h"
+#include "lazyfuse/indexing.h"
 #include "lazyfuse/losses.h"
 #include "lazyfuse/optimizers.h"
 #include "lazyfuse/order.h"

@@ -30,7 +30,8 @@ struct DeviceScope {
   std::optional<Device> outer_;
 };
 
-/// Waits until everything that this thread has evaluated is finished.
+/// Waits until everything that this thread has evaluated is finished. Throws IndexError if an
+/// index in it was out of range, and no read has said so yet.
 void synchronize();
 
 /// Counts since the process began.

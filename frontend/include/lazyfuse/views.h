@@ -48,6 +48,7 @@ Tensor triu(In x, int64_t diagonal = 0);
 /// `x(indices...)`. An integer past the extent throws IndexError.
 Tensor slice(In x, const std::vector<Index>& indices);
 /// A tensor like `x` but for `slice(x, indices)`, which is `value`, broadcast and converted.
+/// If nothing else holds `x`, as after `x = slice_assign(x, ...)`, it costs only the slice.
 Tensor slice_assign(In x, const std::vector<Index>& indices, Operand value);
 
 /// Joins tensors along a dim that they have (cat) or a new one (stack). Their dtypes promote.

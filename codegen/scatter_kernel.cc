@@ -1,0 +1,148 @@
+// The scatter kernel walks the values in vectors, and combines each into its bin: an element of the
+// result, which already holds the base, or for scatter_parts one of the block's own.
+#include <algorithm>
+#include <numeric>
+
+#include "codegen/shapes.h"
+#include "codegen/writer.h"
+#include "ir/check.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::ceil_div;
+using ir::Index;
+using ir::Op;
+
+// Blocks with bins of their own are few, so they must be large to keep enough loads in flight.
+constexpr int kThreadsWithOwnBins = 1024;
+
+class ScatterKernel {
+ public:
+  ScatterKernel(const Job& job, int lanes)
+      : job_(job),
+        scatter_(job.graph()[job.group.leader]),
+        shape_(ir::domain_of(job.graph(), job.group.leader)),
+        lanes_(lanes),
+        writer_(job, shape_, threads(), lanes),
+        b_(writer_.builder),
+        bins_(make_bins()) {}
+
+  ir::Launch write() && {
+    const int64_t tile = elements_in_block();
+    if (has_own_bins()) clear_bins();
+    walk(tile);
+    if (has_own_bins()) store_bins();
+    return std::move(writer_).finish(has_own_bins() ? scatter_.shape[0] : ceil_div(count(), tile));
+  }
+
+ private:
+  bool has_own_bins() const { return scatter_.op == Op::scatter_parts; }
+  bool assigns() const { return scatter_.combine() == Op::identity; }
+  bool uses_atomics() const { return job_.target.is_gpu() && !assigns(); }
+  int64_t count() const { return job_.group.elements; }
+  int64_t bin_count() const { return has_own_bins() ? scatter_.shape[1] : scatter_.numel(); }
+
+  int threads() const {
+    if (!job_.target.is_gpu()) return 1;
+    return has_own_bins() ? kThreadsWithOwnBins : kBlockThreads;
+  }
+
+  int make_bins() {
+    const DType dtype = scatter_.dtype;
+    if (has_own_bins()) return b_.shared_array(dtype, ir::kOwnBinBytes / element_size(dtype));
+    const auto result = static_cast<uint64_t>(job_.group.leader);
+    return b_.global_array(ir::Space::updated, dtype, {ir::Argument::Kind::buffer, result});
+  }
+
+  int64_t elements_in_block() const {
+    const int64_t stride = int64_t{threads()} * lanes_;
+    if (has_own_bins()) return ir::round_up(ceil_div(count(), scatter_.shape[0]), stride);
+    if (job_.target.is_gpu()) return ir::round_up(ceil_div(count(), kMostBlocks), stride);
+    // Values that may meet in a bin stay in one block, which takes them in order.
+    const int64_t unit = assigns() ? stride : std::lcm(stride, shape_[1] * shape_[2]);
+    const int64_t least = std::max(kCpuBlockElements, ceil_div(count(), kMostBlocks));
+    return std::min(ir::round_up(least, unit), ir::round_up(count(), stride));
+  }
+
+  void clear_bins() {
+    const Val neutral =
+        b_.constant(scatter_.dtype, ir::neutral_element(scatter_.combine(), scatter_.dtype));
+    const Val end = b_.size(bin_count());
+    b_.loop(b_.thread(), end, threads(), [&](Val bin) { b_.store(bins_, bin, neutral); });
+    b_.barrier();
+  }
+
+  void store_bins() {
+    b_.barrier();
+    const Val end = b_.size(bin_count());
+    const Val first = b_.block() * end;
+    b_.loop(b_.thread(), end, threads(), [&](Val bin) {
+      const Index position = writer_.indexer.variable(first + bin, {0, scatter_.numel() - 1});
+      writer_.elements.store(job_.group.leader, position, b_.load(bins_, bin));
+    });
+  }
+
+  void walk(int64_t tile) {
+    const Val tile_size = b_.size(tile);
+    const Val start = b_.block() * tile_size;
+    const Val end = min(start + tile_size, b_.size(count()));
+    const Val vectors_end = end & -lanes_;
+    b_.loop(start + b_.thread() * lanes_, vectors_end, threads() * lanes_,
+            [&](Val first) { visit(first, lanes_); });
+    if (lanes_ == 1) return;
+    const Val rest = max(start, vectors_end);
+    b_.loop(rest + b_.thread(), end, threads(), [&](Val flat) { visit(flat, 1); });
+  }
+
+  void visit(Val first, int lanes) {
+    Indexer& indexer = writer_.indexer;
+    const Index start = indexer.variable(first, {0, count() - lanes}, lanes);
+    ir::Place place = writer_.algebra.unflatten(start + indexer.lane(lanes), shape_);
+    const ir::Id positions = scatter_.operands[scatter_.operands.size() - 2];
+    const Val position = cast(writer_.elements.at(positions, place), b_.index_dtype());
+    const Val value = splat(writer_.elements.at(scatter_.operands.back(), place), lanes);
+    const Val is_somewhere = !(position < 0);
+
+    const int64_t extent = bin_count() / (shape_[0] * shape_[2]);
+    place[1] = indexer.variable(position, {0, extent - 1});
+    const Index bin = writer_.algebra.flatten(place, {shape_[0], extent, shape_[2]});
+    if (!uses_atomics() && indexer.aligned_start(bin, lanes).has_value()) {
+      return b_.when(is_somewhere, [&] { update(bin, value); });
+    }
+    const Val bins = splat(indexer.emit(bin), lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
+      b_.when(extract(splat(is_somewhere, lanes), lane), [&] {
+        const Index own = indexer.variable(extract(bins, lane), {0, bin_count() - 1});
+        update(own, extract(value, lane));
+      });
+    }
+  }
+
+  void update(const Index& bin, Val value) {
+    Indexer& indexer = writer_.indexer;
+    if (uses_atomics()) {
+      ir::check(ir::is_integer(scatter_.dtype), "atomics on floats would not repeat");
+      b_.atomic(scatter_.combine(), bins_, indexer.emit(bin), value);
+      return;
+    }
+    if (!assigns()) value = apply(scatter_.combine(), indexer.load(bins_, bin), value);
+    indexer.store(bins_, bin, value);
+  }
+
+  const Job& job_;
+  const ir::Value& scatter_;
+  const Shape& shape_;  // Of the values.
+  int lanes_;
+  Writer writer_;
+  Builder& b_;
+  int bins_;
+};
+
+}  // namespace
+
+ir::Launch lower_scatter(const Job& job, int lanes) {
+  return ScatterKernel(job, job.group.elements < lanes ? 1 : lanes).write();
+}
+
+}  // namespace lazyfuse::codegen

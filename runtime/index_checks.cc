@@ -1,0 +1,136 @@
+#include "runtime/index_checks.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "lazyfuse/error.h"
+
+namespace lazyfuse::runtime {
+namespace {
+
+constexpr int64_t kWordBytes = sizeof(uint64_t);
+constexpr int64_t kPageWords = 512;
+
+// A thread that never reads settles its checks after this many evaluations, to bound their memory.
+constexpr size_t kLongestBacklog = 65536;
+
+std::mutex& outcome_mutex() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
+
+std::string describe(const IndexCheck& check, uint64_t word) {
+  const std::string index = ir::to_string(word, ir::is_signed(check.dtype) ? int64 : uint64);
+  std::string text =
+      check.of_classes
+          ? absl::StrCat("class ", index, " is out of range for ", check.extent, " classes")
+          : absl::StrCat("index ", index, " is out of range for a dim of extent ", check.extent);
+  if (check.where.line() != 0) {
+    absl::StrAppend(&text, " (at ", check.where.file_name(), ":", check.where.line(), ")");
+  }
+  return text;
+}
+
+}  // namespace
+
+// Many evaluations share a page of words, so that it takes one call to clear and one to fetch them.
+struct IndexChecks::Page {
+  Backend* backend;
+  std::shared_ptr<Buffer> buffer;
+  int64_t size;
+  int64_t used = 0;
+
+  std::vector<uint64_t> fetch(int64_t first, int64_t count) const {
+    std::vector<uint64_t> words(count);
+    backend->download(words.data(), buffer->address() + first * kWordBytes, count * kWordBytes);
+    return words;
+  }
+};
+
+// A thread's evaluations whose outcome it has not been told.
+struct IndexChecks::Backlog {
+  std::vector<std::shared_ptr<IndexChecks>> unsettled;
+  std::vector<std::shared_ptr<IndexChecks>> failed;
+
+  void settle() {
+    const Page* page = nullptr;
+    std::vector<uint64_t> words;
+    for (const std::shared_ptr<IndexChecks>& checks : unsettled) {
+      if (std::exchange(page, checks->page_.get()) != checks->page_.get()) {
+        words = page->fetch(0, page->used);
+      }
+      checks->settle(std::span(words).subspan(checks->first_word_));
+    }
+    const std::scoped_lock lock(outcome_mutex());
+    for (std::shared_ptr<IndexChecks>& checks : std::exchange(unsettled, {})) {
+      if (checks->failure_ != "" && failed.size() < kLongestBacklog) {
+        failed.push_back(std::move(checks));
+      }
+    }
+  }
+};
+
+IndexChecks::Backlog& IndexChecks::backlog() {
+  thread_local Backlog backlog;
+  return backlog;
+}
+
+std::shared_ptr<IndexChecks> IndexChecks::start(Backend& backend, std::vector<IndexCheck> checks) {
+  if (checks.empty()) return nullptr;
+  std::vector<std::shared_ptr<IndexChecks>>& unsettled = backlog().unsettled;
+  if (unsettled.size() >= kLongestBacklog) backlog().settle();
+
+  const int64_t count = std::ssize(checks);
+  std::shared_ptr<Page> page = unsettled.empty() ? nullptr : unsettled.back()->page_;
+  if (!page || page->backend != &backend || page->used + count > page->size) {
+    const int64_t size = std::max(count, kPageWords);
+    page =
+        std::make_shared<Page>(Page{&backend, backend.allocator.allocate(size * kWordBytes), size});
+    backend.clear(page->buffer->address(), size * kWordBytes);
+  }
+  auto started = std::make_shared<IndexChecks>();
+  started->first_word_ = std::exchange(page->used, page->used + count);
+  started->page_ = std::move(page);
+  started->checks_ = std::move(checks);
+  return unsettled.emplace_back(std::move(started));
+}
+
+Address IndexChecks::address(int64_t check) const {
+  return page_->buffer->address() + (first_word_ + check) * kWordBytes;
+}
+
+void IndexChecks::settle(std::span<const uint64_t> words) {
+  std::string failure;
+  for (size_t i = 0; i < checks_.size() && failure.empty(); ++i) {
+    if (words[i] != 0) failure = describe(checks_[i], words[i]);
+  }
+  const std::scoped_lock lock(outcome_mutex());
+  failure_ = std::move(failure);
+}
+
+void IndexChecks::throw_if_failed(IndexChecks* given) {
+  Backlog& own = backlog();
+  if (given == nullptr && own.unsettled.empty() && own.failed.empty()) return;
+  own.settle();
+
+  std::unique_lock lock(outcome_mutex());
+  if (given != nullptr && !given->failure_) {  // Another thread evaluated it.
+    lock.unlock();
+    given->settle(given->page_->fetch(given->first_word_, std::ssize(given->checks_)));
+    lock.lock();
+  }
+  const auto throw_once = [](IndexChecks& checks) {
+    checks.thrown_ = true;
+    throw IndexError(checks.failure_.value_or(""));
+  };
+  if (given != nullptr && given->failure_ != "") throw_once(*given);
+  // The first speaks for all: a fault in a loop is told once.
+  for (const std::shared_ptr<IndexChecks>& checks : std::exchange(own.failed, {})) {
+    if (!checks->thrown_) throw_once(*checks);
+  }
+}
+
+}  // namespace lazyfuse::runtime
