@@ -23,9 +23,9 @@ inline llvm::Type* vector_of(llvm::Type* element, int lanes) {
   return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
 }
 
-class Builder : public llvm::IRBuilder<> {
+class LlvmBuilder : public llvm::IRBuilder<> {
  public:
-  Builder(llvm::Module& module, const ir::Target& target)
+  LlvmBuilder(llvm::Module& module, const ir::Target& target)
       : IRBuilder(module.getContext()), module(module), target(target) {}
 
   // The CPU holds 16-bit floats as integers: its own conversion to bfloat16 flushes denormals.

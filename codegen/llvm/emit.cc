@@ -337,7 +337,7 @@ class Emitter {
 
   const ir::Kernel& kernel_;
   const bool gpu_;
-  Builder b_;
+  LlvmBuilder b_;
   llvm::Function* function_ = nullptr;
   Values arrays_;
   Values parameters_;

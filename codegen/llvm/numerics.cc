@@ -23,15 +23,15 @@ Value* real(const Value* like, double number) {
 }
 
 // The type of `dtype` with as many lanes as `like`.
-llvm::Type* type_like(Builder& b, const Value* like, DType dtype) {
+llvm::Type* type_like(LlvmBuilder& b, const Value* like, DType dtype) {
   return b.register_type({dtype, lanes_of(like)});
 }
 
-Value* magnitude(Builder& b, Value* x) { return b.CreateUnaryIntrinsic(intrinsic::fabs, x); }
+Value* magnitude(LlvmBuilder& b, Value* x) { return b.CreateUnaryIntrinsic(intrinsic::fabs, x); }
 
 // ---- 16-bit floats
 
-Value* widen(Builder& b, Value* x, DType from) {
+Value* widen(LlvmBuilder& b, Value* x, DType from) {
   llvm::Type* wide = type_like(b, x, float32);
   if (b.target.is_gpu()) return b.CreateFPExt(x, wide);
   if (from == float16) {
@@ -40,7 +40,7 @@ Value* widen(Builder& b, Value* x, DType from) {
   return b.CreateBitCast(b.CreateShl(b.CreateZExt(x, type_like(b, x, uint32)), 16), wide);
 }
 
-Value* narrow(Builder& b, Value* x, DType to) {
+Value* narrow(LlvmBuilder& b, Value* x, DType to) {
   llvm::Type* result = type_like(b, x, to);
   if (b.target.is_gpu()) return b.CreateFPTrunc(x, result);
   if (to == float16) {
@@ -57,7 +57,7 @@ Value* narrow(Builder& b, Value* x, DType to) {
 
 // Rounding to odd truncates, and sets the last bit if anything was lost. A later rounding to
 // fewer bits then gives what one rounding of the original would.
-Value* float64_to_odd_float32(Builder& b, Value* x) {
+Value* float64_to_odd_float32(LlvmBuilder& b, Value* x) {
   Value* nearest = b.CreateFPTrunc(x, type_like(b, x, float32));
   Value* back = b.CreateFPExt(nearest, x->getType());
   Value* bits = b.to_bits(nearest, float32);
@@ -66,13 +66,13 @@ Value* float64_to_odd_float32(Builder& b, Value* x) {
   return b.from_bits(b.CreateOr(b.CreateSub(bits, grew), inexact), float32);
 }
 
-Value* integer_to_float(Builder& b, Value* x, DType from, DType to) {
+Value* integer_to_float(LlvmBuilder& b, Value* x, DType from, DType to) {
   llvm::Type* type = type_like(b, x, to);
   return ir::is_signed(from) ? b.CreateSIToFP(x, type) : b.CreateUIToFP(x, type);
 }
 
 // Large values are first rounded to odd as integers, so that a float of their width holds them.
-Value* integer_to_odd_float32(Builder& b, Value* x, DType from) {
+Value* integer_to_odd_float32(LlvmBuilder& b, Value* x, DType from) {
   const int width = ir::bit_width(from);
   if (width < 32) return integer_to_float(b, x, from, float32);
   const DType via = width == 32 ? float32 : float64;
@@ -87,7 +87,7 @@ Value* integer_to_odd_float32(Builder& b, Value* x, DType from) {
 }
 
 // By compare and select, because x86 splits a vector `fptosi.sat` into scalars.
-Value* float_to_integer(Builder& b, Value* x, DType to) {
+Value* float_to_integer(LlvmBuilder& b, Value* x, DType to) {
   const int width = ir::bit_width(to);
   const DType via = width < 32 ? int32 : to;
   const auto limit = [&](ir::Bits bits) {
@@ -105,7 +105,7 @@ Value* float_to_integer(Builder& b, Value* x, DType to) {
   return b.CreateTrunc(result, type_like(b, x, to));
 }
 
-Value* cast(Builder& b, Value* x, DType from, DType to) {
+Value* cast(LlvmBuilder& b, Value* x, DType from, DType to) {
   if (from == to) return x;
   if (ir::is_half(from)) return cast(b, widen(b, x, from), float32, to);
   if (ir::is_half(to)) {
@@ -126,7 +126,7 @@ Value* cast(Builder& b, Value* x, DType from, DType to) {
 // ---- Library math
 
 // Calls a pure function on each run of `width` lanes. Fewer lanes are repeated to fill a run.
-Value* call_in_runs(Builder& b, const std::string& name, int width, const Values& operands) {
+Value* call_in_runs(LlvmBuilder& b, const std::string& name, int width, const Values& operands) {
   const int lanes = lanes_of(operands[0]);
   llvm::Type* type = vector_of(operands[0]->getType()->getScalarType(), width);
   const llvm::SmallVector<llvm::Type*> parameters(operands.size(), type);
@@ -150,14 +150,14 @@ Value* call_in_runs(Builder& b, const std::string& name, int width, const Values
 }
 
 // A function of C's <math.h>, lane by lane, from libdevice or from libm.
-Value* call_scalar(Builder& b, const char* function, DType dtype, const Values& operands) {
+Value* call_scalar(LlvmBuilder& b, const char* function, DType dtype, const Values& operands) {
   const char* prefix = b.target.is_gpu() ? "__nv_" : "";
   return call_in_runs(b, absl::StrCat(prefix, function, dtype == float32 ? "f" : ""), 1, operands);
 }
 
 // SLEEF's `finz` functions agree bit for bit at every width, and so do the `cinz` ones, which
 // need no FMA. In its plain functions a lane's result depends on its neighbours.
-Value* call_sleef(Builder& b, const char* function, DType dtype, const Values& operands) {
+Value* call_sleef(LlvmBuilder& b, const char* function, DType dtype, const Values& operands) {
   const int size = static_cast<int>(element_size(dtype));
   const int bytes = std::clamp(lanes_of(operands[0]) * size, 16, b.target.vector_bytes);
   const bool has_fma = b.target.vector_bytes > 16;
@@ -170,7 +170,7 @@ Value* call_sleef(Builder& b, const char* function, DType dtype, const Values& o
 }
 
 // SLEEF's float64 exp gives infinity a little too early, so the last stretch starts from below.
-Value* cpu_exp_float64(Builder& b, Value* x) {
+Value* cpu_exp_float64(LlvmBuilder& b, Value* x) {
   constexpr double kStep = 0x1p-10;
   constexpr double kGrowth = 0x1.002002aad5577p-10;  // expm1(kStep)
   Value* late = b.CreateFCmpOGT(x, real(x, 709.7827));
@@ -181,12 +181,12 @@ Value* cpu_exp_float64(Builder& b, Value* x) {
 
 // So does its float64 pow, even for the largest number to the power 1. libm's is right, except
 // that it minds a signalling NaN where any other operand gives 1.
-Value* cpu_pow_float64(Builder& b, Value* x, Value* y) {
+Value* cpu_pow_float64(LlvmBuilder& b, Value* x, Value* y) {
   Value* is_one = b.CreateOr(b.CreateFCmpOEQ(x, real(x, 1)), b.CreateFCmpOEQ(y, real(y, 0)));
   return b.CreateSelect(is_one, real(x, 1), call_scalar(b, "pow", float64, {x, y}));
 }
 
-Value* library_math(Builder& b, Op op, DType dtype, const Values& operands) {
+Value* library_math(LlvmBuilder& b, Op op, DType dtype, const Values& operands) {
   if (b.target.is_gpu()) return call_scalar(b, ir::name(op), dtype, operands);
   Value* x = operands[0];
   if (op == Op::exp && dtype == float64) return cpu_exp_float64(b, x);
@@ -205,7 +205,7 @@ Value* library_math(Builder& b, Op op, DType dtype, const Values& operands) {
 
 // ---- Floats
 
-Value* float_op(Builder& b, Op op, DType dtype, const Values& operands) {
+Value* float_op(LlvmBuilder& b, Op op, DType dtype, const Values& operands) {
   Value* x = operands.front();
   Value* y = operands.back();
   switch (op) {
@@ -234,7 +234,7 @@ Value* float_op(Builder& b, Op op, DType dtype, const Values& operands) {
   }
 }
 
-Value* half_op(Builder& b, Op op, DType dtype, Values operands) {
+Value* half_op(LlvmBuilder& b, Op op, DType dtype, Values operands) {
   if (op == Op::neg || op == Op::abs) {
     Value* bits = b.to_bits(operands[0], dtype);
     return b.from_bits(op == Op::neg ? b.CreateXor(bits, 0x8000) : b.CreateAnd(bits, 0x7fff),
@@ -254,7 +254,7 @@ Value* half_op(Builder& b, Op op, DType dtype, Values operands) {
 // ---- Integers and bool_
 
 // For a divisor that cannot trap.
-Value* plain_quotient(Builder& b, Value* x, Value* y, DType dtype) {
+Value* plain_quotient(LlvmBuilder& b, Value* x, Value* y, DType dtype) {
   // x86 divides no integer vectors, but a wide enough float quotient truncates to the same.
   const int width = ir::bit_width(dtype);
   if (!b.target.is_gpu() && lanes_of(x) > 1 && width <= 32 && !llvm::isa<llvm::Constant>(y)) {
@@ -267,7 +267,7 @@ Value* plain_quotient(Builder& b, Value* x, Value* y, DType dtype) {
   return ir::is_signed(dtype) ? b.CreateSDiv(x, y) : b.CreateUDiv(x, y);
 }
 
-Value* divide(Builder& b, Op op, Value* x, Value* y, DType dtype) {
+Value* divide(LlvmBuilder& b, Op op, Value* x, Value* y, DType dtype) {
   Value* by_zero = b.CreateIsNull(y);
   Value* negates = ir::is_signed(dtype) ? b.CreateICmpEQ(y, integer(y, -1))
                                         : llvm::ConstantInt::getFalse(by_zero->getType());
@@ -277,14 +277,14 @@ Value* divide(Builder& b, Op op, Value* x, Value* y, DType dtype) {
   return b.CreateSelect(by_zero, integer(x, 0), b.CreateSelect(negates, b.CreateNeg(x), quotient));
 }
 
-Value* multiply_high(Builder& b, Value* x, Value* y, DType dtype) {
+Value* multiply_high(LlvmBuilder& b, Value* x, Value* y, DType dtype) {
   const int width = ir::bit_width(dtype);
   llvm::Type* wide = x->getType()->getWithNewBitWidth(2 * width);
   Value* product = b.CreateMul(b.CreateZExt(x, wide), b.CreateZExt(y, wide));
   return b.CreateTrunc(b.CreateLShr(product, width), x->getType());
 }
 
-Value* shift(Builder& b, Op op, Value* x, Value* count, DType dtype) {
+Value* shift(LlvmBuilder& b, Op op, Value* x, Value* count, DType dtype) {
   Value* last = integer(count, ir::bit_width(dtype) - 1);
   if (op == Op::shift_right && ir::is_signed(dtype)) {
     return b.CreateAShr(x, b.CreateBinaryIntrinsic(intrinsic::umin, count, last));
@@ -295,7 +295,7 @@ Value* shift(Builder& b, Op op, Value* x, Value* count, DType dtype) {
   return op == Op::shift_left ? b.CreateShl(kept, bounded) : b.CreateLShr(kept, bounded);
 }
 
-Value* integer_op(Builder& b, Op op, DType dtype, const Values& operands) {
+Value* integer_op(LlvmBuilder& b, Op op, DType dtype, const Values& operands) {
   Value* x = operands.front();
   Value* y = operands.back();
   const bool sign = ir::is_signed(dtype);
@@ -326,7 +326,7 @@ Value* integer_op(Builder& b, Op op, DType dtype, const Values& operands) {
 
 }  // namespace
 
-Value* emit_elementwise(Builder& builder, Op op, DType from, DType to, const Values& operands) {
+Value* emit_elementwise(LlvmBuilder& builder, Op op, DType from, DType to, const Values& operands) {
   switch (op) {
     case Op::identity: return operands[0];
     case Op::cast: return cast(builder, operands[0], from, to);

@@ -7,6 +7,7 @@ namespace lazyfuse::codegen {
 
 // `from` is the dtype of the last operand, and `to` that of the result. A lane's bits do not
 // depend on how many lanes there are, or on the other lanes.
-Value* emit_elementwise(Builder& builder, ir::Op op, DType from, DType to, const Values& operands);
+Value* emit_elementwise(LlvmBuilder& builder, ir::Op op, DType from, DType to,
+                        const Values& operands);
 
 }  // namespace lazyfuse::codegen
