@@ -118,6 +118,9 @@ std::vector<Workload> workloads(int64_t shrink) {
          auto [values, indices] = topk(in[0], 16);
          return Tensors{std::move(values), std::move(indices)};
        }},
+      {"scatter_add", 8 * n,
+       [=] { return Tensors{integers(1, 4096), integers(4096, n), integers(8, n)}; },
+       [](const Tensors& in) { return Tensors{scatter_add(in[0], 0, in[1], in[2])}; }},
       adamw(shrink),
       {"small", 12 * 1024, normals({{1024}, {1024}}), act_loss},
   };

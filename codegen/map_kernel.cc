@@ -105,8 +105,9 @@ class MapKernel {
 
   int64_t walk_on_gpu() {
     // Scalars go several at a time, to keep as many bytes in flight as vectors do.
-    const bool has_loops = std::ranges::any_of(
-        job_.group.values, [&](ir::Id id) { return ir::is_fold(job_.graph()[id].op); });
+    const bool has_loops = std::ranges::any_of(job_.group.values, [&](ir::Id id) {
+      return ir::is_fold(job_.graph()[id].op) || job_.graph()[id].op == ir::Op::reduce_range;
+    });
     const int batch = lanes_ == 1 && !has_loops ? 4 : 1;
     const int stride = kBlockThreads * lanes_;
     const int64_t rounds = ceil_div(elements(), int64_t{stride} * batch);

@@ -35,6 +35,10 @@ std::string attributes_text(const Value& value) {
       const Runs runs = Runs::of(value);
       return absl::StrCat(" {", runs.dim, "} first ", runs.kept, " of each ", runs.length);
     }
+    case Op::reduce_range:
+    case Op::scatter:
+    case Op::scatter_parts:
+      return absl::StrCat(" ", value.combine() == Op::identity ? "assign" : name(value.combine()));
     default:
       if (value.attributes.size() == 0) return "";
       return absl::StrCat(" {", absl::StrJoin(value.attributes, ", "), "}");

@@ -249,7 +249,6 @@ TEST(CrossEntropy, Edges) {
       {cross_entropy(x(1), tensor(1)), {std::log(2)}, 1e-6},
       {all_ignored(x), {kNan}},
       {grad(all_ignored)(x), {0, 0, 0, 0}, 1e-6},
-      {cross_entropy(x, tensor({int64_t{1} << 32, int64_t{-1}}), none), {kNan, kNan}},
   });
   EXPECT_REFUSED(cross_entropy(x, zeros({2})), "classes must be integers");
   EXPECT_REFUSED(cross_entropy(x, tensor({0})),

@@ -151,6 +151,25 @@ std::vector<Case> product_cases() {
   };
 }
 
+std::vector<Case> indexing_cases() {
+  return {
+      {"cross_entropy_by_gather_dx", 1,
+       [] {
+         const Tensor classes = choices({12, 1}, 201);
+         return with_grad(
+             [&](const Tensors& a) { return -mean(gather(log_softmax(a[0]), -1, classes)); },
+             {noise({12, 201})});
+       }},
+      {"embedding_norm", 1,
+       [] { return Tensors{rms_norm(embedding(choices({3, 4}, 50), noise({50, 64})))}; }},
+      {"histogram", 2,
+       [] {
+         const Tensor bins = choices({20000}, 1 << 20, int32) & 63;
+         return Tensors{scatter_add(zeros({64}, {.dtype = int32}), 0, bins, 1)};
+       }},
+  };
+}
+
 class Golden : public ::testing::TestWithParam<Case> {};
 
 TEST_P(Golden, PlanAndNumbers) {
@@ -177,6 +196,7 @@ INSTANTIATE_TEST_SUITE_P(GoldenMaps, Golden, ::testing::ValuesIn(map_cases()), c
 INSTANTIATE_TEST_SUITE_P(GoldenProducts, Golden, ::testing::ValuesIn(product_cases()), case_name);
 INSTANTIATE_TEST_SUITE_P(GoldenReductions, Golden, ::testing::ValuesIn(reduction_cases()),
                          case_name);
+INSTANTIATE_TEST_SUITE_P(GoldenIndexing, Golden, ::testing::ValuesIn(indexing_cases()), case_name);
 
 }  // namespace
 }  // namespace lazyfuse::testing
