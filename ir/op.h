@@ -105,9 +105,13 @@ enum class Op : uint8_t {
   reduce_range,
 
   // ---- Each of these leads a kernel, which computes its operands and the maps of its result.
+  // Running results along one dim, of no 16-bit float. Attributes: see Scan in order.h. Operands: x
+  // and, if a line has several tiles, the result so far at each seam between two.
   scan,
+  // Cuts a dim of unsigned keys into runs, and gives for each the int64 positions along the dim of
+  // its smallest keys, in order. Ties go to the lowest position. Attributes: see Runs in order.h.
   argsort,
-  merge,
+  merge,  // An argsort whose runs each consist of two sorted halves.
   // Operands: a base, then positions along its dim 1 and values, of one shape. All are 3-d, and
   // agree in the other dims. Attributes: {the Op that combines, on 32 or 64 bits; or identity,
   // which assigns any dtype, and whose positions along the dim must differ unless they are -1}.
