@@ -69,7 +69,7 @@ Expr order_keys(const Expr& x) {
 ValuesIndices first_in_order(const Along& call, int64_t k, bool descending) {
   const Expr keys = order_keys(call.x);
   const Expr order = argsort(descending ? ~keys : keys, k, call.dim);
-  return {call.finish(gather(call.x, call.dim, order)), call.finish(order)};
+  return {call.finish(gather_distinct(call.x, call.dim, order)), call.finish(order)};
 }
 
 }  // namespace

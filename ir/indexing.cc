@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "ir/tape.h"
+
 namespace lazyfuse::ir::expr {
 namespace {
 
@@ -34,6 +36,14 @@ Expr check_index(const Expr& index, int64_t extent, bool negatives_wrap) {
 
 Expr gather(const Expr& x, int dim, const Expr& positions) {
   return record(Op::gather, x->dtype, positions->shape, {&x, &positions}, {dim});
+}
+
+Expr gather_distinct(const Expr& x, int dim, const Expr& positions) {
+  if (positions->shape[dim] == 1) return gather(x, dim, positions);  // Its gradient fuses.
+  const auto gradient = [dim, positions](const Expr& dy, const Expr& x, const Expr&) {
+    return scatter(Op::identity, zeros_like(x), dim, positions, broadcast(dy, positions->shape));
+  };
+  return with_gradient(gather(detach(x), dim, positions), x, gradient);
 }
 
 Expr scatter(Op combine, const Expr& x, int dim, const Expr& positions, const Expr& values) {

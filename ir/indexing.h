@@ -13,6 +13,9 @@ Expr check_index(const Expr& index, int64_t extent, bool negatives_wrap);
 // Positions have the rank of `x`, and along every other dim at most its extent.
 Expr gather(const Expr& x, int dim, const Expr& positions);
 
+// For positions that differ along `dim`, which makes the gradient a plain assignment.
+Expr gather_distinct(const Expr& x, int dim, const Expr& positions);
+
 // Combines values, of the positions' shape, into `x`. Narrow dtypes are widened, and rounded once.
 // Op::identity assigns, and then the positions along `dim` must differ.
 Expr scatter(Op combine, const Expr& x, int dim, const Expr& positions, const Expr& values);

@@ -1,5 +1,6 @@
 #include "runtime/index_checks.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -66,6 +67,7 @@ struct IndexChecks::Backlog {
     }
     const std::scoped_lock lock(outcome_mutex());
     for (std::shared_ptr<IndexChecks>& checks : std::exchange(unsettled, {})) {
+      checks->page_.reset();  // A result may be kept for long.
       if (checks->failure_ != "" && failed.size() < kLongestBacklog) {
         failed.push_back(std::move(checks));
       }
@@ -74,8 +76,11 @@ struct IndexChecks::Backlog {
 };
 
 IndexChecks::Backlog& IndexChecks::backlog() {
-  thread_local Backlog backlog;
-  return backlog;
+  // A static destructor may read a tensor after the thread's own have run, and then makes another.
+  thread_local Backlog* current = nullptr;
+  thread_local const absl::Cleanup release = [] { delete std::exchange(current, nullptr); };
+  if (current == nullptr) current = new Backlog;
+  return *current;
 }
 
 std::shared_ptr<IndexChecks> IndexChecks::start(Backend& backend, std::vector<IndexCheck> checks) {
@@ -118,8 +123,9 @@ void IndexChecks::throw_if_failed(IndexChecks* given) {
 
   std::unique_lock lock(outcome_mutex());
   if (given != nullptr && !given->failure_) {  // Another thread evaluated it.
+    const std::shared_ptr<Page> page = given->page_;
     lock.unlock();
-    given->settle(given->page_->fetch(given->first_word_, std::ssize(given->checks_)));
+    given->settle(page->fetch(given->first_word_, std::ssize(given->checks_)));
     lock.lock();
   }
   const auto throw_once = [](IndexChecks& checks) {

@@ -41,10 +41,10 @@ class IndexChecks {
 
   void settle(std::span<const uint64_t> words);
 
-  std::shared_ptr<Page> page_;
   int64_t first_word_ = 0;
   std::vector<IndexCheck> checks_;
   // One mutex guards these for all evaluations.
+  std::shared_ptr<Page> page_;          // Only the evaluating thread changes it.
   std::optional<std::string> failure_;  // Unknown until it is settled, and empty if there is none.
   bool thrown_ = false;
 };

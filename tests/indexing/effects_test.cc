@@ -81,6 +81,16 @@ TEST(BadIndex, IsNotReportedByIdleThreads) {
   EXPECT_NO_THROW(reading(result)());
 }
 
+TEST(BadIndex, ChecksHoldNoMemoryOnceTheyAreRead) {
+  synchronize();
+  const int64_t before = stats().bytes_in_use;
+  const Tensor plain = noise({2});
+  const int64_t one_tensor = stats().bytes_in_use - before;
+  const Tensor checked = look_up(1);
+  reading(checked)();
+  EXPECT_EQ(stats().bytes_in_use, before + 2 * one_tensor);
+}
+
 constexpr int64_t kCacheBytes = int64_t{4} * 64 * 40 * 4;
 
 Tensor new_cache() { return noise({4, 64, 40}); }

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <limits>
+#include <random>
 #include <vector>
 
 #include "tests/compiler/inputs.h"
@@ -180,6 +181,29 @@ TEST(Indexing, EachScatterSchedule) {
   });
 }
 
+TEST(Indexing, RandomScattersAndTheirGathers) {
+  std::mt19937 engine(5);  // NOLINT(bugprone-random-generator-seed)
+  const auto one_of = [&](const Shape& some) {
+    return some[static_cast<int>(engine() % some.size())];
+  };
+  for (int round = 0; round < 24; ++round) {
+    const Shape whole{one_of({1, 2, 5}), one_of({1, 3, 40}), one_of({1, 3, 4, 18, 32})};
+    const int dim = static_cast<int>(one_of({0, 1, 2}));
+    Shape shape = whole;
+    shape[dim] = one_of({1, 2, 16, 67});
+    Shape distinct = shape;
+    for (int other = 0; other < 3; ++other) distinct[other] = one_of({1, shape[other]});
+    SCOPED_TRACE(::testing::Message() << whole << " " << dim << " " << shape << " " << distinct);
+
+    const DType dtype = round % 2 == 0 ? float32 : int64;
+    const Tensor index = expand(choices(distinct, 2 * whole[dim], int8) - whole[dim], shape);
+    const Tensor values = (choices(shape, 3) - 1).to(dtype);
+    const Tensor result =
+        scatter(choices(whole, 9, dtype), dim, index, values, kCombines[round % 5]);
+    expect_correct({result, gather(result, dim, index) + values});
+  }
+}
+
 TEST(Indexing, AnEmbeddingsGradientSortsOnlyItsIndices) {
   const Tensor tokens = choices({4, 16}, 1000);
   const Tensors results =
@@ -226,6 +250,9 @@ TEST(Indexing, FirstAndSecondDerivativesMatchFiniteDifferences) {
   std::vector<std::function<Tensor(X)>> functions{
       [&](X x) { return gather(x, 1, index); },
       [&](X x) { return gather(x, 1, index(Slice{}, Slice{0, 1})); },
+      [](X x) { return sort(x).values * arange(4); },
+      [](X x) { return topk(x, 2).values; },
+      [](X x) { return cummax(x, 1).values; },
       [&](X x) { return embedding(rows, x); },
       [&](X x) { return index_add(x, 0, rows, x); },
       [&](X x) { return slice_assign(x, {rows, Slice{1}}, x(Slice{}, Slice{0, 3})); },
