@@ -145,13 +145,36 @@ std::vector<Row> reductions(const Inputs& in) {
   return rows;
 }
 
+// The indices have the dtype under test too, and repeat.
+std::vector<Row> indexing(const Inputs& in) {
+  const auto& [dtype, shape, x, y, lowest, highest] = in;
+  const auto below = [&](int64_t extent, const Shape& size) {
+    return choices(size, std::clamp<int64_t>(extent, 1, 128), in.dtype);
+  };
+  const Tensor each = below(shape[1], shape);
+  const Tensor columns = below(shape[1], {5});
+  const Tensor points = stack({below(shape[0], shape), each}, -1);
+  Tensors scattered;
+  for (const Combine combine :
+       {Combine::assign, Combine::add, Combine::mul, Combine::min, Combine::max}) {
+    scattered.push_back(scatter_nd(x, points, y, combine));
+  }
+  return {
+      {"gather, gather_nd", {gather(x, 1, each), gather_nd(x, points)}},
+      {"scatter_add", {scatter_add(x, 1, each, y)}},
+      {"scatter_nd", scattered},
+      {"select", {index_select(x, 1, columns)}},
+      {"select_add", {index_add(x, 1, columns, y(Slice{}, Slice{0, 5}))}},
+  };
+}
+
 class IntegerOps : public ::testing::TestWithParam<DType> {
  protected:
   static void check(const Shape& shape, bool strided = false) {
     const Inputs inputs = make_inputs(GetParam(), shape, strided);
     Tensors all;
     std::string legend = "The tensors start at";
-    for (const auto table : {creation_and_views, arithmetic, reductions}) {
+    for (const auto table : {creation_and_views, arithmetic, reductions, indexing}) {
       for (const auto& [operations, results] : table(inputs)) {
         absl::StrAppend(&legend, " ", all.size(), ": ", operations, ";");
         all.insert(all.end(), results.begin(), results.end());
