@@ -119,6 +119,8 @@ enum class Op : uint8_t {
   // Shares of an integer scatter's values, each combined into a base of neutral elements: the shape
   // is {parts, the base's elements}. Operands: positions and values. Attributes: the scatter's.
   scatter_parts,
+  // Of [batch, rows, inner] and [batch, inner, columns], in no bool_ or 16-bit float. Attributes:
+  // {span}. Each span of the inner dim is summed apart, into [spans * batch, rows, columns].
   matmul,
 };
 
