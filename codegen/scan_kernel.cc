@@ -214,7 +214,6 @@ class ScanKernel {
   }
 
   std::vector<Running> scan_team(const std::vector<Val>& values) {
-    std::vector<Running> running;
     if (is_alone()) return {{neutral(), values[0]}};
 
     const Val thread = b_.thread();
@@ -230,6 +229,7 @@ class ScanKernel {
       }
     });
     const Val last_of_line = thread | ((team_ - 1) & !(width_ - 1));
+    std::vector<Running> running;
     for (const Val sum : sums) {
       const Val own = b_.read(sum);
       const Val before = select(in_warp < width_, neutral(), shuffle(own, thread - width_));

@@ -172,8 +172,8 @@ class SortKernel {
     const Val ranked =
         sort_slots(b_, minima, groups, b_.number(levels_for(kSieveGroups)), kSieveGroups);
 
-    // A line's last run may be too short to fill `kept` groups.
     const int lane_bits = levels_for(lanes);
+    // A line's last run may be too short to fill `kept` groups.
     const Val chosen = min(run.kept, run.length >> lane_bits);
     const Entry bound = minima.load(ranked + run.kept - 1);
     const int turn = kSieveGroups * lanes;

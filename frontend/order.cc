@@ -57,7 +57,7 @@ ValuesIndices running_extreme(const Along& call, Op combine) {
 Expr order_keys(const Expr& x) {
   const DType dtype = x->dtype;
   if (dtype == bool_) return cast(x, uint8);
-  const Expr bits = bitcast(x, ir::unsigned_like(dtype));
+  Expr bits = bitcast(x, ir::unsigned_like(dtype));
   if (ir::is_unsigned(dtype)) return bits;
   const Expr sign_bit = literal(std::ldexp(1.0, ir::bit_width(dtype) - 1), bits);
   if (ir::is_signed(dtype)) return bits ^ sign_bit;

@@ -17,8 +17,8 @@ using ir::Value;
 
 // ---- Scans
 
-// A line's length leaves it whole. Thread counts play no part, since the answer decides the order
-// of accumulation.
+// The length of a scan's tiles, which is the line's if it stays whole. Thread counts play no part,
+// since the answer decides the order of accumulation.
 int64_t scan_tile(const ir::Lines& lines, const ir::Target& target) {
   constexpr int64_t kTileElements = 16384;
   constexpr int64_t kMostTotals = 65536;  // One block may have to scan them all.

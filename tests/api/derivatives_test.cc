@@ -85,6 +85,12 @@ const std::vector<Case> kCases{
     {"pad_reflect", [](X x) { return pad(x, {3, 3, -1, 2}, PadMode::reflect); }},
     {"pad_circular", [](X x) { return pad(x, {4, 4, -1, 2}, PadMode::circular); }},
 
+    {"cumsum", [](X x) { return cumsum(x, 0) * cumsum(x, 1); }},
+    {"cumprod",
+     [](X x) { return cumprod(small(x), 0) + cumprod(small(x) - tril(small(at(kPoint))), 1); }},
+    {"cummax_cummin", [](X x) { return cummax(x, 1).values * cummin(x, 0).values; }},
+    {"sort_topk", [](X x) { return sort(x, {.dim = 0}).values * topk(x, 1).values; }},
+
     {"sum_mean", [](X x) { return sum(x, 0) + mean(x, 1, {.keepdim = true}); }},
     {"prod", [](X x) { return prod(small(x), 1); }},
     {"prod_with_zeros", [](X x) { return prod(x - tril(at(kPoint)), 1); }},

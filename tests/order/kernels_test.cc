@@ -57,6 +57,20 @@ TEST(ScanKernel, FusesViewsBeforeAndTotalsAfter) {
   expect_correct(all);
 }
 
+// A view of a huge tensor is enough to widen a kernel's indices.
+TEST(ScanAndSortKernels, WorkWith64BitIndices) {
+  const Tensor row = choices({9000}, 500, int32);
+  const Tensor far = expand(row, {1 << 20, 9000})(Slice{-2});
+  const Tensor near = expand(row, {2, 9000});
+  const auto all = [](const Tensor& x) {
+    return Tensors{cumsum(x, 1), cumsum(x, 0), sort(x).indices, topk(x, 7).indices};
+  };
+  const Tensors wide = all(far);
+  const Tensors narrow = all(near);
+  EXPECT_NE(explain(wide, {.target = "sm_90"}).ptx().find("mul.hi.u64"), std::string::npos);
+  for (size_t i = 0; i < wide.size(); ++i) EXPECT_TRUE(equal(wide[i], narrow[i])) << i;
+}
+
 TEST(SortKernel, WholeRunsAndMerges) {
   const std::vector<Line> lines{
       {{5, 1}, 1, 1}, {{700, 2}, 1, 1},   {{50, 37}, 1, 1},  {{3, 1024}, 1, 1}, {{2, 2500}, 1, 1},
