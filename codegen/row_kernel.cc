@@ -181,11 +181,18 @@ class RowKernel {
             valid};
   }
 
+  // A block that fills its cache is alone on its multiprocessor, and must keep many loads in flight.
+  // Reading the cache needs no batch.
+  int batch_size(int pass) const {
+    if (caches_.empty()) return plan_.batch;
+    return pass == 0 ? std::max<int>(1, 8 / caches_.size()) : 1;
+  }
+
   // The thread's vectors from `first` on. Any at or past `end` stand on a valid one.
   std::vector<Cell> batch(const Row& row, Val first, Val end, int pass) {
     std::vector<Cell> cells;
     std::vector<Val> vectors;
-    for (int k = 0; k < plan_.batch; ++k) {
+    for (int k = 0; k < batch_size(pass); ++k) {
       const Val vector = k == 0 ? first : first + team_ * k;
       const bool is_inside = k == 0 && !plan_.in_registers;
       // In a loop the stand-in is the thread's own, since only its own part of the cache is safe.
@@ -249,7 +256,7 @@ class RowKernel {
       if (plan_.in_registers) {
         writer_.visit(held);
       } else {
-        b_.loop(begin, end, team_ * plan_.batch,
+        b_.loop(begin, end, team_ * batch_size(pass),
                 [&](Val first) { writer_.visit(batch(row, first, end, pass)); });
       }
       if (plan_.ragged) walk_edges(row, is_split ? std::optional(equal(part, 0)) : std::nullopt);

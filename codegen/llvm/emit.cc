@@ -220,6 +220,10 @@ class Emitter {
     const auto [dtype, lanes] = access.type;
     const Pieces pieces = cut(access, index, lanes);
     const bool read_only = gpu_ && kernel_.arrays[access.immediate].space == Space::input;
+    const int64_t size = element_size(dtype);
+    if (read_only && !access.aligned && lanes_of(index) == 1 && size < 4 && lanes * size >= 8) {
+      return b_.from_bits(load_through_words(access.type, address(access, index, 0)), dtype);
+    }
     llvm::Type* type = b_.bits_type({dtype, pieces.lanes});
     Values parts;
     for (int lane = 0; lane < lanes; lane += pieces.lanes) {
@@ -230,6 +234,30 @@ class Emitter {
           dtype));
     }
     return b_.join(parts);
+  }
+
+  // Many small elements at any address, shifted out of the 32-bit words that hold them. No word
+  // is read that holds none of them.
+  Value* load_through_words(ir::Type type, Value* from) {
+    const int bytes = type.lanes * static_cast<int>(element_size(type.dtype));
+    const auto word_holding = [&](int byte) {
+      Value* inside = b_.CreateAdd(b_.CreatePtrToInt(from, b_.getInt64Ty()), b_.getInt64(byte));
+      return b_.CreateIntToPtr(b_.CreateAnd(inside, ~uint64_t{3}), from->getType());
+    };
+    Values words;
+    for (int word = 0; word < bytes / 4; ++word) {
+      Value* at = b_.CreateConstGEP1_32(b_.getInt32Ty(), word_holding(0), word);
+      words.push_back(load_read_only(b_.getInt32Ty(), at));
+    }
+    words.push_back(load_read_only(b_.getInt32Ty(), word_holding(bytes - 1)));
+
+    Value* shift = b_.CreateShl(b_.CreatePtrToInt(from, b_.getInt32Ty()), 3);  // Modulo 32.
+    Values shifted;
+    for (size_t word = 0; word + 1 < words.size(); ++word) {
+      shifted.push_back(b_.CreateIntrinsic(llvm::Intrinsic::fshr, {b_.getInt32Ty()},
+                                           {words[word + 1], words[word], shift}));
+    }
+    return b_.CreateBitCast(b_.join(shifted), b_.bits_type(type));
   }
 
   // In assembly, so that the load stays whole and in place. LLVM sinks a load that it knows to be

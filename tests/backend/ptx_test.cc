@@ -109,7 +109,8 @@ TEST(Ptx, AnAlignedAccessStaysOneInstructionBesideAnUnalignedTwin) {
     }
     const std::string text = ptx(p);
     EXPECT_EQ(count(text, "ld.global.nc.v4.b32"), 1) << text;
-    EXPECT_EQ(count(text, "ld.global"), 1 + lanes) << text;
+    // Unaligned, small elements come out of the five words that hold them.
+    EXPECT_EQ(count(text, "ld.global"), 1 + std::min(lanes, 5)) << text;
     EXPECT_EQ(count(text, "st.global.v4.b32") + count(text, "st.global.v2.b64"), 1) << text;
     EXPECT_EQ(count(text, "st.global"), 1 + lanes) << text;
     EXPECT_EQ(count(text, ".local"), 0) << text;
