@@ -48,6 +48,14 @@ std::vector<Atom> atoms_of(const Index& variable, const ir::Footprint& footprint
   return found;
 }
 
+bool depends_only_on(const Index& variable, const Index& index, const ir::IndexAlgebra& algebra) {
+  return std::ranges::all_of(index.terms, [&](const ir::Term& term) {
+    const Atom& atom = algebra.atom(term.atom);
+    if (atom.kind == Atom::Kind::variable) return variable == Index(ir::Term{term.atom});
+    return depends_only_on(variable, atom.argument, algebra);
+  });
+}
+
 // The first x at which `scale * x >= bound` has changed its truth.
 int64_t turning_point(int64_t scale, int64_t bound) {
   return scale > 0 ? ir::ceil_div(bound, scale) : -bound / -scale + 1;
@@ -181,6 +189,14 @@ ir::Range interior(const Job& job, const ir::Rows& rows) {
     }
   }
   return columns;
+}
+
+std::vector<ir::Footprint::Read> reads_of_row(const Job& job, const ir::Rows& rows,
+                                              ir::IndexAlgebra& algebra, const Index& row) {
+  const ir::Place place = rows.place(algebra, row, algebra.variable({0, rows.length - 1}));
+  std::vector<ir::Footprint::Read> reads = trace(job, algebra, place, rows.shape).reads();
+  std::erase_if(reads, [&](const auto& read) { return !depends_only_on(row, read.at, algebra); });
+  return reads;
 }
 
 std::vector<Id> dense_reads(const Job& job, const ir::Rows& rows) {

@@ -50,6 +50,10 @@ std::optional<Transposition> find_transposition(const Job& job, const Shape& dim
 // with plain indices; the columns on either side go one by one.
 ir::Range interior(const Job& job, const ir::Rows& rows);
 
+// The reads whose position depends on the row alone, which is a variable or 0.
+std::vector<ir::Footprint::Read> reads_of_row(const Job& job, const ir::Rows& rows,
+                                              ir::IndexAlgebra& algebra, const ir::Index& row);
+
 // The buffers that are read at each element's own flat position.
 std::vector<ir::Id> dense_reads(const Job& job, const ir::Rows& rows);
 

@@ -194,8 +194,9 @@ void Builder::loop(Val begin, Val end, ValOrInt step, absl::FunctionRef<void(Val
   region([&] { body(counter); });
 }
 
-void Builder::when(Val condition, absl::FunctionRef<void()> body) {
-  emit({Code::when, {}, {condition.reg}});
+void Builder::when(std::optional<Val> condition, absl::FunctionRef<void()> body) {
+  if (!condition) return body();
+  emit({Code::when, {}, {condition->reg}});
   region(body);
 }
 

@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
+#include <optional>
 #include <vector>
 
 #include "ir/kernel.h"
@@ -89,7 +90,7 @@ class Builder {
 
   // ---- Control
   void loop(Val begin, Val end, ValOrInt step, absl::FunctionRef<void(Val)> body);
-  void when(Val condition, absl::FunctionRef<void()> body);
+  void when(std::optional<Val> condition, absl::FunctionRef<void()> body);  // Always, without one.
   void barrier();  // Nothing, in a block of one thread.
   void fence();
   Val shuffle(Val value, Val lane);

@@ -38,6 +38,11 @@ Val Elements::load(Id id, const Index& position) {
                      [&] { return indexer_.load(array(id, ir::Space::input), position); });
 }
 
+void Elements::prefetch(Id id, Val position) {
+  const auto from = static_cast<uint64_t>(array(id, ir::Space::input));
+  builder_.emit({ir::Code::prefetch, {}, {position.reg}, from});
+}
+
 void Elements::store(Id id, const Index& position, Val value) {
   indexer_.store(array(id, ir::Space::output), position, value);
 }

@@ -19,6 +19,7 @@ class Elements {
   // A scalar if it is the same in every lane.
   Val at(ir::Id id, const ir::Place& place);
   Val load(ir::Id id, const ir::Index& position);
+  void prefetch(ir::Id id, Val position);
   void store(ir::Id id, const ir::Index& position, Val value);
 
   // Gives the result of a reduction or a leader for the place in hand, or a load that is done.

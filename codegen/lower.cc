@@ -12,7 +12,8 @@ ir::Launch lower_with(const Job& job, int lanes) {
   switch (job.group.shape) {
     case ir::KernelShape::map: return lower_map(job, lanes);
     case ir::KernelShape::row: return lower_row(job, lanes);
-    case ir::KernelShape::column: return lower_column(job, lanes);
+    case ir::KernelShape::column:
+      return job.target.is_gpu() ? lower_gpu_column(job, lanes) : lower_cpu_column(job, lanes);
     case ir::KernelShape::matmul:
       return job.target.is_gpu() ? lower_gpu_matmul(job, lanes) : lower_cpu_matmul(job, lanes);
     case ir::KernelShape::scan: return lower_scan(job, lanes);

@@ -18,6 +18,7 @@ struct Schedule {
   bool ragged = false;   // Whether they leave any to a scalar loop.
   int passes = 1;
   bool has_column_sums = false;
+  std::vector<ir::Id> prefetched{};  // Buffers whose next row a team asks for during this one.
 
   int threads = 1;               // In a block.
   int team = 1;                  // Of these, for one row.
@@ -65,6 +66,8 @@ void plan_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) 
     schedule.threads = kBlockThreads;
     schedule.team = std::min(schedule.team, kBlockThreads);
   }
+  if (schedule.has_column_sums && rows.inner == rows.length)
+    schedule.prefetched = dense_reads(job, rows);
 }
 
 Schedule plan_schedule(const Job& job, const ir::Rows& rows, int lanes) {
@@ -117,7 +120,7 @@ class RowKernel {
 
     const Val share = b_.size(tasks_per_block);
     const Val start = b_.block() * share;
-    const Val end = min(start + share, b_.size(tasks));
+    const Val end = end_task_ = min(start + share, b_.size(tasks));
     if (team_is_block()) {
       b_.loop(start, end, 1, [&](Val task) { walk_task(task, {}); });
     } else {
@@ -181,8 +184,8 @@ class RowKernel {
             valid};
   }
 
-  // A block that fills its cache is alone on its multiprocessor, and must keep many loads in flight.
-  // Reading the cache needs no batch.
+  // A block that fills its cache is alone on its multiprocessor, and must keep many loads in
+  // flight. Reading the cache needs no batch.
   int batch_size(int pass) const {
     if (caches_.empty()) return plan_.batch;
     return pass == 0 ? std::max<int>(1, 8 / caches_.size()) : 1;
@@ -237,6 +240,17 @@ class RowKernel {
     });
   }
 
+  void prefetch_row(Val row) {
+    constexpr int kLineBytes = 128;
+    const Val length = b_.size(rows_.length);
+    const Val end = select(row < end_task_, length, 0);
+    for (const ir::Id id : plan_.prefetched) {
+      const int step = kLineBytes / static_cast<int>(element_size(job_.graph()[id].dtype));
+      b_.loop(member_ * step, end, team_ * step,
+              [&](Val column) { writer_.elements.prefetch(id, row * length + column); });
+    }
+  }
+
   void walk_task(Val task, std::optional<Val> valid) {
     const bool is_split = rows_.parts > 1;
     const Val part = is_split ? b_.divide(task, rows_.results) : b_.number(0);
@@ -249,6 +263,10 @@ class RowKernel {
       end = min(end, (part + 1) * share);
     }
 
+    // LLVM moves arithmetic out of the loops below, but no load.
+    for (const auto& [id, at] : reads_of_row(job_, rows_, writer_.algebra, row.index)) {
+      writer_.elements.load(id, at);
+    }
     const std::vector<Cell> held =
         plan_.in_registers ? batch(row, begin, end, 0) : std::vector<Cell>{};
     for (int pass = 0; pass < plan_.passes; ++pass) {
@@ -260,6 +278,7 @@ class RowKernel {
                 [&](Val first) { writer_.visit(batch(row, first, end, pass)); });
       }
       if (plan_.ragged) walk_edges(row, is_split ? std::optional(equal(part, 0)) : std::nullopt);
+      if (pass == 0) prefetch_row(task + b_.size(plan_.threads / plan_.team));
       writer_.end_pass([&](std::span<Partial> partials) {
         reduce_teams(b_, partials, team_, team_is_block() ? plan_.threads : 1);
       });
@@ -293,7 +312,8 @@ class RowKernel {
   Writer writer_;
   Builder& b_;
   Val team_;
-  Val member_;  // This thread's number in its team.
+  Val member_;    // This thread's number in its team.
+  Val end_task_;  // Of this block.
   std::vector<int> caches_;
 };
 

@@ -9,7 +9,8 @@ namespace lazyfuse::codegen {
 ir::Launch lower_map(const Job& job, int lanes);
 ir::Launch lower_transpose(const Job& job, Transposition transposition, int lanes);
 ir::Launch lower_row(const Job& job, int lanes);
-ir::Launch lower_column(const Job& job, int lanes);
+ir::Launch lower_gpu_column(const Job& job, int lanes);
+ir::Launch lower_cpu_column(const Job& job, int lanes);
 ir::Launch lower_scan(const Job& job, int lanes);
 ir::Launch lower_sort(const Job& job, int lanes);
 ir::Launch lower_scatter(const Job& job, int lanes);

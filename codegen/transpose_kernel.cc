@@ -84,26 +84,36 @@ class TransposeKernel {
     const bool along_rows = fast == last_dim();
     const int slow = along_rows ? plan_.dim : last_dim();
     const int run = along_rows ? width_ : height_;
+    const Val fast_room = min(b_.size(plan_.shape[fast]) - corner_[fast], b_.size(run));
+    const Val slow_room =
+        min(b_.size(plan_.shape[slow]) - corner_[slow], b_.size(kTileElements / run));
+    pitch_ = b_.size(height_ + 1);
+    const auto spot = [&](Val along, Val across, std::optional<Val> valid) {
+      std::vector<Val> coordinates = corner_;
+      coordinates[fast] = corner_[fast] + along;
+      coordinates[slow] = corner_[slow] + across;
+      const Val in_tile = along_rows ? along * pitch_ + across : across * pitch_ + along;
+      return Spot{{place(coordinates, fast), lanes_, valid}, in_tile};
+    };
+
+    if (!job_.target.is_gpu()) {
+      b_.loop(b_.number(0), slow_room, 1, [&](Val across) {
+        b_.loop(b_.number(0), fast_room, lanes_,
+                [&](Val along) { use(std::array{spot(along, across, {})}); });
+      });
+      return;
+    }
     const Val run_mask = b_.size(run - 1);
     const Val run_shift = b_.size(std::countr_zero<unsigned>(run)) & 31;
-    const Val fast_room = b_.size(plan_.shape[fast]) - corner_[fast];
-    const Val slow_room = b_.size(plan_.shape[slow]) - corner_[slow];
-    pitch_ = b_.size(height_ + 1);
-
-    const int stride = b_.threads() * lanes_;
-    const int batch = job_.target.is_gpu() ? std::clamp(16 / lanes_, 1, 8) : 1;
-    const Val end = min(b_.number(kTileElements), min(slow_room, kTileElements) << run_shift);
-    b_.loop(b_.thread() * lanes_, end, stride * batch, [&](Val first) {
+    const int stride = kBlockThreads * lanes_;
+    const int batch = std::clamp(16 / lanes_, 1, 8);
+    b_.loop(b_.thread() * lanes_, slow_room << run_shift, stride * batch, [&](Val first) {
       std::vector<Spot> spots;
       for (int k = 0; k < batch; ++k) {
         const Val along = (first + k * stride) & run_mask;
         const Val across = (first + k * stride) >> run_shift;
         const Val valid = (along < fast_room) & (across < slow_room);
-        std::vector<Val> coordinates = corner_;
-        coordinates[fast] = corner_[fast] + select(valid, along, 0);
-        coordinates[slow] = corner_[slow] + select(valid, across, 0);
-        const Val in_tile = along_rows ? along * pitch_ + across : across * pitch_ + along;
-        spots.push_back({{place(coordinates, fast), lanes_, valid}, select(valid, in_tile, 0)});
+        spots.push_back(spot(select(valid, along, 0), select(valid, across, 0), valid));
       }
       use(spots);
     });
@@ -128,7 +138,7 @@ class TransposeKernel {
         loaded.push_back(writer_.elements.load(read.id, read.position(spot.cell.place)));
       }
       for (size_t k = 0; k < spots.size(); ++k) {
-        b_.when(*spots[k].cell.valid, [&] { b_.store(tiles_[i], spots[k].in_tile, loaded[k]); });
+        b_.when(spots[k].cell.valid, [&] { b_.store(tiles_[i], spots[k].in_tile, loaded[k]); });
       }
     }
   }

@@ -67,6 +67,7 @@ void Writer::begin_pass(int pass, int result_lanes) {
     if (root.level == Level::reduced && ir::is_reduction(graph_[root.id].op) &&
         pass_of_[root.id] == pass) {
       reducing_.push_back(root.id);
+      accumulators_[root.id].clear();
       start_accumulator(root, result_lanes);
     }
   }
@@ -82,11 +83,6 @@ Writer::Effect Writer::evaluate(const Root& root, const Cell& cell, const Shape&
   return {&root, &cell, algebra.flatten(cell.place, shape), element};
 }
 
-void Writer::guarded(std::optional<Val> valid, absl::FunctionRef<void()> body) {
-  if (valid) return builder.when(*valid, body);
-  body();
-}
-
 // The effects are those of one cell.
 void Writer::apply(std::span<const Effect> effects, size_t set) {
   if (effects.empty()) return;
@@ -97,7 +93,7 @@ void Writer::apply(std::span<const Effect> effects, size_t set) {
         accumulators_[effect.root->id][effect.root->level == Level::column_sum ? set : 0];
     accumulator.add(splat(effect.value, cell.lanes), cell.valid);
   }
-  guarded(cell.valid, [&] {
+  builder.when(cell.valid, [&] {
     for (const Effect& effect : effects) {
       if (effect.root->stored && !ir::is_reduction(graph_[effect.root->id].op)) {
         elements.store(effect.root->id, effect.position, effect.value);
@@ -139,7 +135,7 @@ void Writer::end_pass(absl::FunctionRef<void(std::span<Partial>)> across_threads
 void Writer::finish_rows(const ir::Index& result, int lanes, std::optional<Val> is_leader) {
   const ir::Rows rows = reduced_rows(job_);
   const Cell cell{{result}, lanes};
-  guarded(is_leader, [&] {
+  builder.when(is_leader, [&] {
     std::vector<Effect> effects;
     for (const Root& root : job_.group.roots) {
       const bool is_reduction = ir::is_reduction(graph_[root.id].op);

@@ -55,7 +55,6 @@ class Writer {
 
   Effect evaluate(const ir::Root& root, const Cell& cell, const Shape& shape);
   void apply(std::span<const Effect> effects, size_t set);
-  void guarded(std::optional<Val> valid, absl::FunctionRef<void()> body);
   void start_accumulator(const ir::Root& root, int lanes);
   void provide_results(std::span<const ir::Id> ids, std::span<const Partial> partials);
   void finish_totals();

@@ -23,6 +23,7 @@ const char* keyword(Code code) {
     case Code::pack: return "pack";
     case Code::load: return "load";
     case Code::store: return "store";
+    case Code::prefetch: return "prefetch";
     case Code::atomic: return "atomic";
     case Code::variable: return "variable";
     case Code::read: return "read";

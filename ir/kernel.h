@@ -36,8 +36,9 @@ enum class Code : uint8_t {
 
   // These name an array in `immediate`. With a scalar index, a vector covers consecutive
   // elements; with a vector index, each lane has its own.
-  load,   // Operands: index.
-  store,  // Operands: index, value.
+  load,      // Operands: index.
+  store,     // Operands: index, value.
+  prefetch,  // A hint that an input's element will be loaded soon. Operands: a scalar index.
   // Combines an integer into an element by `op`: add, min or max. Operands: a scalar index and the
   // integer. Gives the old value, and orders nothing.
   atomic,
@@ -61,8 +62,8 @@ enum class Code : uint8_t {
 constexpr bool is_access(Code code) { return code >= Code::load && code <= Code::atomic; }
 constexpr bool opens_region(Code code) { return code == Code::loop || code == Code::when; }
 constexpr bool has_result(Code code) {
-  return code != Code::store && code != Code::assign && code != Code::when && code != Code::end &&
-         code != Code::barrier && code != Code::fence;
+  return code != Code::store && code != Code::prefetch && code != Code::assign &&
+         code != Code::when && code != Code::end && code != Code::barrier && code != Code::fence;
 }
 
 struct Instruction {

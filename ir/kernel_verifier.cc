@@ -26,6 +26,7 @@ size_t operand_count(const Instruction& instruction) {
     case Code::splat:
     case Code::extract:
     case Code::load:
+    case Code::prefetch:
     case Code::variable:
     case Code::read:
     case Code::when: return 1;
@@ -115,6 +116,7 @@ class Verifier {
         return typed(type.dtype == operand(0).dtype);
       case Code::load:
       case Code::store:
+      case Code::prefetch:
       case Code::atomic: return check_access(instruction);
       case Code::variable:
       case Code::read: return typed(type == operand(0));
@@ -152,6 +154,9 @@ class Verifier {
     const Code code = instruction.code;
     require(instruction.immediate < kernel_.arrays.size(), "names no array");
     const Array& array = kernel_.arrays[instruction.immediate];
+    if (code == Code::prefetch) {
+      return require(array.space == Space::input && operand(0).lanes == 1, "is no scalar input");
+    }
     require(code == Code::load || array.space != Space::input, "writes an input");
     require(code == Code::store || array.space != Space::output, "reads an output");
 

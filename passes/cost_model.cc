@@ -35,9 +35,9 @@ int64_t parts_for(const ir::Rows& rows, const ir::Target& target) {
     constexpr int64_t kTaskElements = 1 << 16;
     const int64_t tasks = rows.results * rows.length / kTaskElements;
     if (rows.along_last) return std::min(tasks, kEnoughTasks) / rows.results;
-    // A strip of columns walks few enough rows that its neighbour finds them in the cache.
-    constexpr int64_t kStripRows = 64;
-    return std::min({tasks, rows.length / kStripRows, 16 * kEnoughTasks});
+    constexpr int64_t kLeastRows = 64;  // In a part, so that the partials are few beside the data.
+    const int64_t bands = std::max<int64_t>(rows.results / 4096, rows.results / rows.inner);
+    return std::min({tasks, rows.length / kLeastRows, kEnoughTasks / bands});
   }
 
   constexpr int64_t kWave = 132;  // Blocks of one kind that an H100 starts together.

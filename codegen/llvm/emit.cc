@@ -134,6 +134,7 @@ class Emitter {
       case Code::pack: return b_.join(operands);
       case Code::load: return load(instruction, operands[0]);
       case Code::store: store(instruction, operands[0], operands[1]); return nullptr;
+      case Code::prefetch: prefetch(address(instruction, operands[0], 0)); return nullptr;
       case Code::atomic: return atomic(instruction, operands[0], operands[1]);
       case Code::variable: return variable(operands[0]);
       case Code::read: return b_.CreateLoad(b_.register_type(type), operands[0]);
@@ -284,6 +285,10 @@ class Emitter {
       case 64: return words(2, "ld.global.nc.v2.b32 {$0, $1}, [$2];", "=r,=r,l");
       default: return words(4, "ld.global.nc.v4.b32 {$0, $1, $2, $3}, [$4];", "=r,=r,=r,=r,l");
     }
+  }
+
+  void prefetch(Value* from) {  // A CPU finds its streams by itself.
+    if (gpu_) b_.CreateIntrinsic(llvm::Intrinsic::nvvm_prefetch_global_L2, {from});
   }
 
   void store(const Instruction& access, Value* index, Value* value) {

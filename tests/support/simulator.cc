@@ -186,6 +186,7 @@ class Interpreter {
         }
         break;
       }
+      case Code::prefetch: memory_.load(immediate, index(instruction, 0, 1), thread); break;
       case Code::atomic:
         result[0] = memory_.atomic(instruction.op, immediate, index(instruction, 0, 1), thread,
                                    operand(1)[0]);

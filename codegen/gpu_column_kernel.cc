@@ -1,6 +1,6 @@
-// The column kernel reduces dims that are not the fastest. Neighbouring threads, and the lanes of
-// each, take neighbouring results; the threads of a block that share results take turns at the
-// rows.
+// The GPU's column kernel reduces dims that are not the fastest. Neighbouring threads, and the
+// lanes of each, take neighbouring results; the threads of a block that share results take turns at
+// the rows.
 #include <algorithm>
 #include <bit>
 
@@ -31,17 +31,15 @@ class ColumnKernel {
       : job_(job),
         rows_(rows),
         lanes_(lanes),
-        writer_(job, rows.shape, job.target.is_gpu() ? kBlockThreads : 1, lanes),
+        writer_(job, rows.shape, kBlockThreads, lanes),
         b_(writer_.builder) {}
 
   ir::Launch write() && {
     const int64_t strips = rows_.results / lanes_;  // A strip is one vector of results.
-    const int width = job_.target.is_gpu() ? block_width(rows_, strips) : 1;
+    const int width = block_width(rows_, strips);
     const int64_t depth = ceil_div(rows_.length, rows_.parts);
-    const int64_t least =
-        job_.target.is_gpu() ? width : ceil_div(4 * kCpuBlockElements, depth * lanes_);
     const int64_t most_in_part = std::max<int64_t>(most_blocks(job_) / rows_.parts, 1);
-    const int64_t strips_per_block = ceil_div(ceil_div(strips, least), most_in_part) * least;
+    const int64_t strips_per_block = ceil_div(ceil_div(strips, width), most_in_part) * width;
     const int64_t blocks_per_part = ceil_div(strips, strips_per_block);
 
     const Val part = b_.divide(b_.block(), blocks_per_part);
@@ -58,7 +56,7 @@ class ColumnKernel {
 
     b_.loop(start, end, width_, [&](Val first) {
       const Val strip = first + (b_.thread() & (width_ - 1));
-      const Val valid = b_.threads() == 1 ? b_.constant(bool_, 1) : strip < end;
+      const Val valid = strip < end;
       const Val column = select(valid, strip, first) * lanes_;
       const Index result = strip_index(column, rows_.results);
       for (int pass = 0; pass < Writer::count_passes(job_); ++pass) walk_pass(pass, result, valid);
@@ -76,7 +74,7 @@ class ColumnKernel {
   }
 
   void walk_pass(int pass, const Index& result, Val valid) {
-    const int batch = job_.target.is_gpu() ? std::clamp(16 / lanes_, 1, 4) : 1;
+    const int batch = std::clamp(16 / lanes_, 1, 8);
     writer_.begin_pass(pass, lanes_);
     b_.loop(first_row_, select(valid, end_row_, 0), turns_ * batch, [&](Val first) {
       std::vector<Cell> cells;
@@ -105,10 +103,8 @@ class ColumnKernel {
 
 }  // namespace
 
-ir::Launch lower_column(const Job& job, int lanes) {
+ir::Launch lower_gpu_column(const Job& job, int lanes) {
   const ir::Rows rows = reduced_rows(job);
-  // On the CPU a strip is two vectors wide, so that it uses all of each cache line.
-  if (!job.target.is_gpu() && lanes > 1) lanes = std::min(2 * lanes, 64);
   while (rows.inner % lanes != 0) lanes /= 2;
   return ColumnKernel(job, rows, lanes).write();
 }
