@@ -26,4 +26,7 @@ struct Workload {
 // `shrink` divides each leading dim.
 std::vector<Workload> workloads(int64_t shrink);
 
+// Awkward sizes, offsets and dtypes, none of which should fall far below the speed of a copy.
+std::vector<Workload> sweep(int64_t shrink);
+
 }  // namespace lazyfuse::bench
