@@ -3,4 +3,4 @@ find_package(benchmark REQUIRED)
 lazyfuse_program(lazyfuse_bench main.cc sweep.cc workloads.cc)
 target_link_libraries(lazyfuse_bench PRIVATE lazyfuse_internals benchmark::benchmark)
 
-lazyfuse_bundle(PROGRAMS peers.py)
+lazyfuse_bundle(PROGRAMS peers.py ${PROJECT_SOURCE_DIR}/scripts/bench)

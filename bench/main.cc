@@ -1,5 +1,6 @@
 // Times each workload on the default device, against a plain copy in the same run.
 #include <absl/strings/str_format.h>
+#include <absl/strings/strip.h>
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
+#include <optional>
 #include <stdexcept>
 
 #include "bench/workloads.h"
@@ -110,18 +112,32 @@ Measurement measure(const Workload& workload, const Tensors& inputs) {
   return measurement;
 }
 
+void time_first_call(const Workload& workload, const Tensors& inputs, benchmark::State& state) {
+  const Job job = workload.job;
+  const int64_t compiled = stats().kernels_compiled;
+  const double seconds = seconds_per_call([&] { eval(job(inputs)); }, 1);
+  while (state.KeepRunning()) state.SetIterationTime(seconds);
+  state.counters["first_ms"] = 1e3 * seconds;
+  state.counters["compiled"] = stats().kernels_compiled - compiled;
+}
+
 class Session {
  public:
-  explicit Session(int64_t copy_bytes) : ceiling_(copy_bytes_per_second(copy_bytes)) {}
+  Session(int64_t copy_bytes, bool first_call_only)
+      : copy_bytes_(copy_bytes), first_call_only_(first_call_only) {}
 
   void run(const Workload& workload, benchmark::State& state) {
     try {
+      if (!first_call_only_ && ceiling_ == 0) ceiling_ = copy_bytes_per_second(copy_bytes_);
       const Tensors inputs = workload.make_inputs();
       eval(inputs);
       synchronize();
-      const Measurement measurement = measure(workload, inputs);
-      report(workload, measurement, state);
-      check(workload, inputs);
+      if (first_call_only_) {
+        time_first_call(workload, inputs, state);
+      } else {
+        report(workload, measure(workload, inputs), state);
+        check(workload, inputs);
+      }
     } catch (const std::exception& error) {
       state.SkipWithError(error.what());
       absl::StrAppendFormat(&table_, "%-15s FAILED: %s\n", workload.name, error.what());
@@ -131,11 +147,13 @@ class Session {
 
   // Returns the exit status.
   int finish() const {
-    std::cerr << "\n"
-              << default_device()
-              << absl::StrFormat(", where a copy moves %.1f GB/s\n", ceiling_ / 1e9)
-              << "workload                us   share  launches   peak MB  first ms\n"
-              << table_;
+    if (ceiling_ > 0) {
+      std::cerr << "\n"
+                << default_device()
+                << absl::StrFormat(", where a copy moves %.1f GB/s\n", ceiling_ / 1e9)
+                << "workload                us   share  launches   peak MB  first ms\n"
+                << table_;
+    }
     return failed_ ? 1 : 0;
   }
 
@@ -144,6 +162,7 @@ class Session {
     const double share = workload.fewest_bytes / measured.seconds / ceiling_;
     while (state.KeepRunning()) state.SetIterationTime(measured.seconds);
     state.counters["share"] = share;
+    state.counters["copy_gb_s"] = ceiling_ / 1e9;
     state.counters["launches"] = measured.launches;
     state.counters["peak_bytes"] = measured.peak_bytes;
     state.counters["first_ms"] = 1e3 * measured.first_seconds;
@@ -158,14 +177,24 @@ class Session {
     table_ += "\n";
   }
 
-  double ceiling_;
+  int64_t copy_bytes_;
+  bool first_call_only_;
+  double ceiling_ = 0;  // Measured before the first row that needs it.
   std::string table_;
   bool failed_ = false;
 };
 
-int run_all() {
+// Takes --first_call=FOLDER off the end of the arguments that Google Benchmark has left.
+std::optional<std::string> take_first_call_flag(int& argc, char** argv) {
+  absl::string_view last = argv[argc - 1];
+  if (!absl::ConsumePrefix(&last, "--first_call=") || last.empty()) return std::nullopt;
+  --argc;
+  return std::string(last);
+}
+
+int run_all(bool first_call_only) {
   const int64_t shrink = default_device().is_cuda() ? 1 : 16;
-  Session session((int64_t{1} << 28) / shrink);
+  Session session((int64_t{1} << 28) / shrink, first_call_only);
   for (const Workload& workload : workloads(shrink)) {
     const auto run = [&session, workload](benchmark::State& state) {
       session.run(workload, state);
@@ -182,11 +211,16 @@ int run_all() {
 }  // namespace lazyfuse::bench
 
 int main(int argc, char** argv) {
-  setenv("CUDA_CACHE_DISABLE", "1", /*overwrite=*/0);  // First calls are timed with cold caches.
   benchmark::Initialize(&argc, argv);
+  const std::optional<std::string> cache = lazyfuse::bench::take_first_call_flag(argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+
+  // No figure may depend on what earlier programs have compiled.
+  setenv("CUDA_CACHE_DISABLE", "1", /*overwrite=*/0);
+  setenv("LAZYFUSE_CACHE", cache ? "1" : "0", /*overwrite=*/1);
+  if (cache) setenv("LAZYFUSE_CACHE_DIR", cache->c_str(), /*overwrite=*/1);
   try {
-    return lazyfuse::bench::run_all();
+    return lazyfuse::bench::run_all(cache.has_value());
   } catch (const std::exception& error) {
     std::cerr << error.what() << "\n";
     return 1;
