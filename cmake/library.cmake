@@ -11,6 +11,8 @@ target_link_libraries(lazyfuse PRIVATE lazyfuse_ir lazyfuse_passes lazyfuse_code
 # The runtime outlives main, so nodelete keeps dlclose from unmapping its code.
 target_link_options(lazyfuse PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections
                     LINKER:-Bsymbolic-functions LINKER:-z,nodelete LINKER:-z,defs)
+# The disk cache tells one build from another by this hash.
+target_link_options(lazyfuse PRIVATE LINKER:--build-id=sha1)
 set_target_properties(lazyfuse PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${exports}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 #include <absl/container/node_hash_map.h>
+#include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <atomic>
@@ -11,6 +12,8 @@
 #include <utility>
 
 #include "codegen/compile.h"
+#include "frontend/cache_folder.h"
+#include "runtime/disk_cache.h"
 #include "runtime/threads.h"
 
 namespace lazyfuse::frontend {
@@ -32,12 +35,26 @@ Entry& entry_of(const ir::Kernel& kernel, const runtime::Backend& backend) {
   return (*entries)[std::move(key)];
 }
 
+std::string compile(const ir::Kernel& kernel, runtime::Backend& backend) {
+  std::string code = backend.assemble(codegen::compile(kernel, target_of(backend)));
+  ++backend.kernels_compiled;
+  return code;
+}
+
+std::string find_or_compile(const ir::Kernel& kernel, runtime::Backend& backend) {
+  if (cache_folder().empty()) return compile(kernel, backend);
+  const runtime::DiskCache disk{.folder = cache_folder()};
+  const std::string key = disk_key(kernel, backend);
+  if (std::optional<std::string> found = disk.find(key)) return *std::move(found);
+  std::string code = compile(kernel, backend);
+  disk.store(key, code);
+  return code;
+}
+
 void fill(Entry& entry, const ir::Kernel& kernel, runtime::Backend& backend) {
   const std::scoped_lock lock(entry.compiling);
   if (entry.ready) return;
-  ir::verify(kernel);
-  entry.function = backend.load(kernel, codegen::compile(kernel, target_of(backend)));
-  ++backend.kernels_compiled;
+  entry.function = backend.load(kernel, find_or_compile(kernel, backend));
   entry.ready = true;
 }
 
@@ -46,6 +63,13 @@ void fill(Entry& entry, const ir::Kernel& kernel, runtime::Backend& backend) {
 ir::Target target_of(const runtime::Backend& backend) {
   const std::optional<ir::Target> gpu = backend.gpu_target();
   return gpu ? *gpu : codegen::host_target();
+}
+
+std::string disk_key(const ir::Kernel& kernel, const runtime::Backend& backend) {
+  // A new field of the target stops the build here, until it is part of the key.
+  const auto [sm, vector_bytes, shared_bytes] = target_of(backend);
+  return absl::StrCat(sm, " ", vector_bytes, " ", shared_bytes, " ", backend.assembler_version(),
+                      "\n", ir::to_string(kernel));
 }
 
 std::vector<runtime::Function> load_kernels(std::span<const ir::Launch> launches,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "ir/kernel.h"
@@ -12,8 +13,11 @@ namespace lazyfuse::frontend {
 
 ir::Target target_of(const runtime::Backend& backend);
 
-// The function of each launch. It compiles the missing ones in parallel, and waits for another
-// thread only if that is compiling one of these.
+// All that a kernel's machine code depends on, but for the library itself.
+std::string disk_key(const ir::Kernel& kernel, const runtime::Backend& backend);
+
+// The function of each launch. It takes the missing ones from the disk cache or compiles them, in
+// parallel, and waits for another thread only if that is busy with one of these.
 std::vector<runtime::Function> load_kernels(std::span<const ir::Launch> launches,
                                             runtime::Backend& backend);
 

@@ -6,9 +6,11 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <utility>
 
+#include "frontend/cache_folder.h"
 #include "frontend/evaluate.h"
 #include "frontend/fusion_switch.h"
 #include "lazyfuse/error.h"
@@ -59,10 +61,24 @@ Device device_from_environment() {
   return Device::cuda(index);
 }
 
-bool fusion_from_environment() {
-  const absl::string_view text = environment("LAZYFUSE_FUSE");
-  if (!text.empty() && text != "0" && text != "1") reject_setting("LAZYFUSE_FUSE", "0 or 1");
+bool is_on(const char* name) {
+  const absl::string_view text = environment(name);
+  if (!text.empty() && text != "0" && text != "1") reject_setting(name, "0 or 1");
   return text != "0";
+}
+
+std::string cache_folder_from_environment() {
+  if (!is_on("LAZYFUSE_CACHE")) return "";
+  const auto path = [](const char* name) {
+    return std::filesystem::path(std::string(environment(name)));
+  };
+  if (const auto chosen = path("LAZYFUSE_CACHE_DIR"); !chosen.empty()) {
+    std::error_code ignored;  // The result is empty if the current folder is gone.
+    return std::filesystem::absolute(chosen, ignored);
+  }
+  if (const auto caches = path("XDG_CACHE_HOME"); caches.is_absolute()) return caches / "lazyfuse";
+  if (const auto home = path("HOME"); home.is_absolute()) return home / ".cache/lazyfuse";
+  return "";
 }
 
 }  // namespace
@@ -124,9 +140,14 @@ void set_num_threads(int count) {
 
 namespace frontend {
 
+const std::string& cache_folder() {
+  static const auto* const folder = new std::string(cache_folder_from_environment());
+  return *folder;
+}
+
 bool fusion_enabled() {
   if (scoped_fusion) return *scoped_fusion;
-  static const bool initial = fusion_from_environment();
+  static const bool initial = is_on("LAZYFUSE_FUSE");
   return initial;
 }
 

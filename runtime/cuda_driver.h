@@ -27,7 +27,11 @@ namespace lazyfuse::runtime {
   X(cuMemcpyHtoD)                    \
   X(cuMemcpyDtoH)                    \
   X(cuMemcpyDtoDAsync)               \
-  X(cuModuleLoadDataEx)              \
+  X(cuLinkCreate)                    \
+  X(cuLinkAddData)                   \
+  X(cuLinkComplete)                  \
+  X(cuLinkDestroy)                   \
+  X(cuModuleLoadData)                \
   X(cuModuleGetFunction)             \
   X(cuFuncSetAttribute)              \
   X(cuLaunchKernel)                  \

@@ -27,3 +27,9 @@ add_test(NAME denoise COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/denois
 add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/install_test.sh
          ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
 add_test(NAME layering_check COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/layers_test.py)
+add_test(NAME disk_cache COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/cache_test.py
+         $<TARGET_FILE:quickstart> $<TARGET_FILE:lazyfuse_bench> $<TARGET_FILE:lazyfuse>)
+
+# No test above touches the user's disk cache.
+get_directory_property(tests TESTS)
+set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT LAZYFUSE_CACHE=0)

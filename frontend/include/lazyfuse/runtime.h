@@ -37,10 +37,10 @@ void synchronize();
 /// Counts since the process began.
 struct Stats {
   int64_t kernels_launched;
-  int64_t kernels_compiled;
-  int64_t bytes_in_use;  ///< Held by tensors, in whole blocks of the allocator.
-  int64_t peak_bytes;    ///< The most in use since reset_peak_bytes().
-  int64_t bytes_cached;  ///< Freed, and kept for reuse.
+  int64_t kernels_compiled;  ///< Not those that were found in the disk cache.
+  int64_t bytes_in_use;      ///< Held by tensors, in whole blocks of the allocator.
+  int64_t peak_bytes;        ///< The most in use since reset_peak_bytes().
+  int64_t bytes_cached;      ///< Freed, and kept for reuse.
 };
 
 /// The counts of one device, or their sums over all devices.
