@@ -1,8 +1,8 @@
 #include "codegen/lower.h"
 
 #include "codegen/elements.h"
-#include "codegen/shapes.h"
-#include "codegen/tile.h"
+#include "codegen/shapes/shapes.h"
+#include "codegen/shapes/tile.h"
 #include "ir/check.h"
 
 namespace lazyfuse::codegen {
@@ -19,8 +19,8 @@ ir::Launch lower_with(const Job& job, int lanes) {
     case ir::KernelShape::scan: return lower_scan(job, lanes);
     case ir::KernelShape::sort: return lower_sort(job, lanes);
     case ir::KernelShape::scatter: return lower_scatter(job, lanes);
-    default: ir::fail("unknown kernel shape");
   }
+  ir::fail("unknown kernel shape");
 }
 
 }  // namespace

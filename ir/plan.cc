@@ -102,21 +102,21 @@ void verify(const Plan& plan) {
 }
 
 std::string kernel_name(const Plan& plan, const Group& group) {
-  constexpr size_t kNamedOps = 4;
-  std::vector<std::string> ops;
-  // The ops late in the enum tell kernels apart best: reductions, folds, pads, then mathematics.
-  for (const bool telling : {true, false}) {
+  constexpr size_t kMostWords = 5;
+  std::vector<std::string> words{name(group.shape)};
+  const auto add_ops = [&](auto is_wanted) {
     for (const Id id : group.values) {
       const Op op = plan.graph[id].op;
-      const bool is_telling = op >= Op::pad || is_library_math(op) || op == Op::random_bits;
-      const bool is_plain = op > Op::bitcast && op <= Op::select && !is_telling;
-      if ((telling ? is_telling : is_plain) && ops.size() < kNamedOps &&
-          std::ranges::find(ops, ir::name(op)) == ops.end()) {
-        ops.emplace_back(ir::name(op));
+      if (is_wanted(op) && words.size() < kMostWords &&
+          std::ranges::count(words, ir::name(op)) == 0) {
+        words.emplace_back(ir::name(op));
       }
     }
-  }
-  return absl::StrCat(name(group.shape), "_", ops.empty() ? "copy" : absl::StrJoin(ops, "_"));
+  };
+  // The rarer ops tell kernels apart best, so they come first.
+  add_ops([](Op op) { return op >= Op::pad || is_library_math(op) || op == Op::random_bits; });
+  add_ops([](Op op) { return is_elementwise(op) && op > Op::bitcast; });
+  return absl::StrJoin(words, "_");
 }
 
 int64_t bytes_read(const Plan& plan, const Group& group) {

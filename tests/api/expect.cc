@@ -76,10 +76,6 @@ int64_t launches(const std::function<void()>& work) {
   return stats().kernels_launched - before;
 }
 
-int64_t gpu_launches(const std::vector<Tensor>& tensors) {
-  return std::ssize(explain(tensors, {.target = "sm_90"}).kernels);
-}
-
 bool is_pending(const Tensor& x) {
   const std::scoped_lock lock(ir::graph_mutex());
   return frontend::node_of(x)->storage == nullptr;

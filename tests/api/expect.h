@@ -71,9 +71,6 @@ std::string error_of(const std::function<void()>& call) {
 // How many kernels `work` launches.
 int64_t launches(const std::function<void()>& work);
 
-// How many kernels a GPU would launch for these tensors.
-int64_t gpu_launches(const std::vector<Tensor>& tensors);
-
 bool is_pending(const Tensor& x);
 
 }  // namespace lazyfuse::testing

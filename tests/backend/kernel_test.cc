@@ -146,8 +146,7 @@ TEST(KernelVerifier, NamesEachMistake) {
       {"bad index", [](Program& p) { p.load(kInput, real(p)); }},
       {"mixes lanes", [](Program& p) { p.load(kInput, p.constant(0, {int32, 2}), 4); }},
       {"differs from its array", [](Program& p) { p.store(kOutput, 0, 0); }},
-      {"one integer",
-       [](Program& p) { p.add({Code::atomic, {float32}, {0, real(p)}, kScratch}); }},
+      {"one integer", [](Program& p) { p.add({Code::atomic, {float32}, {0, real(p)}, kScratch}); }},
   };
   EXPECT_NO_THROW(verify(small_program().launch.kernel));
   for (const Mistake& mistake : mistakes) {

@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -39,11 +39,11 @@ TEST(Fusion, NormalisationsWrittenByHandFuseLikeOurs) {
   };
   for (const auto& [name, norm] : norms) {
     SCOPED_TRACE(name);
-    const Tensor x = noise({300, 48});
+    const Tensor x = normals({300, 48});
     EXPECT_EQ(gpu_launches({norm(x)}), 1);
     EXPECT_EQ(gpu_launches(with_vjp([&](const Tensors& a) { return norm(a[0]); }, {x})), 1);
     const Tensors all = with_vjp([&](const Tensors& a) { return norm(a[0]) * a[1] + a[2]; },
-                                 {x, noise({48}), noise({48})});
+                                 {x, normals({48}), normals({48})});
     EXPECT_EQ(gpu_launches(all), 2) << explain(all, {.target = "sm_90"});
     expect_correct(all);
   }
@@ -53,13 +53,13 @@ TEST(Fusion, AGroupNormThroughReshapesIsOneLaunch) {
   const auto group_norm = [](const Tensors& a) {
     return reshape(layer_norm(reshape(a[0], {2, 3, -1})), a[0].shape());
   };
-  const Tensors all = with_vjp(group_norm, {noise({2, 6, 5, 4})});
+  const Tensors all = with_vjp(group_norm, {normals({2, 6, 5, 4})});
   EXPECT_EQ(gpu_launches(all), 1);
   expect_correct(all);
 }
 
 TEST(Fusion, PairwiseDistancesNeverStoreTheSquare) {
-  const Tensor x = noise({100000});
+  const Tensor x = normals({100000});
   for (const char* target : {"cpu", "sm_90"}) {
     const Report report = explain({sum(abs(x(Slice{}, newaxis) - x), 1)}, {.target = target});
     ASSERT_EQ(report.kernels.size(), 1);
@@ -80,7 +80,7 @@ TEST(Fusion, AChainOfStencilsDoesNotGrowExponentially) {
 }
 
 TEST(Fusion, ALongChainIsCutOnlyWhereAKernelWouldBeTooLarge) {
-  Tensor x = noise({50});
+  Tensor x = normals({50});
   for (int step = 0; step < 300; ++step) x = abs(x) - 1;
   EXPECT_EQ(gpu_launches({x}), 1);
   expect_correct({x});
@@ -90,11 +90,11 @@ TEST(Fusion, ALongChainIsCutOnlyWhereAKernelWouldBeTooLarge) {
 }
 
 TEST(Fusion, EachBoundaryHasItsReason) {
-  const Tensor x = noise({40, 30});
+  const Tensor x = normals({40, 30});
   const auto text = [](const Tensors& tensors) {
     return explain(tensors, {.target = "sm_90"}).text();
   };
-  const Tensor large = noise({300, 300});
+  const Tensor large = normals({300, 300});
   EXPECT_THAT(text({large - sum(large)}), HasSubstr("reduction of everything"));
   EXPECT_THAT(text({sum(large, 0)}), HasSubstr("parts of a reduction"));
   EXPECT_THAT(text({flip(sum(x, 1), 0)}), HasSubstr("another index"));

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "tests/compiler/inputs.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "ir/shape.h"
-#include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -29,7 +29,7 @@ TEST(MapKernel, PadsAndTheirFolds) {
       for (const Shape& widths :
            {Shape{3, 2, 1, 3}, Shape{-1, 3, 2, -2}, Shape{0, 0, 2, 0, 1, 1}}) {
         expect_correct(with_vjp([&](const Tensors& a) { return pad(a[0], widths, mode); },
-                                {noise({2, 5, length})}));
+                                {normals({2, 5, length})}));
       }
     }
   }
@@ -38,14 +38,14 @@ TEST(MapKernel, PadsAndTheirFolds) {
 TEST(MapKernel, AWideReplicatedBorderIsReduced) {
   for (const Shape& widths : {Shape{3000, 1}, Shape{40, 50, 60, -1}, Shape{2000, -4}}) {
     const Tensors all = with_vjp(
-        [&](const Tensors& a) { return pad(a[0], widths, PadMode::replicate); }, {noise({3, 5})});
+        [&](const Tensors& a) { return pad(a[0], widths, PadMode::replicate); }, {normals({3, 5})});
     EXPECT_NE(explain(all).text().find("reduce"), std::string::npos);
     expect_correct(all);
   }
 }
 
 TEST(MapKernel, TotalsOverManyBlocks) {
-  const Tensor x = noise({100003});
+  const Tensor x = normals({100003});
   expect_correct({sum(x), amax(x), sum(x > 0), mean(x * x) + amin(x)});
 }
 
@@ -61,7 +61,7 @@ TEST(TransposeKernel, TilesOfEveryShape) {
       expect_correct({y, sum(y)});
     }
   }
-  expect_correct({permute(noise({20, 3, 5, 24}), {3, 1, 2, 0})(Slice{1})});
+  expect_correct({permute(normals({20, 3, 5, 24}), {3, 1, 2, 0})(Slice{1})});
 }
 
 TEST(RowKernel, EverySchedule) {
@@ -70,7 +70,7 @@ TEST(RowKernel, EverySchedule) {
                              Shape{3, 1024}, Shape{3, 4099}, Shape{2, 8192}, Shape{2, 10001},
                              Shape{2, 30000}, Shape{2, 60001}, Shape{1, 500}, Shape{2, 70001}}) {
     SCOPED_TRACE(::testing::Message() << shape);
-    const Tensor x = noise(shape);
+    const Tensor x = normals(shape);
     expect_correct({sum(x, 1)});
     const Tensor centred = x - amax(x, 1, {.keepdim = true});
     expect_correct({centred * sum(abs(centred), 1, {.keepdim = true}), sum(amin(x, 1))});
@@ -81,7 +81,7 @@ TEST(RowKernel, ColumnSumsBesideRowReductions) {
   for (const Shape& shape : {Shape{300, 8}, Shape{257, 33}, Shape{260, 256}}) {
     for (const DType dtype : {float32, bfloat16}) {
       SCOPED_TRACE(::testing::Message() << dtype << shape);
-      const Tensor x = noise(shape, dtype);
+      const Tensor x = normals(shape, dtype);
       const Tensor y = x - amax(x, 1, {.keepdim = true});
       const Tensors all{y, sum(y, 0), amax(x, 0)};
       EXPECT_EQ(gpu_launches(all), 2);
@@ -95,7 +95,7 @@ TEST(ColumnKernel, EverySchedule) {
        {Shape{1, 2, 3000}, Shape{1, 40, 36}, Shape{1, 30000, 3}, Shape{1, 700, 70}, Shape{5, 9, 7},
         Shape{4, 300, 16}, Shape{900, 3, 2}}) {
     SCOPED_TRACE(::testing::Message() << shape);
-    const Tensor x = noise(shape);
+    const Tensor x = normals(shape);
     expect_correct({sum(x, 1), x * 2, sum(x)});
     expect_correct({x - amax(x, 1, {.keepdim = true})});
   }

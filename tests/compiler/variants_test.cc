@@ -9,7 +9,7 @@
 #include "codegen/lower.h"
 #include "frontend/capture.h"
 #include "passes/pipeline.h"
-#include "tests/compiler/inputs.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "ir/dtype.h"
 #include "ir/shape.h"
-#include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -21,62 +21,62 @@ struct Case {
 
 Tensors norm_with_all_gradients(Tensor (*norm)(In, NormOptions)) {
   return with_vjp([&](const Tensors& a) { return norm(a[0], {.weight = a[1], .bias = a[2]}); },
-                  {noise({300, 64}), noise({64}), noise({64})});
+                  {normals({300, 64}), normals({64}), normals({64})});
 }
 
 Tensors with_dx(const std::function<Tensor(const Tensor&)>& f) {
-  return with_vjp([&](const Tensors& a) { return f(a[0]); }, {noise({12, 200})});
+  return with_vjp([&](const Tensors& a) { return f(a[0]); }, {normals({12, 200})});
 }
 
 std::vector<Case> map_cases() {
   return {
       {"act_loss", 1,
        [] {
-         const Tensor t = noise({1000});
+         const Tensor t = normals({1000});
          return with_grad([&](const Tensors& a) { return huber_loss(hardswish(a[0]), t); },
-                          {noise({1000})});
+                          {normals({1000})});
        }},
       {"act_pad_loss", 1,
        [] {
-         const Tensor t = noise({2, 20, 44});
+         const Tensor t = normals({2, 20, 44});
          return with_grad(
              [&](const Tensors& a) {
                return smooth_l1_loss(pad(hardswish(a[0]), {2, 2, 2, 2}, PadMode::replicate), t);
              },
-             {noise({2, 16, 40})});
+             {normals({2, 16, 40})});
        }},
       {"constant_pad_loss", 1,
        [] {
-         const Tensor t = noise({9, 43});
+         const Tensor t = normals({9, 43});
          return with_grad(
              [&](const Tensors& a) {
                return mse_loss(pad(relu6(a[0]), {1, 2, 2, -1}, PadMode::constant, 0.5), t);
              },
-             {noise({8, 40})});
+             {normals({8, 40})});
        }},
       {"pad_vjp", 2,
        [] {
          return with_vjp([](const Tensors& a) { return pad(a[0], {2, 2, 1, 1}, PadMode::reflect); },
-                         {noise({8, 40})});
+                         {normals({8, 40})});
        }},
       {"tile_maps", 1,
        [] {
-         const Tensor shifted = noise({16, 64}, bfloat16) - noise({16, 1}, bfloat16);
-         return Tensors{exp(shifted / 8) * noise({64}, bfloat16)};
+         const Tensor shifted = normals({16, 64}, bfloat16) - normals({16, 1}, bfloat16);
+         return Tensors{exp(shifted / 8) * normals({64}, bfloat16)};
        }},
       {"siblings", 1,
        [] {
-         const Tensor x = noise({500});
+         const Tensor x = normals({500});
          return Tensors{x + 1, abs(x), sum(x * x)};
        }},
       {"whole_reduction_first", 2,
        [] {
-         const Tensor x = noise({70000});
+         const Tensor x = normals({70000});
          return Tensors{x - mean(x)};
        }},
       {"stored_then_shifted", 2,
        [] {
-         const Tensor y = exp(noise({100}) / 4);
+         const Tensor y = exp(normals({100}) / 4);
          return Tensors{y, y(Slice{1, 100}) - y(Slice{0, 99})};
        }},
   };
@@ -84,22 +84,22 @@ std::vector<Case> map_cases() {
 
 std::vector<Case> reduction_cases() {
   return {
-      {"softmax", 1, [] { return Tensors{softmax(noise({12, 200}))}; }},
-      {"log_softmax", 1, [] { return Tensors{log_softmax(noise({12, 200}))}; }},
-      {"layer_norm", 1, [] { return Tensors{layer_norm(noise({12, 200}))}; }},
-      {"rms_norm", 1, [] { return Tensors{rms_norm(noise({12, 200}))}; }},
+      {"softmax", 1, [] { return Tensors{softmax(normals({12, 200}))}; }},
+      {"log_softmax", 1, [] { return Tensors{log_softmax(normals({12, 200}))}; }},
+      {"layer_norm", 1, [] { return Tensors{layer_norm(normals({12, 200}))}; }},
+      {"rms_norm", 1, [] { return Tensors{rms_norm(normals({12, 200}))}; }},
       {"softmax_dx", 1, [] { return with_dx([](const Tensor& x) { return softmax(x); }); }},
       {"log_softmax_dx", 1, [] { return with_dx([](const Tensor& x) { return log_softmax(x); }); }},
       {"layer_norm_dx", 1, [] { return with_dx([](const Tensor& x) { return layer_norm(x); }); }},
       {"rms_norm_dx", 1, [] { return with_dx([](const Tensor& x) { return rms_norm(x); }); }},
       {"layer_norm_all", 2, [] { return norm_with_all_gradients(layer_norm); }},
       {"rms_norm_all", 2, [] { return norm_with_all_gradients(rms_norm); }},
-      {"softmax_middle_dim", 1, [] { return Tensors{softmax(noise({3, 20, 16}), 1)}; }},
+      {"softmax_middle_dim", 1, [] { return Tensors{softmax(normals({3, 20, 16}), 1)}; }},
       {"affine_act_all", 2,
        [] {
          return with_vjp(
              [](const Tensors& a) { return hardswish(a[0] * a[1] + a[2]); },
-             {noise({300, 64}, bfloat16), noise({64}, bfloat16), noise({64}, bfloat16)});
+             {normals({300, 64}, bfloat16), normals({64}, bfloat16), normals({64}, bfloat16)});
        }},
       {"residual_dropout_norm_all", 2,
        [] {
@@ -107,17 +107,17 @@ std::vector<Case> reduction_cases() {
              [](const Tensors& a) {
                return layer_norm(a[0] + dropout(a[1], 0.1), {.weight = a[2], .bias = a[3]});
              },
-             {noise({300, 64}), noise({300, 64}), noise({64}), noise({64})});
+             {normals({300, 64}), normals({300, 64}), normals({64}), normals({64})});
        }},
       {"cross_entropy_dx", 2,
        [] {
          const Tensor classes = choices({12}, 201);
          return with_grad([&](const Tensors& a) { return cross_entropy(a[0], classes); },
-                          {noise({12, 201})});
+                          {normals({12, 201})});
        }},
       {"pairwise_distances", 1,
        [] {
-         const Tensor x = noise({150});
+         const Tensor x = normals({150});
          return Tensors{sum(abs(x(Slice{}, newaxis) - x), 1)};
        }},
   };
@@ -131,7 +131,7 @@ std::vector<Case> order_cases() {
        [] { return Tensors{cumsum(choices({70000}, 100, int32) & 3, 0, {.dtype = int32})}; }},
       {"topk", 1,
        [] {
-         const auto [values, indices] = topk(abs(noise({3, 1024})), 16);
+         const auto [values, indices] = topk(abs(normals({3, 1024})), 16);
          return Tensors{values * 2, indices};
        }},
       {"sort_long", 3, [] { return Tensors{sort(choices({9000}, 100, uint32)).values}; }},
@@ -142,12 +142,13 @@ std::vector<Case> product_cases() {
   return {
       {"linear_relu", 1,
        [] {
-         return Tensors{relu(matmul(noise({20, 24}), transpose(noise({12, 24}))) + noise({12}))};
+         return Tensors{
+             relu(matmul(normals({20, 24}), transpose(normals({12, 24}))) + normals({12}))};
        }},
       {"matrix_times_vector", 1,
-       [] { return Tensors{tanh(matmul(noise({20, 24}), noise({24})))}; }},
+       [] { return Tensors{tanh(matmul(normals({20, 24}), normals({24})))}; }},
       {"long_inner_dim", 2,
-       [] { return Tensors{matmul(transpose(noise({600, 8})), noise({600, 8}))}; }},
+       [] { return Tensors{matmul(transpose(normals({600, 8})), normals({600, 8}))}; }},
   };
 }
 
@@ -158,10 +159,10 @@ std::vector<Case> indexing_cases() {
          const Tensor classes = choices({12, 1}, 201);
          return with_grad(
              [&](const Tensors& a) { return -mean(gather(log_softmax(a[0]), -1, classes)); },
-             {noise({12, 201})});
+             {normals({12, 201})});
        }},
       {"embedding_norm", 1,
-       [] { return Tensors{rms_norm(embedding(choices({3, 4}, 50), noise({50, 64})))}; }},
+       [] { return Tensors{rms_norm(embedding(choices({3, 4}, 50), normals({50, 64})))}; }},
       {"histogram", 2,
        [] {
          const Tensor bins = choices({20000}, 1 << 20, int32) & 63;

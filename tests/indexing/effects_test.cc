@@ -6,8 +6,8 @@
 #include <string>
 #include <thread>
 
-#include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -22,12 +22,12 @@ auto reading(const Tensor& x) {
 }
 const auto kSynchronizing = [] { synchronize(); };
 
-Tensor look_up(int64_t index) { return noise({5})(tensor({int64_t{0}, index})); }
+Tensor look_up(int64_t index) { return normals({5})(tensor({int64_t{0}, index})); }
 
 TEST(BadIndex, ThrowsWithTheOpsLineAtEveryReadOfTheEvaluationsResults) {
   const int line = __LINE__ + 1;
-  const Tensor bad = index_select(noise({5}), 0, tensor({1, -6})) + 1;
-  const Tensor sibling = noise({3000}) * 2;
+  const Tensor bad = index_select(normals({5}), 0, tensor({1, -6})) + 1;
+  const Tensor sibling = normals({3000}) * 2;
   eval(bad, sibling);
   const std::string message = "index -6 is out of range for a dim of extent 5 (at " __FILE__ ":" +
                               std::to_string(line) + ")";
@@ -39,7 +39,7 @@ TEST(BadIndex, ThrowsWithTheOpsLineAtEveryReadOfTheEvaluationsResults) {
 }
 
 TEST(BadIndex, ThatNobodyReadsIsThrownOnceToItsThread) {
-  const Tensor other = noise({2});
+  const Tensor other = normals({2});
   for (int i = 0; i < 600; ++i) eval(look_up(i == 550 || i == 590 ? i : -5));
   std::thread([&] { EXPECT_NO_THROW(reading(other)()); }).join();
   EXPECT_THAT(reading(other), throws("index 550 "));
@@ -51,7 +51,7 @@ TEST(BadIndex, ThatNobodyReadsIsThrownOnceToItsThread) {
 }
 
 TEST(BadIndex, IsCaughtByEveryOpAndTouchesNoMemory) {
-  const Tensor x = noise({3, 4});
+  const Tensor x = normals({3, 4});
   const Tensor rows = tensor({0, 3});
   const Tensor huge = tensor({uint64_t{1}, UINT64_MAX}, {.dtype = uint64});
   const Tensor classes = tensor({int64_t{0}, int64_t{1} << 32, int64_t{-100}});
@@ -74,7 +74,7 @@ TEST(BadIndex, IsCaughtByEveryOpAndTouchesNoMemory) {
 
 // The threads of a row kernel that have no row of their own compute with neutral elements.
 TEST(BadIndex, IsNotReportedByIdleThreads) {
-  const Tensor x = noise({3, 40});
+  const Tensor x = normals({3, 40});
   const Tensor best = argmax(x, 1, {.keepdim = true});
   const Tensor result = x - gather(x, 1, best);
   expect_correct({result});
@@ -84,7 +84,7 @@ TEST(BadIndex, IsNotReportedByIdleThreads) {
 TEST(BadIndex, ChecksHoldNoMemoryOnceTheyAreRead) {
   synchronize();
   const int64_t before = stats().bytes_in_use;
-  const Tensor plain = noise({2});
+  const Tensor plain = normals({2});
   const int64_t one_tensor = stats().bytes_in_use - before;
   const Tensor checked = look_up(1);
   reading(checked)();
@@ -93,7 +93,7 @@ TEST(BadIndex, ChecksHoldNoMemoryOnceTheyAreRead) {
 
 constexpr int64_t kCacheBytes = int64_t{4} * 64 * 40 * 4;
 
-Tensor new_cache() { return noise({4, 64, 40}); }
+Tensor new_cache() { return normals({4, 64, 40}); }
 
 // The most memory that evaluating `x` takes beyond what is in use.
 int64_t bytes_to_evaluate(const Tensor& x) {
@@ -107,7 +107,7 @@ TEST(InPlace, UpdatingADeadTensorCostsTheSlice) {
   Tensor cache = new_cache();
   Tensor kept = cache * 1;
   eval(kept);
-  const Tensor row = noise({4, 40});
+  const Tensor row = normals({4, 40});
   for (const int64_t step : {3, 4}) {
     const Index position = step == 3 ? Index(step) : Index(tensor(step));
     cache = slice_assign(cache, {Slice{}, position}, row * 2);

@@ -6,8 +6,8 @@
 #include <random>
 #include <vector>
 
-#include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -149,15 +149,15 @@ TEST(Indexing, ANanOrANegativeZeroStaysInItsBin) {
 }
 
 TEST(Indexing, EachGatherSchedule) {
-  const Tensor table = noise({50, 36}, bfloat16);
-  const Tensor x = noise({37, 50});
+  const Tensor table = normals({50, 36}, bfloat16);
+  const Tensor x = normals({37, 50});
   expect_correct({
       embedding(choices({5, 7}, 50), table) * 2,
       embedding(choices({9}, 37), x + 1),
       gather(pad(x, {2, 2}, PadMode::reflect), 1, choices({37, 64}, 54, int32)),
       sum(gather(x, 0, choices({11, 50}, 37, uint8)), 0),
       x(choices({4}, 37)(choices({20}, 4))),
-      slice_assign(x, {Slice{30, 2, -3}, Slice{5, 45}}, noise({40})),
+      slice_assign(x, {Slice{30, 2, -3}, Slice{5, 45}}, normals({40})),
   });
 }
 
@@ -173,11 +173,11 @@ TEST(Indexing, EachScatterSchedule) {
   // Sorted: whole rows, runs of every length, lines of their own, and a middle dim.
   const Tensor skewed = (square(choices({1500}, 100)) * choices({1500}, 3) / 1999).to(int32);
   expect_correct({
-      index_add(noise({9, 36}), 0, rows, noise({150, 36})),
-      scatter_add(noise({12}), 0, skewed, noise({1500})),
-      scatter_add(noise({5, 7}), 1, choices({5, 70}, 7), noise({5, 70})),
-      scatter_add(noise({2, 4, 3}), 1, choices({2, 9, 3}, 4), noise({2, 9, 3})),
-      scatter_nd(noise({9, 40}), reshape(rows, {150, 1}), noise({150, 40})),
+      index_add(normals({9, 36}), 0, rows, normals({150, 36})),
+      scatter_add(normals({12}), 0, skewed, normals({1500})),
+      scatter_add(normals({5, 7}), 1, choices({5, 70}, 7), normals({5, 70})),
+      scatter_add(normals({2, 4, 3}), 1, choices({2, 9, 3}, 4), normals({2, 9, 3})),
+      scatter_nd(normals({9, 40}), reshape(rows, {150, 1}), normals({150, 40})),
   });
 }
 
@@ -207,7 +207,7 @@ TEST(Indexing, RandomScattersAndTheirGathers) {
 TEST(Indexing, AnEmbeddingsGradientSortsOnlyItsIndices) {
   const Tensor tokens = choices({4, 16}, 1000);
   const Tensors results =
-      with_vjp([&](const Tensors& a) { return embedding(tokens, a[0]); }, {noise({1000, 64})});
+      with_vjp([&](const Tensors& a) { return embedding(tokens, a[0]); }, {normals({1000, 64})});
   const Report report = explain(results, {.target = "sm_90"});
   EXPECT_THAT(report.text(), ::testing::ContainsRegex("argsort[^\n]*\\[1, 64, 1\\]"));
   EXPECT_THAT(report.ptx(), HasSubstr("ld.global.nc.v4"));
@@ -216,7 +216,7 @@ TEST(Indexing, AnEmbeddingsGradientSortsOnlyItsIndices) {
 TEST(Indexing, FloatScattersRepeatAndAreAccurate) {
   const int64_t count = default_device().is_cuda() ? 1 << 24 : 1 << 17;
   const Tensor index = choices({count}, 1000, int32);
-  const Tensor values = noise({count});
+  const Tensor values = normals({count});
   const auto run = [&] { return scatter_add(zeros({1000}), 0, index, values).to_vector<float>(); };
   const std::vector<float> first = run();
   for (int again = 1; again < 20; ++again) ASSERT_EQ(run(), first);
@@ -263,7 +263,7 @@ TEST(Indexing, FirstAndSecondDerivativesMatchFiniteDifferences) {
   }
   // The zero is one of the factors of a product.
   const Numbers point{-0.6, 0.3, 1.8, -0.7, 1.4, -1.3, 0.5, -0.1, 0.9, -1.2, 1.1, 0};
-  const Tensor direction = noise({3, 4}, float64);
+  const Tensor direction = normals({3, 4}, float64);
   for (size_t i = 0; i < functions.size(); ++i) {
     SCOPED_TRACE(i);
     const auto value = [&](X x) { return sum(square(functions[i](x) + 1)); };

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -41,7 +41,7 @@ TEST(ScanKernel, EveryScheduleInBothDirections) {
 TEST(ScanKernel, EveryWayOfCombining) {
   for (const DType dtype : {bool_, int8, uint16, int64, bfloat16, float64}) {
     SCOPED_TRACE(dtype);
-    const Tensor x = abs(noise({40, 144})).to(dtype);
+    const Tensor x = abs(normals({40, 144})).to(dtype);
     const Tensor factors = (choices({40, 144}, 2) * 2 - 1).to(dtype);
     const int dim = element_size(dtype) == 2 ? 0 : 1;
     expect_correct({cumsum(x, dim, {.dtype = dtype}), cumprod(factors, 1 - dim, {.dtype = dtype}),
@@ -84,7 +84,7 @@ TEST(SortKernel, WholeRunsAndMerges) {
 }
 
 TEST(SortKernel, KeysOfTwoWords) {
-  expect_correct(both(sort(noise({9000}, float64), {.descending = true})));
+  expect_correct(both(sort(normals({9000}, float64), {.descending = true})));
   expect_correct(both(topk(choices({2, 3000}, 40), 50)));
 }
 
@@ -99,7 +99,7 @@ TEST(SortKernel, TopkOfEveryKindOfRun) {
       {{{65536 + 8}, 0, 2}, 20}, {{{13000}, 0, 2}, 300},  {{{13000}, 0, 3}, 3000}};
   for (const auto& [line, k] : cases) {
     SCOPED_TRACE(::testing::Message() << k << " along " << line);
-    const Tensors top = both(topk(noise(line.shape), k, {.dim = line.dim}));
+    const Tensors top = both(topk(normals(line.shape), k, {.dim = line.dim}));
     EXPECT_EQ(gpu_launches(top), line.launches);
     expect_correct(top);
   }

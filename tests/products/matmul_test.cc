@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "frontend/capture.h"
-#include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/inputs.h"
 #include "tests/support/simulator.h"
 
 namespace lazyfuse::testing {
@@ -122,8 +122,8 @@ TEST(Matmul, NewSizesShareAFewKernels) {
 TEST(Matmul, EveryFloatDtype) {
   for (const DType dtype : {float16, bfloat16, float32, float64}) {
     SCOPED_TRACE(::testing::Message() << dtype);
-    const Tensor a = noise({20, 24}, dtype);
-    expect_correct({matmul(a, noise({24, 20}, dtype)), matmul(a, noise({24}, dtype))});
+    const Tensor a = normals({20, 24}, dtype);
+    expect_correct({matmul(a, normals({24, 20}, dtype)), matmul(a, normals({24}, dtype))});
   }
 }
 
@@ -214,10 +214,10 @@ TEST(Matmul, FusesTheMapsAfterIt) {
 }
 
 TEST(Matmul, RecomputesOnlyCheapOperands) {
-  const Tensor x = noise({20, 20});
+  const Tensor x = normals({20, 20});
   EXPECT_EQ(gpu_launches({matmul(x * 2, x.to(bfloat16))}), 1);
   EXPECT_EQ(gpu_launches({matmul(transpose(exp(x)), x)}), 2);
-  const Tensor weights = noise({512, 512});
+  const Tensor weights = normals({512, 512});
   EXPECT_EQ(gpu_launches({matmul(exp(weights), weights(0) * 2)}), 1);
   EXPECT_EQ(gpu_launches({matmul(weights, exp(weights(0)))}), 2);
   // The first product computes the second one's operand.
@@ -227,14 +227,14 @@ TEST(Matmul, RecomputesOnlyCheapOperands) {
 }
 
 TEST(Matmul, ThinAndLongProductsAreReshaped) {
-  const Tensor square = noise({64, 64});
-  const Tensor vector = noise({64});
+  const Tensor square = normals({64, 64});
+  const Tensor vector = normals({64});
   EXPECT_THAT(gpu_plan({matmul(square, vector)}), HasSubstr("row_"));
   EXPECT_THAT(gpu_plan({matmul(vector, square)}), HasSubstr("column_"));
   EXPECT_THAT(gpu_plan({matmul(vector, transpose(square))}), HasSubstr("row_"));
   EXPECT_THAT(gpu_plan({matmul(transpose(square), vector)}), HasSubstr("column_"));
   EXPECT_THAT(gpu_plan({matmul(square, square)}), Not(HasSubstr("reduce")));
-  const Tensor tall = noise({4096, 16});
+  const Tensor tall = normals({4096, 16});
   EXPECT_THAT(gpu_plan({matmul(transpose(tall), tall)}), HasSubstr("float32[16, 16, 16]"));
 }
 
@@ -256,7 +256,7 @@ TEST(Matmul, BroadcastMapsKeepTheirAxes) {
 TEST(Matmul, SecondDerivative) {
   // The gradient of sum(x x^T) is twice the column sums in every row, and so sums to 2 n sum(x).
   const auto f = [](const Tensor& x) { return sum(matmul(x, transpose(x))); };
-  const Tensor second = grad([&](const Tensor& x) { return sum(grad(f)(x)); })(noise({7, 9}));
+  const Tensor second = grad([&](const Tensor& x) { return sum(grad(f)(x)); })(normals({7, 9}));
   EXPECT_THAT(second.to_vector<float>(), Each(14));
 }
 

@@ -6,8 +6,8 @@
 #include <limits>
 #include <numeric>
 
-#include "tests/compiler/inputs.h"
 #include "tests/support/check.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -52,8 +52,8 @@ void for_each_window(const Shape& images, const Sliding& sliding,
 }
 
 // Checks the value of `f`, and each element of its gradients by a central difference of the loops.
-void expect_matches(const Function& f, const Reference& reference, const Tensors& arguments) {
-  const Tensor dy = noise(f(arguments).shape(), float64);
+void expect_matches(const Expression& f, const Reference& reference, const Tensors& arguments) {
+  const Tensor dy = normals(f(arguments).shape(), float64);
   const Tensors results = leaves(vjp(f, arguments, dy));
   expect_correct(results);
 
@@ -124,7 +124,7 @@ TEST(Conv2d, ValuesAndGradients) {
           return conv2d(a[0], a[1], {a[2], stride, padding, dilation, c.groups});
         },
         [&](const std::vector<Numbers>& a) { return c.by_loops(a[0], a[1], a[2]); },
-        {noise(c.images, float64), noise(weight, float64), noise({c.outputs}, float64)});
+        {normals(c.images, float64), normals(weight, float64), normals({c.outputs}, float64)});
   }
 }
 
@@ -173,7 +173,7 @@ TEST(Pools, ValuesAndGradients) {
         }
         return y;
       };
-      expect_matches(pool, by_loops, {noise(images, float64)});
+      expect_matches(pool, by_loops, {normals(images, float64)});
     }
   }
 }

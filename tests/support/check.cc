@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "frontend/capture.h"
+#include "lazyfuse/explain.h"
 #include "lazyfuse/trees.h"
 #include "tests/support/oracle.h"
 #include "tests/support/simulator.h"
@@ -81,6 +82,10 @@ void expect_fused_equals_unfused(const std::vector<Tensor>& tensors) {
   const Problem problem = snapshot(tensors);
   const std::vector<Expected> expected = run_oracle(problem.graph, problem.feed, Math::reference);
   for (const bool fuse : {true, false}) compare_simulation(expected, problem, fuse);
+}
+
+int64_t gpu_launches(const std::vector<Tensor>& tensors) {
+  return std::ssize(explain(tensors, {.target = "sm_90"}).kernels);
 }
 
 }  // namespace lazyfuse::testing

@@ -1,6 +1,7 @@
-// Checks of tensors that have not been evaluated yet. Both report through GoogleTest.
+// Checks of tensors that have not been evaluated yet. They report through GoogleTest.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 namespace lazyfuse {
@@ -17,5 +18,8 @@ void expect_correct(const std::vector<Tensor>& tensors);
 // Simulates the tensors' plan for a GPU with fusion and without. Both must match the oracle, and
 // each other bit for bit wherever no float sum is involved. The tensors stay pending.
 void expect_fused_equals_unfused(const std::vector<Tensor>& tensors);
+
+// How many kernels an H100 would launch for these tensors.
+int64_t gpu_launches(const std::vector<Tensor>& tensors);
 
 }  // namespace lazyfuse::testing

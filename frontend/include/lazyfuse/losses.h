@@ -45,8 +45,8 @@ struct CrossEntropyOptions {
 };
 
 /// Minus the log_softmax of each row's class. Classes lie along the last dim of `logits`, and
-/// `classes` is an integer tensor with its other dims. One outside [0, C) that is not ignored throws
-/// IndexError when a result is read.
+/// `classes` is an integer tensor with its other dims. One outside [0, C) that is not ignored
+/// throws IndexError when a result is read.
 Tensor cross_entropy(In logits, In classes, CrossEntropyOptions options = {});
 
 }  // namespace lazyfuse

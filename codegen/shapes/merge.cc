@@ -1,4 +1,4 @@
-#include "codegen/merge.h"
+#include "codegen/shapes/merge.h"
 
 namespace lazyfuse::codegen {
 namespace {

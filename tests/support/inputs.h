@@ -9,20 +9,18 @@
 namespace lazyfuse::testing {
 
 // Seeded normal values of deviation 3, already in memory.
-Tensor noise(const Shape& shape, DType dtype = float32);
+Tensor normals(const Shape& shape, DType dtype = float32);
 
 // Seeded integers in [0, limit), already in memory.
 Tensor choices(const Shape& shape, int64_t limit, DType dtype = int64);
 
 using Tensors = std::vector<Tensor>;
-using Function = std::function<Tensor(const Tensors&)>;
+using Expression = std::function<Tensor(const Tensors&)>;
 
-// The result of `f`, then its gradient for each argument under a cotangent of noise.
-Tensors with_vjp(const Function& f, const Tensors& arguments);
+// The result of `f`, then its gradient for each argument under a random cotangent.
+Tensors with_vjp(const Expression& f, const Tensors& arguments);
 
 // The scalar result of `f`, then its gradient for each argument.
-Tensors with_grad(const Function& f, const Tensors& arguments);
-
-size_t gpu_launches(const Tensors& tensors);
+Tensors with_grad(const Expression& f, const Tensors& arguments);
 
 }  // namespace lazyfuse::testing

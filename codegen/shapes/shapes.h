@@ -1,6 +1,9 @@
 // The kernel shapes. Each takes the lanes of its vectors, and may throw NotVectorisable.
 #pragma once
 
+#include <algorithm>
+#include <bit>
+
 #include "codegen/analysis.h"
 #include "ir/kernel.h"
 
@@ -25,5 +28,10 @@ inline constexpr int64_t kMostBlocks = int64_t{1} << 30;
 inline constexpr int64_t kCpuBlockElements = 16384;
 
 int64_t most_blocks(const Job& job);
+
+// The least power of two that is at least `wanted`; but no more than `most`, which is one too.
+inline int power_of_two(int64_t wanted, int most) {
+  return static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(wanted, most)));
+}
 
 }  // namespace lazyfuse::codegen

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/shapes.h"
+#include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 #include "ir/order.h"
 
@@ -26,10 +26,6 @@ struct Schedule {
 
   int lanes() const { return lanes_along * lanes_across; }
 };
-
-int power_of_two(int64_t wanted, int most) {
-  return static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(wanted, most)));
-}
 
 Schedule plan_schedule(const Job& job, const ir::Lines& lines, int64_t tile, int lanes) {
   const bool is_gpu = job.target.is_gpu();

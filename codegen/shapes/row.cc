@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/shapes.h"
+#include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 
 namespace lazyfuse::codegen {
@@ -28,11 +28,6 @@ struct Schedule {
   int64_t cache_length = 0;      // which has room for this many columns.
 };
 
-int team_for(int64_t vectors, int batch) {
-  return static_cast<int>(
-      std::bit_ceil<uint64_t>(std::min<int64_t>(ceil_div(vectors, batch), 4096)));
-}
-
 // Two sizes of cache: with the smaller, two blocks share a multiprocessor.
 void plan_cache(const Job& job, const ir::Rows& rows, Schedule& schedule) {
   constexpr int64_t kOtherSharedBytes = 8192;
@@ -53,7 +48,7 @@ void plan_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) 
   const int64_t vectors = ceil_div(schedule.interior.count() / schedule.lanes, rows.parts);
   schedule.batch = schedule.has_column_sums ? std::max(1, 8 / schedule.lanes)
                                             : std::clamp(16 / schedule.lanes, 1, 4);
-  schedule.team = team_for(vectors, schedule.batch);
+  schedule.team = power_of_two(ceil_div(vectors, schedule.batch), 2048);
   const int largest_team = schedule.has_column_sums ? 1024 : 512;
   schedule.in_registers =
       (schedule.passes > 1 || schedule.has_column_sums) && schedule.team <= largest_team;

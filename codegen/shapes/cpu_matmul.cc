@@ -2,7 +2,7 @@
 // dim. At each step it packs a slab of each factor, and sweeps the tile with a patch of registers.
 #include <algorithm>
 
-#include "codegen/tile.h"
+#include "codegen/shapes/tile.h"
 
 namespace lazyfuse::codegen {
 namespace {

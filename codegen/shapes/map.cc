@@ -2,7 +2,7 @@
 // plain; a second, scalar loop takes the ragged ends and the borders of pads.
 #include <algorithm>
 
-#include "codegen/shapes.h"
+#include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 
 namespace lazyfuse::codegen {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "codegen/shapes.h"
+#include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 #include "ir/check.h"
 

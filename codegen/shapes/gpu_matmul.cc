@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/shapes.h"
-#include "codegen/tile.h"
+#include "codegen/shapes/shapes.h"
+#include "codegen/shapes/tile.h"
 
 namespace lazyfuse::codegen {
 namespace {

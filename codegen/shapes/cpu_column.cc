@@ -3,7 +3,7 @@
 // is read in a few long streams.
 #include <algorithm>
 
-#include "codegen/shapes.h"
+#include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 
 namespace lazyfuse::codegen {

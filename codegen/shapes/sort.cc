@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/merge.h"
-#include "codegen/shapes.h"
+#include "codegen/shapes/merge.h"
+#include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 #include "ir/order.h"
 

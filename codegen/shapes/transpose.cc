@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/shapes.h"
+#include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 
 namespace lazyfuse::codegen {
@@ -16,10 +16,6 @@ constexpr int kTileElements = 4096;
 constexpr int kLeastHeight = 4;
 // One more element in each column spreads a row over the banks.
 constexpr int kPaddedTileElements = kTileElements + kTileElements / kLeastHeight;
-
-int power_of_two_for(int64_t extent, int most) {
-  return static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(extent, most)));
-}
 
 class TransposeKernel {
  public:
@@ -35,9 +31,8 @@ class TransposeKernel {
   }
 
   ir::Launch write() && {
-    const int width =
-        std::max(power_of_two_for(plan_.shape[-1], 64),
-                 kTileElements / power_of_two_for(plan_.shape[plan_.dim], kTileElements));
+    const int width = std::max(power_of_two(plan_.shape[-1], 64),
+                               kTileElements / power_of_two(plan_.shape[plan_.dim], kTileElements));
     width_ = std::min(width, kTileElements / kLeastHeight);
     height_ = kTileElements / width_;
     Shape grid = plan_.shape;

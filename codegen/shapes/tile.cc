@@ -1,4 +1,4 @@
-#include "codegen/tile.h"
+#include "codegen/shapes/tile.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "tests/compiler/inputs.h"
+#include "tests/support/inputs.h"
 
 #include <random>
 
@@ -19,7 +19,7 @@ Tensor drawn(const Shape& shape, DType dtype, Distribution distribution) {
 
 }  // namespace
 
-Tensor noise(const Shape& shape, DType dtype) {
+Tensor normals(const Shape& shape, DType dtype) {
   return drawn<float>(shape, dtype, std::normal_distribution<float>(0, 3));
 }
 
@@ -27,14 +27,14 @@ Tensor choices(const Shape& shape, int64_t limit, DType dtype) {
   return drawn<int64_t>(shape, dtype, std::uniform_int_distribution<int64_t>(0, limit - 1));
 }
 
-Tensors with_vjp(const Function& f, const Tensors& arguments) {
+Tensors with_vjp(const Expression& f, const Tensors& arguments) {
   const Tensor model = f(arguments);
-  auto [result, all] = vjp(f, arguments, noise(model.shape(), model.dtype()));
+  auto [result, all] = vjp(f, arguments, normals(model.shape(), model.dtype()));
   all.insert(all.begin(), result);
   return all;
 }
 
-Tensors with_grad(const Function& f, const Tensors& arguments) {
+Tensors with_grad(const Expression& f, const Tensors& arguments) {
   auto [result, all] = value_and_grad(f)(arguments);
   all.insert(all.begin(), result);
   return all;

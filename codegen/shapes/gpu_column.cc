@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/shapes.h"
+#include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 
 namespace lazyfuse::codegen {
@@ -17,7 +17,7 @@ using ir::Index;
 int block_width(const ir::Rows& rows, int64_t strips) {
   constexpr int kNarrowest = 8;  // 128 bytes.
   constexpr int64_t kEnoughBlocks = 512;
-  int width = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(strips, kBlockThreads)));
+  int width = power_of_two(strips, kBlockThreads);
   while (width > kNarrowest && ceil_div(strips, width) * rows.parts < kEnoughBlocks &&
          4 * kBlockThreads / width <= rows.length / rows.parts) {
     width /= 2;
