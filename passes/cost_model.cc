@@ -18,6 +18,16 @@ int64_t work_of(const ir::Value& value) {
   }
 }
 
+int64_t guards_of(const ir::Value& value) {
+  switch (value.op) {
+    case Op::concat: return std::ssize(value.operands);
+    case Op::assign_slice:
+    case Op::gather:
+    case Op::pad: return 1;
+    default: return 0;
+  }
+}
+
 bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read) {
   // A float32 that is written and read back costs about as much as this much work.
   constexpr int64_t kRoundTrip = 96;

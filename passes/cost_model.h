@@ -12,6 +12,10 @@ namespace lazyfuse::passes {
 
 int64_t work_of(const ir::Value& value);
 
+// How many of its reads first test or clamp their place. They are quick to run, but the time to
+// compile a kernel grows faster than their number.
+int64_t guards_of(const ir::Value& value);
+
 // Whether a value that is needed more than once is better stored than computed again, given the
 // work of computing it from memory and the bytes that this reads.
 bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read);
@@ -23,6 +27,8 @@ int64_t parts_for(const ir::Rows& rows, const ir::Target& target);
 // These bound the time to compile a kernel, its registers and its parameters.
 inline constexpr int64_t kMostWorkInRoot = 768;
 inline constexpr int64_t kMostWorkInKernel = 4096;
+inline constexpr int64_t kMostGuardsInRoot = 48;
+inline constexpr int64_t kMostGuardsInKernel = 96;
 inline constexpr size_t kMostBuffersInKernel = 64;
 
 // A map of a product's operand is stored unless it is as cheap as a scaling.

@@ -21,6 +21,7 @@ struct Cluster {
   std::vector<Id> roots;
   absl::btree_set<Id> buffers;  // What it reads, and its outputs.
   int64_t work = 0;
+  int64_t guards = 0;
 };
 
 struct Candidate {
@@ -45,7 +46,7 @@ class Fuser {
         is_output_(graph.size()) {
     for (const Id output : graph.outputs) is_output_[output] = true;
     for (Id id = 0; id < graph.size(); ++id) {
-      if (is_root_[id]) add_root(id, roots.work[id]);
+      if (is_root_[id]) add_root(id, roots.work[id], roots.guards[id]);
     }
   }
 
@@ -108,8 +109,8 @@ class Fuser {
   }
 
  private:
-  void add_root(Id id, int64_t work) {
-    Cluster cluster{domains_.of_root(id), {id}, {}, work};
+  void add_root(Id id, int64_t work, int64_t guards) {
+    Cluster cluster{domains_.of_root(id), {id}, {}, work, guards};
     if (is_output_[id]) cluster.buffers.insert(id);
     links_[id] = domains_.reads_of(id, is_root_);
     for (const Link& link : links_[id]) {
@@ -160,6 +161,7 @@ class Fuser {
     const size_t new_buffers =
         std::ranges::count_if(second.buffers, [&](Id id) { return !first.buffers.contains(id); });
     if (first.work + second.work > kMostWorkInKernel ||
+        first.guards + second.guards > kMostGuardsInKernel ||
         first.buffers.size() + new_buffers > kMostBuffersInKernel) {
       return Reason::too_large;
     }
@@ -177,6 +179,7 @@ class Fuser {
     Cluster& cluster = clusters_.at(kept);
     cluster.domain = std::get<Domain>(std::move(joined));
     cluster.work += absorbed.work;
+    cluster.guards += absorbed.guards;
     cluster.buffers.merge(absorbed.buffers);
     for (const Id root : absorbed.roots) {
       cluster.roots.push_back(root);

@@ -18,6 +18,7 @@ struct Step {
   Id id;
   uint64_t path;
   int64_t work;
+  int64_t guards = 0;
 
   bool operator<(const Step& other) const {
     return std::tie(id, path) < std::tie(other.id, other.path);
@@ -25,10 +26,10 @@ struct Step {
 };
 using Cone = std::vector<Step>;  // Sorted.
 
-int64_t total_work(const Cone& cone) {
-  int64_t work = 0;
-  for (const Step& step : cone) work += step.work;
-  return work;
+int64_t total(const Cone& cone, int64_t Step::* cost) {
+  int64_t sum = 0;
+  for (const Step& step : cone) sum += step.*cost;
+  return sum;
 }
 
 // A fold's operand is written out once for the main copy and once for each dim's extra ones.
@@ -63,7 +64,8 @@ class RootChooser {
  public:
   explicit RootChooser(const ir::Graph& graph)
       : graph_(graph),
-        roots_{std::vector<bool>(graph.size()), std::vector<int64_t>(graph.size())},
+        roots_{std::vector<bool>(graph.size()), std::vector<int64_t>(graph.size()),
+               std::vector<int64_t>(graph.size())},
         cones_(graph.size()) {}
 
   Roots choose(bool fuse) {
@@ -85,7 +87,7 @@ class RootChooser {
       const bool is_copy =
           value.op == Op::pad || value.op == Op::assign_slice || value.op == Op::concat;
       if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
-          (!fuse && (computes || is_copy)) ||
+          (!fuse && (computes || is_copy)) || (reused[id] && rewrites_whole_base(id)) ||
           (computes && reused[id] && is_worth_storing(value, roots_.work[id], bytes_read(id)))) {
         roots_.is_root[id] = true;
       }
@@ -96,6 +98,7 @@ class RootChooser {
  private:
   bool is_read(Id id) const { return roots_.is_root[id] || graph_[id].op == Op::input; }
   int64_t work_to_get(Id id) const { return is_read(id) ? 1 : roots_.work[id]; }
+  int64_t guards_to_get(Id id) const { return is_read(id) ? 0 : roots_.guards[id]; }
 
   void build_cone(Id id) {
     const ir::Value& value = graph_[id];
@@ -116,17 +119,20 @@ class RootChooser {
       }
       std::ranges::sort(cone, std::less{});
     }
-    cone.push_back({id, 0, work_of(value)});
-    roots_.work[id] = total_work(cone);
+    cone.push_back({id, 0, work_of(value), guards_of(value)});
+    roots_.work[id] = total(cone, &Step::work);
+    roots_.guards[id] = total(cone, &Step::guards);
     cones_[id] = std::move(cone);
   }
 
   // Cuts off the costliest operands until what is left is small enough.
   void build_bounded_cone(Id id) {
+    const ir::Ids& operands = graph_[id].operands;
     for (build_cone(id); roots_.work[id] > kMostWorkInRoot; build_cone(id)) {
-      const Id operand =
-          std::ranges::max(graph_[id].operands, {}, [&](Id other) { return work_to_get(other); });
-      cut(operand);
+      cut(std::ranges::max(operands, {}, [&](Id other) { return work_to_get(other); }));
+    }
+    for (; roots_.guards[id] > kMostGuardsInRoot; build_cone(id)) {
+      cut(std::ranges::max(operands, {}, [&](Id other) { return guards_to_get(other); }));
     }
   }
 
@@ -140,6 +146,17 @@ class RootChooser {
     } else {
       roots_.is_root[id] = true;
     }
+  }
+
+  // Whether a chain of assignments has replaced more elements than the tensor has. Each reader
+  // would fetch all those slices, so a copy is cheaper, and it lets them be freed.
+  bool rewrites_whole_base(Id last) const {
+    int64_t replaced = 0;
+    for (Id id = last; graph_[id].op == Op::assign_slice && !is_read(id);
+         id = graph_[id].operands[0]) {
+      replaced += graph_[graph_[id].operands[1]].numel();
+    }
+    return replaced > graph_[last].numel();
   }
 
   bool is_cheap_factor(Id id) const {

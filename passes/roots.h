@@ -11,7 +11,8 @@ namespace lazyfuse::passes {
 
 struct Roots {
   std::vector<bool> is_root;
-  std::vector<int64_t> work;  // For each value, to compute it from inputs and other roots.
+  std::vector<int64_t> work;    // For each value, to compute it from inputs and other roots.
+  std::vector<int64_t> guards;  // Likewise.
 };
 
 Roots choose_roots(const ir::Graph& graph, bool fuse);

@@ -89,6 +89,28 @@ TEST(Fusion, ALongChainIsCutOnlyWhereAKernelWouldBeTooLarge) {
   EXPECT_THAT(explain({x}).text(), HasSubstr("too large"));
 }
 
+TEST(Fusion, AStencilThatAssignsItsInteriorReadsOnlyTheStepBefore) {
+  Tensor x = noise({30, 20});
+  for (int step = 0; step < 24; ++step) {
+    x = slice_assign(x, {Slice{1, -1}}, (x(Slice{2}) + x(Slice{0, -2})) / 2);
+  }
+  const Report report = explain({x});
+  EXPECT_LE(report.kernels.size(), 12);
+  for (const KernelReport& kernel : report.kernels) {
+    EXPECT_LE(kernel.bytes_read, x.numel() * element_size(float32)) << kernel.name;
+  }
+  expect_correct({x});
+}
+
+TEST(Fusion, ALargeStackIsCutIntoKernelsOfFewParts) {
+  Tensors parts;
+  for (int i = 0; i < 256; ++i) parts.push_back(tensor({i, -i}));
+  const Tensor all = stack(parts);
+  EXPECT_GE(gpu_launches({all}), 4);
+  EXPECT_LE(gpu_launches({all}), 6);
+  expect_correct({all});
+}
+
 TEST(Fusion, EachBoundaryHasItsReason) {
   const Tensor x = normals({40, 30});
   const auto text = [](const Tensors& tensors) {
