@@ -90,7 +90,7 @@ TEST(Fusion, ALongChainIsCutOnlyWhereAKernelWouldBeTooLarge) {
 }
 
 TEST(Fusion, AStencilThatAssignsItsInteriorReadsOnlyTheStepBefore) {
-  Tensor x = noise({30, 20});
+  Tensor x = normals({30, 20});
   for (int step = 0; step < 24; ++step) {
     x = slice_assign(x, {Slice{1, -1}}, (x(Slice{2}) + x(Slice{0, -2})) / 2);
   }
