@@ -8,6 +8,7 @@
 #include "frontend/call.h"
 #include "frontend/evaluate.h"
 #include "frontend/formulas.h"
+#include "ir/concat.h"
 
 namespace lazyfuse {
 
@@ -79,23 +80,7 @@ Expr concatenate(const Call& call, std::vector<Expr> parts, int dim) {
   if (extent == 0) return literal(0, dtype, parts.front()->device, shape);
   std::erase_if(parts, [dim](const Expr& part) { return part->shape[dim] == 0; });
   for (Expr& part : parts) part = cast(part, dtype);
-
-  while (parts.size() > 1) {
-    std::vector<Expr> joined;
-    for (size_t first = 0; first < parts.size(); first += ir::kMaxConcat) {
-      absl::InlinedVector<const Expr*, ir::kMaxConcat> group;
-      shape[dim] = 0;
-      for (const Expr& part : absl::MakeConstSpan(parts).subspan(first, ir::kMaxConcat)) {
-        group.push_back(&part);
-        shape[dim] += part->shape[dim];
-      }
-      joined.push_back(group.size() == 1 ? parts[first]
-                                         : record(Op::concat, dtype, shape, group, {dim}));
-      flush_if_large(joined.back().node);
-    }
-    parts = std::move(joined);
-  }
-  return parts.front();
+  return concat(std::move(parts), dim, flush_if_large);
 }
 
 std::vector<Expr> take_all(Call& call, const std::vector<Tensor>& tensors) {

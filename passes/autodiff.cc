@@ -1,5 +1,7 @@
 #include "passes/autodiff.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <limits>
 #include <numbers>
 #include <ranges>
@@ -10,6 +12,7 @@
 #include "ir/order.h"
 #include "ir/product.h"
 #include "passes/autodiff_indexing.h"
+#include "passes/autodiff_slices.h"
 
 namespace lazyfuse::passes {
 namespace {
@@ -247,12 +250,31 @@ Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const E
   for (const Seed& seed : seeds) add_to(seed.output, seed.cotangent);
 
   const std::vector<int> order = needed_steps(tape, steps, seeds);
+  absl::flat_hash_map<const ir::Node*, int> band_counts;  // By the tensor that is sliced.
+  absl::flat_hash_map<const ir::Node*, std::vector<Band>> bands;
+  for (const int index : order) {
+    if (is_band(steps[index])) ++band_counts[steps[index].operands.front().node.get()];
+  }
+  const auto add_bands = [&](const Expr& x) {
+    auto found = bands.extract(x.node.get());
+    if (!found) return;
+    const Origin origin(x->where, /*backward=*/true);
+    for (Expr& layer : join_bands(std::move(found.mapped()), x, recorded))
+      add_to(x, std::move(layer));
+  };
+
   for (const int index : order | std::views::reverse) {
     Step& step = steps[index];
+    for (const Expr& result : step.results) add_bands(result);
     if (step.operands.empty() || cotangents[index].empty()) continue;
     const Origin origin(step.results.front()->where, /*backward=*/true);
     const Pullback at{tape, step, cotangents[index]};
-    Exprs shares = step.rule ? step.rule(at) : primitive_rule(at);
+    Exprs shares;
+    if (is_band(step) && band_counts[at.x().node.get()] >= kFewestBandsToJoin) {
+      bands[at.x().node.get()].emplace_back(at);
+    } else {
+      shares = step.rule ? step.rule(at) : primitive_rule(at);
+    }
     for (size_t operand = 0; operand < shares.size(); ++operand) {
       add_to(step.operands[operand], std::move(shares[operand]));
     }

@@ -111,6 +111,35 @@ TEST(Fusion, ALargeStackIsCutIntoKernelsOfFewParts) {
   expect_correct({all});
 }
 
+TEST(Fusion, TheGradientOfManySlicesJoinsThem) {
+  const Tensor x = choices({40, 12}, 9).to(float32);
+  const auto rows = [](const Tensor& whole) {
+    Tensor total = zeros({12});
+    for (int row = 0; row < 40; ++row) total += whole(row) * row;
+    return sum(total);
+  };
+  const Tensor by_rows = grad(rows)(x);
+  EXPECT_THAT(explain({by_rows}).text(), ::testing::Not(HasSubstr("pad")));
+  EXPECT_TRUE(equal(by_rows, zeros_like(x) + arange(40)(Slice{}, newaxis)));
+
+  // These overlap, leave gaps, and lie along both dims.
+  std::vector<std::vector<Index>> windows;
+  for (int i = 0; i < 5; ++i) {
+    windows.push_back({Slice{7 * i + 1, 7 * i + 4}});
+    windows.push_back({Slice{}, Slice{2 * i, 2 * i + 3}});
+  }
+  Tensor uses = zeros_like(x);
+  for (const auto& window : windows) uses = slice_assign(uses, window, slice(uses, window) + 1);
+  const auto squares = [&](const Tensor& whole) {
+    Tensor total = zeros({});
+    for (const auto& window : windows) total += sum(square(slice(whole, window)));
+    return total;
+  };
+  EXPECT_TRUE(equal(grad(squares)(x), 2 * x * uses));
+  const auto slopes = [&](const Tensor& whole) { return sum(grad(squares)(whole)); };
+  EXPECT_TRUE(equal(grad(slopes)(x), 2 * uses));
+}
+
 TEST(Fusion, EachBoundaryHasItsReason) {
   const Tensor x = normals({40, 30});
   const auto text = [](const Tensors& tensors) {
