@@ -259,8 +259,7 @@ Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const E
     auto found = bands.extract(x.node.get());
     if (!found) return;
     const Origin origin(x->where, /*backward=*/true);
-    for (Expr& layer : join_bands(std::move(found.mapped()), x, recorded))
-      add_to(x, std::move(layer));
+    for (Expr& layer : join_bands(std::move(found.mapped()), x)) add_to(x, std::move(layer));
   };
 
   for (const int index : order | std::views::reverse) {

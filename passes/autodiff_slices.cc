@@ -43,7 +43,7 @@ Band::Band(const Pullback& at) : cotangent(broadcast(at.dy(), at.y()->shape)) {
   start = at.y()->attributes[2 * dim];
 }
 
-Exprs join_bands(std::vector<Band> bands, const Expr& whole, void (*recorded)(const ir::NodeRef&)) {
+Exprs join_bands(std::vector<Band> bands, const Expr& whole) {
   std::ranges::sort(bands, {}, &Band::start);
   std::vector<Layer> layers;
   for (Band& band : bands) {
@@ -56,10 +56,11 @@ Exprs join_bands(std::vector<Band> bands, const Expr& whole, void (*recorded)(co
     layer->parts.push_back(std::move(band.cotangent));
   }
 
+  // The bands share most of their graph, which evaluating them group by group would repeat.
   Exprs joined;
   for (Layer& layer : layers) {
     layer.fill_to(whole->shape[layer.dim], whole);
-    joined.push_back(concat(std::move(layer.parts), layer.dim, recorded));
+    joined.push_back(concat(std::move(layer.parts), layer.dim, [](const ir::NodeRef&) {}));
   }
   return joined;
 }

@@ -23,7 +23,6 @@ struct Band {
 };
 
 // Cotangents like `whole`, whose sum is that of the bands. There is one unless some bands overlap.
-ir::expr::Exprs join_bands(std::vector<Band> bands, const ir::expr::Expr& whole,
-                           void (*recorded)(const ir::NodeRef&));
+ir::expr::Exprs join_bands(std::vector<Band> bands, const ir::expr::Expr& whole);
 
 }  // namespace lazyfuse::passes

@@ -140,6 +140,19 @@ TEST(Fusion, TheGradientOfManySlicesJoinsThem) {
   EXPECT_TRUE(equal(grad(slopes)(x), 2 * uses));
 }
 
+TEST(Fusion, TheGradientOfThousandsOfStackedRowsTakesFewLaunches) {
+  constexpr int kRows = 3000;
+  const auto squares = [](const Tensor& whole) {
+    Tensors rows;
+    for (int row = 0; row < kRows; ++row) rows.push_back(whole(row) * 2);
+    return sum(square(stack(rows)));
+  };
+  const Tensor x = normals({kRows, 3});
+  const int64_t before = stats().kernels_launched;
+  EXPECT_TRUE(equal(grad(squares)(x), 8 * x));
+  EXPECT_LT(stats().kernels_launched - before, kRows / 10);
+}
+
 TEST(Fusion, EachBoundaryHasItsReason) {
   const Tensor x = normals({40, 30});
   const auto text = [](const Tensors& tensors) {
