@@ -1,6 +1,7 @@
 find_package(benchmark REQUIRED)
 
 lazyfuse_program(lazyfuse_bench main.cc sweep.cc workloads.cc)
-target_link_libraries(lazyfuse_bench PRIVATE lazyfuse_internals benchmark::benchmark)
+target_link_libraries(lazyfuse_bench PRIVATE lazyfuse_internals benchmark::benchmark
+                      absl::flags absl::flags_parse)
 
 lazyfuse_bundle(PROGRAMS peers.py ${PROJECT_SOURCE_DIR}/scripts/bench)

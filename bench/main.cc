@@ -1,6 +1,7 @@
 // Times each workload on the default device, against a plain copy in the same run.
+#include <absl/flags/flag.h>
+#include <absl/flags/parse.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/strip.h>
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -9,7 +10,6 @@
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
-#include <optional>
 #include <stdexcept>
 
 #include "bench/workloads.h"
@@ -17,6 +17,9 @@
 #include "ir/dtype.h"
 #include "lazyfuse/lazyfuse.h"
 #include "runtime/backend.h"
+
+ABSL_FLAG(std::string, first_call, "", "Time only each first call, with this disk cache");
+ABSL_FLAG(bool, sweep, false, "Run the awkward sizes and dtypes instead of the main rows");
 
 namespace lazyfuse::bench {
 namespace {
@@ -50,17 +53,11 @@ double copy_bytes_per_second(int64_t bytes) {
 // Floats may differ by their library's math and their order of summing.
 bool matches(const Tensor& actual, const Tensor& expected) {
   if (actual.shape() != expected.shape() || actual.dtype() != expected.dtype()) return false;
-  if (!ir::is_float(actual.dtype())) {
-    return actual.to_vector<int64_t>() == expected.to_vector<int64_t>();
-  }
-  const std::vector<float> wanted = expected.to_vector<float>();
-  double typical = 0;
-  for (const float value : wanted) typical += std::abs(value);
-  typical /= wanted.size();
+  const Tensor copied = actual.to(expected.device());
+  if (!ir::is_float(actual.dtype())) return equal(copied, expected);
+  const auto typical = mean(abs(expected), {}, {.dtype = float64}).item<double>();
   const double tolerance = ir::is_half(actual.dtype()) ? 0x1p-7 : 2e-5;
-  return std::ranges::equal(actual.to_vector<float>(), wanted, [&](float a, float b) {
-    return std::abs(a - b) <= tolerance * (std::abs(b) + typical);
-  });
+  return allclose(copied, expected, tolerance, tolerance * typical);
 }
 
 // Against the same job on the CPU with a kernel for each op. It takes two calls, for jobs with
@@ -140,7 +137,7 @@ class Session {
       }
     } catch (const std::exception& error) {
       state.SkipWithError(error.what());
-      absl::StrAppendFormat(&table_, "%-15s FAILED: %s\n", workload.name, error.what());
+      absl::StrAppendFormat(&table_, "%-27s FAILED: %s\n", workload.name, error.what());
       failed_ = true;
     }
   }
@@ -151,7 +148,7 @@ class Session {
       std::cerr << "\n"
                 << default_device()
                 << absl::StrFormat(", where a copy moves %.1f GB/s\n", ceiling_ / 1e9)
-                << "workload                us   share  launches   peak MB  first ms\n"
+                << "workload                            us   share  launches   peak MB  first ms\n"
                 << table_;
     }
     return failed_ ? 1 : 0;
@@ -166,7 +163,7 @@ class Session {
     state.counters["launches"] = measured.launches;
     state.counters["peak_bytes"] = measured.peak_bytes;
     state.counters["first_ms"] = 1e3 * measured.first_seconds;
-    absl::StrAppendFormat(&table_, "%-15s %10.1f %6.1f%% %9d %9.1f %9.1f", workload.name,
+    absl::StrAppendFormat(&table_, "%-27s %10.1f %6.1f%% %9d %9.1f %9.1f", workload.name,
                           1e6 * measured.seconds, 100 * share, measured.launches,
                           measured.peak_bytes / 1e6, 1e3 * measured.first_seconds);
     if (workload.flops > 0) {
@@ -184,18 +181,10 @@ class Session {
   bool failed_ = false;
 };
 
-// Takes --first_call=FOLDER off the end of the arguments that Google Benchmark has left.
-std::optional<std::string> take_first_call_flag(int& argc, char** argv) {
-  absl::string_view last = argv[argc - 1];
-  if (!absl::ConsumePrefix(&last, "--first_call=") || last.empty()) return std::nullopt;
-  --argc;
-  return std::string(last);
-}
-
 int run_all(bool first_call_only) {
   const int64_t shrink = default_device().is_cuda() ? 1 : 16;
   Session session((int64_t{1} << 28) / shrink, first_call_only);
-  for (const Workload& workload : workloads(shrink)) {
+  for (const Workload& workload : (absl::GetFlag(FLAGS_sweep) ? sweep : workloads)(shrink)) {
     const auto run = [&session, workload](benchmark::State& state) {
       session.run(workload, state);
     };
@@ -212,15 +201,16 @@ int run_all(bool first_call_only) {
 
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
-  const std::optional<std::string> cache = lazyfuse::bench::take_first_call_flag(argc, argv);
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  std::vector<char*> rest = absl::ParseCommandLine(argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(std::ssize(rest), rest.data())) return 2;
+  const std::string cache = absl::GetFlag(FLAGS_first_call);
 
   // No figure may depend on what earlier programs have compiled.
   setenv("CUDA_CACHE_DISABLE", "1", /*overwrite=*/0);
-  setenv("LAZYFUSE_CACHE", cache ? "1" : "0", /*overwrite=*/1);
-  if (cache) setenv("LAZYFUSE_CACHE_DIR", cache->c_str(), /*overwrite=*/1);
+  setenv("LAZYFUSE_CACHE", cache.empty() ? "0" : "1", /*overwrite=*/1);
+  setenv("LAZYFUSE_CACHE_DIR", cache.c_str(), /*overwrite=*/1);
   try {
-    return lazyfuse::bench::run_all(cache.has_value());
+    return lazyfuse::bench::run_all(!cache.empty());
   } catch (const std::exception& error) {
     std::cerr << error.what() << "\n";
     return 1;
