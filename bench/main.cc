@@ -206,7 +206,8 @@ int main(int argc, char** argv) {
   const std::string cache = absl::GetFlag(FLAGS_first_call);
 
   // No figure may depend on what earlier programs have compiled.
-  setenv("CUDA_CACHE_DISABLE", "1", /*overwrite=*/0);
+  setenv("CUDA_CACHE_DISABLE", cache.empty() ? "1" : "0", /*overwrite=*/1);
+  setenv("CUDA_CACHE_PATH", (cache + "/driver").c_str(), /*overwrite=*/1);
   setenv("LAZYFUSE_CACHE", cache.empty() ? "0" : "1", /*overwrite=*/1);
   setenv("LAZYFUSE_CACHE_DIR", cache.c_str(), /*overwrite=*/1);
   try {

@@ -36,9 +36,15 @@ Entry& entry_of(const ir::Kernel& kernel, const runtime::Backend& backend) {
 }
 
 std::string compile(const ir::Kernel& kernel, runtime::Backend& backend) {
-  std::string code = backend.assemble(codegen::compile(kernel, target_of(backend)));
+  std::string code = codegen::compile(kernel, target_of(backend));
   ++backend.kernels_compiled;
   return code;
+}
+
+std::string disk_key(const ir::Kernel& kernel, const runtime::Backend& backend) {
+  // A new field of the target stops the build here, until it is part of the key.
+  const auto [sm, vector_bytes, shared_bytes] = target_of(backend);
+  return absl::StrCat(sm, " ", vector_bytes, " ", shared_bytes, "\n", ir::to_string(kernel));
 }
 
 std::string find_or_compile(const ir::Kernel& kernel, runtime::Backend& backend) {
@@ -63,13 +69,6 @@ void fill(Entry& entry, const ir::Kernel& kernel, runtime::Backend& backend) {
 ir::Target target_of(const runtime::Backend& backend) {
   const std::optional<ir::Target> gpu = backend.gpu_target();
   return gpu ? *gpu : codegen::host_target();
-}
-
-std::string disk_key(const ir::Kernel& kernel, const runtime::Backend& backend) {
-  // A new field of the target stops the build here, until it is part of the key.
-  const auto [sm, vector_bytes, shared_bytes] = target_of(backend);
-  return absl::StrCat(sm, " ", vector_bytes, " ", shared_bytes, " ", backend.assembler_version(),
-                      "\n", ir::to_string(kernel));
 }
 
 std::vector<runtime::Function> load_kernels(std::span<const ir::Launch> launches,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <vector>
 
 #include "ir/kernel.h"
@@ -12,9 +11,6 @@
 namespace lazyfuse::frontend {
 
 ir::Target target_of(const runtime::Backend& backend);
-
-// All that a kernel's machine code depends on, but for the library itself.
-std::string disk_key(const ir::Kernel& kernel, const runtime::Backend& backend);
 
 // The function of each launch. It takes the missing ones from the disk cache or compiles them, in
 // parallel, and waits for another thread only if that is busy with one of these.

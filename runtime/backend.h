@@ -43,11 +43,7 @@ class Backend : protected Memory {
   virtual void copy(Address to, Address from, int64_t bytes) = 0;
   virtual void clear(Address address, int64_t bytes) = 0;  // Does not wait.
 
-  // Turns what codegen::compile made into the device's machine code.
-  virtual std::string assemble(const std::string& compiled) = 0;
-  // Differs between two devices if assemble() may give them different code.
-  virtual std::string assembler_version() const = 0;
-  // `code` is what assemble() made of the kernel.
+  // `code` is what codegen::compile made of the kernel.
   virtual Function load(const ir::Kernel& kernel, const std::string& code) = 0;
   // What ir::Argument::Kind::counter stands for in this thread's next launch.
   virtual Address counter() = 0;

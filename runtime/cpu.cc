@@ -49,10 +49,6 @@ class Cpu final : public Backend {
 
   void clear(Address address, int64_t bytes) override { std::memset(pointer(address), 0, bytes); }
 
-  std::string assemble(const std::string& compiled) override { return compiled; }
-
-  std::string assembler_version() const override { return ""; }
-
   Function load(const ir::Kernel& kernel, const std::string& code) override {
     return {.entry = load_object(code, kernel.name)};
   }

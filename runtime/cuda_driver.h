@@ -27,11 +27,7 @@ namespace lazyfuse::runtime {
   X(cuMemcpyHtoD)                    \
   X(cuMemcpyDtoH)                    \
   X(cuMemcpyDtoDAsync)               \
-  X(cuLinkCreate)                    \
-  X(cuLinkAddData)                   \
-  X(cuLinkComplete)                  \
-  X(cuLinkDestroy)                   \
-  X(cuModuleLoadData)                \
+  X(cuModuleLoadDataEx)              \
   X(cuModuleGetFunction)             \
   X(cuFuncSetAttribute)              \
   X(cuLaunchKernel)                  \

@@ -1,6 +1,5 @@
 #include "runtime/gpu.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/container/fixed_array.h>
 #include <absl/strings/str_cat.h>
 
@@ -67,39 +66,16 @@ class Gpu final : public Backend {
     check(driver_.cuMemsetD8(address, 0, bytes), "cuMemsetD8");
   }
 
-  // From PTX to a cubin for this GPU.
-  std::string assemble(const std::string& compiled) override {
+  Function load(const ir::Kernel& kernel, const std::string& code) override {
     const Current current(*this);
     std::array<char, 2048> log{};
     std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
     std::array<void*, 2> values{log.data(), std::bit_cast<void*>(log.size() - 1)};
-    CUlinkState link = nullptr;
-    check(driver_.cuLinkCreate(options.size(), options.data(), values.data(), &link),
-          "cuLinkCreate");
-    const absl::Cleanup destroy = [&] { driver_.cuLinkDestroy(link); };
-
-    std::string ptx = compiled;  // The driver wants it writable, and ended by a zero.
-    check(driver_.cuLinkAddData(link, CU_JIT_INPUT_PTX, ptx.data(), ptx.size() + 1, "kernel", 0,
-                                nullptr, nullptr),
-          "cuLinkAddData", log.data());
-    void* cubin = nullptr;
-    size_t bytes = 0;
-    check(driver_.cuLinkComplete(link, &cubin, &bytes), "cuLinkComplete", log.data());
-    return {static_cast<const char*>(cubin), bytes};
-  }
-
-  std::string assembler_version() const override {
-    int version = 0;
-    check(driver_.cuDriverGetVersion(&version), "cuDriverGetVersion");
-    return absl::StrCat("CUDA ", version, " for ",
-                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR), ".",
-                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-  }
-
-  Function load(const ir::Kernel& kernel, const std::string& code) override {
-    const Current current(*this);
     CUmodule module = nullptr;
-    check(driver_.cuModuleLoadData(&module, code.c_str()), "cuModuleLoadData");
+    const CUresult loaded = driver_.cuModuleLoadDataEx(&module, code.c_str(), options.size(),
+                                                       options.data(), values.data());
+    check(loaded, "cuModuleLoadDataEx", log.data());
+
     CUfunction entry = nullptr;
     check(driver_.cuModuleGetFunction(&entry, module, kernel.name.c_str()), "cuModuleGetFunction");
     const int64_t shared_bytes = ir::shared_bytes(kernel);

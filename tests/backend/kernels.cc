@@ -164,8 +164,8 @@ Buffers run_on_device(const Program& program, const ir::Target& target) {
   }
 
   const int64_t worth_threads = int64_t{1} << 30;
-  device.launch(device.load(kernel, device.assemble(codegen::compile(kernel, target))),
-                {blocks, worth_threads}, words);
+  device.launch(device.load(kernel, codegen::compile(kernel, target)), {blocks, worth_threads},
+                words);
   for (auto& [id, bytes] : buffers) device.download(bytes.data(), addresses[id], std::ssize(bytes));
   return buffers;
 }

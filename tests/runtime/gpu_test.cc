@@ -6,10 +6,8 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <set>
 #include <thread>
 
-#include "frontend/kernel_cache.h"
 #include "lazyfuse/lazyfuse.h"
 #include "runtime/cuda_driver.h"
 
@@ -32,11 +30,6 @@ struct Machine {
   int retained = 0;
   int allowed_shared = 48 << 10;
   std::vector<uint64_t> launched;
-  int version = 12040;
-  int links = 0;                    // That are open.
-  char* log = nullptr;              // Of the open link.
-  CUresult verdict = CUDA_SUCCESS;  // On PTX.
-  std::string cubin;                // Lives as long as the link.
 } machine;
 
 template <class... Arguments>
@@ -83,25 +76,8 @@ Driver fake_driver() {
   driver.cuMemcpyDtoDAsync = in_context;
   driver.cuModuleGetFunction = in_context;
   driver.cuStreamSynchronize = in_context;
-  driver.cuModuleLoadData = in_context;
-  driver.cuDriverGetVersion = [](int* version) { return answer(version, machine.version); };
-  driver.cuLinkCreate = [](unsigned, CUjit_option*, void** values, CUlinkState*) {
-    machine.log = static_cast<char*>(values[0]);
-    return in_context(++machine.links);
-  };
-  driver.cuLinkAddData = [](CUlinkState, CUjitInputType, void* ptx, size_t bytes, const char*,
-                            unsigned, CUjit_option*, void**) {
-    machine.cubin = std::string(static_cast<char*>(ptx), bytes) + "assembled";
-    std::memcpy(machine.log, "the log", 8);
-    return machine.verdict;
-  };
-  driver.cuLinkComplete = [](CUlinkState, void** cubin, size_t* bytes) {
-    *bytes = machine.cubin.size();
-    return answer(cubin, machine.cubin.data());
-  };
-  driver.cuLinkDestroy = [](CUlinkState) {
-    std::ranges::fill(machine.cubin, '?');
-    return in_context(--machine.links);
+  driver.cuModuleLoadDataEx = [](CUmodule*, const void*, unsigned, CUjit_option*, void** values) {
+    return in_context(std::memcpy(values[0], "the log", 8));
   };
   driver.cuFuncSetAttribute = [](CUfunction, CUfunction_attribute, int bytes) {
     return in_context(machine.allowed_shared = bytes);
@@ -166,31 +142,11 @@ TEST_F(FakeGpu, ReportsFailuresAndRecovers) {
   machine.failure = CUDA_ERROR_OUT_OF_MEMORY;
   EXPECT_THAT([&] { gpu->allocator.allocate(100); },
               ThrowsMessage<OutOfMemory>(HasSubstr("cuda:0: cannot allocate 100 bytes")));
-  machine.failure = CUDA_ERROR_INVALID_IMAGE;
+  machine.failure = CUDA_ERROR_INVALID_PTX;
   EXPECT_THAT([&] { gpu->load(kernel, ""); },
-              ThrowsMessage<DeviceError>(HasSubstr("cuModuleLoadData")));
-  EXPECT_THAT(machine.contexts, ElementsAre(kHosts));
-}
-
-TEST_F(FakeGpu, AssemblesPtxAndAlwaysEndsTheLink) {
-  const auto gpu = open_gpu(0, driver);
-  EXPECT_EQ(gpu->assemble("ptx"), std::string("ptx\0assembled", 13));
-  machine.verdict = CUDA_ERROR_INVALID_PTX;
-  EXPECT_THAT([&] { gpu->assemble("ptx"); },
               ThrowsMessage<DeviceError>(
-                  AllOf(HasSubstr("cuLinkAddData"), HasSubstr("NAME: meaning\nthe log"))));
-  EXPECT_EQ(machine.links, 0);
+                  AllOf(HasSubstr("cuModuleLoadDataEx"), HasSubstr("NAME: meaning\nthe log"))));
   EXPECT_THAT(machine.contexts, ElementsAre(kHosts));
-}
-
-TEST_F(FakeGpu, KeysTheDiskCacheOnKernelDeviceAndDriver) {
-  const auto key = [&] { return frontend::disk_key(kernel, *open_gpu(0, driver)); };
-  std::set keys = {key(), frontend::disk_key(kernel, backend(Device::cpu()))};
-  EXPECT_TRUE(keys.contains(key()));
-  for (int* part : {&machine.capability, &machine.version, &kernel.threads}) {
-    ++*part;
-    EXPECT_TRUE(keys.insert(key()).second);
-  }
 }
 
 struct RealGpu : ::testing::Test {
