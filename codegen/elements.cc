@@ -120,7 +120,7 @@ Val Elements::concat(Id id, const Place& place) {
     const std::optional<Val> is_inside = indexer_.holds(source.conditions);
     if (!is_inside) return part();
     if (is_inside->lanes() == 1) {
-      builder_.when(*is_inside, [&] { builder_.assign(result, part()); });
+      builder_.when(is_inside, [&] { builder_.assign(result, part()); });
     } else {
       const Val inside = part();
       builder_.assign(result, select(*is_inside, inside, builder_.read(result)));

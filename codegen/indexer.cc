@@ -94,7 +94,7 @@ bool Indexer::is_multiple(const Index& index, int factor) const {
 }
 
 std::optional<Index> Indexer::aligned_start(const Index& index, int factor) const {
-  const Index start = index - algebra_.per_lane_part(index);
+  Index start = index - algebra_.per_lane_part(index);
   if (lanes_with_step(index, 1) == 0 || !is_multiple(start, factor)) return std::nullopt;
   return start;
 }

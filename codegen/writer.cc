@@ -127,6 +127,7 @@ void Writer::provide_results(std::span<const Id> ids, std::span<const Partial> p
 
 void Writer::end_pass(absl::FunctionRef<void(std::span<Partial>)> across_threads) {
   std::vector<Partial> partials;
+  partials.reserve(reducing_.size());
   for (const Id id : reducing_) partials.push_back(accumulators_[id][0].partial());
   across_threads(partials);
   provide_results(reducing_, partials);

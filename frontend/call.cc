@@ -145,7 +145,7 @@ void Call::require_broadcasts(const Expr& x, const Shape& shape) const {
           shape);
 }
 
-const Shape& Call::checked(const Shape& shape) const {
+Shape Call::checked(const Shape& shape) const {
   require(ir::rank(shape) <= ir::kMaxRank, "shape ", shape, " has more than ", ir::kMaxRank,
           " dims");
   WideInt count = 1;

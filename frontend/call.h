@@ -87,7 +87,7 @@ class Call {
   void require_broadcasts(const Expr& x, const Shape& shape) const;
 
   // These throw for what no tensor can have.
-  const Shape& checked(const Shape& shape) const;
+  Shape checked(const Shape& shape) const;
   DType checked(DType dtype) const;
 
   // A dim of `x`, counted from the start. `extra` dims past the last are allowed too.

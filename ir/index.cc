@@ -140,9 +140,9 @@ Index IndexAlgebra::within(const Index& index, Range limits) {
   return known(reaches - at_least(index, limits.high + 1), {0, 1});
 }
 
-Index IndexAlgebra::known(const Index& index, Range bounds) {
+Index IndexAlgebra::known(const Index& index, Range range) {
   if (index.terms.size() > 1) {
-    const Range of_terms = shifted(intersect(bounds, range(index)), -index.offset);
+    const Range of_terms = shifted(intersect(range, this->range(index)), -index.offset);
     known_ranges_.insert_or_assign(index.terms, of_terms);
   }
   return index;

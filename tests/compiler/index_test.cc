@@ -34,8 +34,8 @@ TEST(IndexAlgebra, RandomExpressionsMatchEnumeration) {
     Index index;
     std::vector<int64_t> values;  // At each point.
   };
-  std::vector<std::vector<int64_t>> points;
-  for (int64_t i = 0; i < 80; ++i) points.push_back({i / 16, i / 4 % 4 * 4 + 4, i % 4});
+  std::vector<std::vector<int64_t>> points(80);
+  for (int64_t i = 0; i < 80; ++i) points[i] = {i / 16, i / 4 % 4 * 4 + 4, i % 4};
 
   for (unsigned seed = 0; seed < 300; ++seed) {
     std::mt19937 engine(seed);

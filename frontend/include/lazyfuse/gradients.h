@@ -121,7 +121,7 @@ template <class F, class Backward>
 auto custom_vjp(F forward, Backward backward) {
   return [forward = std::move(forward), backward = std::move(backward)]<class Tree>(
              const Tree& x, const auto&... rest) {
-    const owned_t<Tree> own = x;
+    const owned_t<Tree>& own = x;  // A copy where `x` is a tuple of references.
     owned_t<std::decay_t<decltype(F(forward)(own, rest...))>> output = F(forward)(own, rest...);
     auto rule = [backward, own, output, rest...](const std::vector<Tensor>& outputs,
                                                  const std::vector<Tensor>& cotangents) {
