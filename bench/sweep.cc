@@ -37,7 +37,7 @@ class Sweep {
       if (!ir::is_float(dtype_)) continue;
       add(absl::StrCat("unpad_", name), {{shape[0], side + 3, side + 3}}, 2,
           [=](const Tensors& in) {
-            return vjp(padded, zeros(shape, {.dtype = in[0].dtype()}), in[0]).second;
+            return vjp(padded, zeros(shape, {in[0].dtype(), in[0].device()}), in[0]).second;
           });
     }
   }
