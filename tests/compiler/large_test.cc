@@ -13,19 +13,17 @@ int64_t sized(int64_t on_gpu, int64_t on_cpu) {
   return default_device().is_cuda() ? on_gpu : on_cpu;
 }
 
-// One rounding of the exact sum would be off by up to 2^-24 of it. PyTorch's cascade allows itself
-// a few such roundings.
-TEST(Large, AFloatSumOfTwoToThe28ValuesIsWithinTwoUlps) {
+TEST(Large, AFloatSumOfTwoToThe28ValuesIsTheNearestFloat) {
   constexpr int64_t kCount = int64_t{1} << 28;
   const Tensor positions = arange(kCount, {.dtype = int32});
   const Tensor varied = (positions * 40503 & 0xffff).to(float32) * 0.1;
   double exact = 0;  // An odd multiplier visits each of the 2^16 values equally often.
   for (int value = 0; value < 65536; ++value) exact += static_cast<float>(value) * 0.1F;
   exact *= kCount >> 16;
-  EXPECT_NEAR(sum(varied).item<double>(), exact, exact * 0x1p-22);
+  EXPECT_EQ(sum(varied).item<float>(), static_cast<float>(exact));
 
   const double tenths = 0.1F * static_cast<double>(kCount);
-  EXPECT_NEAR(sum(full({kCount}, 0.1)).item<double>(), tenths, tenths * 0x1p-22);
+  EXPECT_EQ(sum(full({kCount}, 0.1)).item<double>(), tenths);
 }
 
 TEST(Large, EveryAspectRatioSumsExactlyAndRepeats) {
