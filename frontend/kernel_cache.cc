@@ -42,8 +42,9 @@ std::string compile(const ir::Kernel& kernel, runtime::Backend& backend) {
 }
 
 std::string disk_key(const ir::Kernel& kernel, const runtime::Backend& backend) {
-  // A new field of the target stops the build here, until it is part of the key.
-  const auto [sm, vector_bytes, shared_bytes] = target_of(backend);
+  // A new field of the target stops the build here, until it is part of the key. Only planning
+  // reads the last one.
+  const auto [sm, vector_bytes, shared_bytes, has_cublaslt] = target_of(backend);
   return absl::StrCat(sm, " ", vector_bytes, " ", shared_bytes, "\n", ir::to_string(kernel));
 }
 
@@ -60,7 +61,8 @@ std::string find_or_compile(const ir::Kernel& kernel, runtime::Backend& backend)
 void fill(Entry& entry, const ir::Kernel& kernel, runtime::Backend& backend) {
   const std::scoped_lock lock(entry.compiling);
   if (entry.ready) return;
-  entry.function = backend.load(kernel, find_or_compile(kernel, backend));
+  entry.function =
+      backend.load(kernel, kernel.calls_library ? "" : find_or_compile(kernel, backend));
   entry.ready = true;
 }
 

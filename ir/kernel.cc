@@ -24,6 +24,8 @@ const char* keyword(Code code) {
     case Code::load: return "load";
     case Code::store: return "store";
     case Code::prefetch: return "prefetch";
+    case Code::load_matrices: return "load_matrices";
+    case Code::load_transposed: return "load_transposed";
     case Code::atomic: return "atomic";
     case Code::variable: return "variable";
     case Code::read: return "read";
@@ -33,6 +35,7 @@ const char* keyword(Code code) {
     case Code::end: return "end";
     case Code::barrier: return "barrier";
     case Code::shuffle: return "shuffle";
+    case Code::mma: return "mma";
     case Code::fence: return "fence";
   }
   fail("unknown instruction");
@@ -105,6 +108,7 @@ std::string to_string(const Kernel& kernel) {
       absl::StrCat("kernel ", absl::CEscape(kernel.name), "\nthreads ", kernel.threads, "\n");
   if (kernel.resident_blocks != 0)
     absl::StrAppend(&text, "resident ", kernel.resident_blocks, "\n");
+  if (kernel.calls_library) text += "calls cuBLASLt\n";
   for (size_t array = 0; array < kernel.arrays.size(); ++array) {
     const auto& [space, dtype, size] = kernel.arrays[array];
     absl::StrAppend(&text, "@", array, " = ", keyword(space), " ", name(dtype));

@@ -39,6 +39,11 @@ enum class Code : uint8_t {
   load,      // Operands: index.
   store,     // Operands: index, value.
   prefetch,  // A hint that an input's element will be loaded soon. Operands: a scalar index.
+  // A warp loads four 8 by 8 matrices of 16-bit cells from a shared array. Thread 8m + r gives the
+  // scalar index of the 16 aligned bytes that are row r of matrix m. From each matrix in turn,
+  // thread 4r + c gets cells 2c and 2c + 1 of row r,
+  load_matrices,
+  load_transposed,  // or of column r.
   // Combines an integer into an element by `op`: add, min or max. Operands: a scalar index and the
   // integer. Gives the old value, and orders nothing.
   atomic,
@@ -52,9 +57,15 @@ enum class Code : uint8_t {
   when,  // Operands: a scalar bool_.
   end,
 
-  // Every thread of the block, or for a shuffle of the warp, must reach these together. GPU only.
+  // Every thread of the block, or for the last two of the warp, must reach these. GPU only.
   barrier,
   shuffle,  // Operands: a scalar of any dtype, and the int32 lane of the warp to take it from.
+  // A warp's a * b + sums on tensor cores. Operands: 16 bytes of a (16 rows), 8 bytes of b (8
+  // columns) and 4 sums, float32 for 16-bit floats and int32 for int8 and uint8. The inner dim has
+  // 32 bytes. Thread 4r + c holds its 4-byte words c and c + 4: of rows r and r + 8 in the order
+  // (r, c), (r + 8, c), (r, c + 4), (r + 8, c + 4), and of column r. Its sums are columns 2c and
+  // 2c + 1 of row r, and then of row r + 8.
+  mma,
 
   fence,  // Orders this thread's global accesses for every other block (acquire and release).
 };
@@ -105,7 +116,8 @@ struct Kernel {
   std::vector<Array> arrays;
   std::vector<DType> parameters;
   std::vector<Instruction> body;
-  int resident_blocks = 0;  // If set, registers are rationed so that this many share a GPU core.
+  int resident_blocks = 0;     // If set, registers are rationed so that this many share a GPU core.
+  bool calls_library = false;  // If set there is no body: cuBLASLt takes the launch's words.
 
   bool operator==(const Kernel&) const = default;
 };

@@ -27,6 +27,8 @@ size_t operand_count(const Instruction& instruction) {
     case Code::extract:
     case Code::load:
     case Code::prefetch:
+    case Code::load_matrices:
+    case Code::load_transposed:
     case Code::variable:
     case Code::read:
     case Code::when: return 1;
@@ -34,7 +36,8 @@ size_t operand_count(const Instruction& instruction) {
     case Code::atomic:
     case Code::assign:
     case Code::shuffle: return 2;
-    case Code::loop: return 3;
+    case Code::loop:
+    case Code::mma: return 3;
     default: return 0;
   }
 }
@@ -118,6 +121,9 @@ class Verifier {
       case Code::store:
       case Code::prefetch:
       case Code::atomic: return check_access(instruction);
+      case Code::load_matrices:
+      case Code::load_transposed: return check_matrices(instruction);
+      case Code::mma: return check_mma(type);
       case Code::variable:
       case Code::read: return typed(type == operand(0));
       case Code::assign: return typed(operand(0) == operand(1));
@@ -171,6 +177,25 @@ class Verifier {
     const Op op = instruction.op;
     require(code != Code::atomic || op == Op::add || op == Op::min || op == Op::max,
             "cannot combine by this op");
+  }
+
+  void check_matrices(const Instruction& load) const {
+    require(load.immediate < kernel_.arrays.size(), "names no array");
+    const Array& array = kernel_.arrays[load.immediate];
+    require(array.space == Space::shared, "reads no shared array");
+    require(operand(0) == Type{int32} || operand(0) == Type{int64}, "has a bad index");
+    require(load.type.dtype == array.dtype, "differs from its array in dtype");
+    const int64_t size = element_size(array.dtype);
+    require(size <= 2 && load.type.lanes * size == 16, "does not give 16 bytes of small elements");
+  }
+
+  void check_mma(Type sums) const {
+    const DType dtype = operand(0).dtype;
+    const int size = is_float(dtype) ? 2 : 1;
+    require(dtype != bool_ && element_size(dtype) == size, "is not defined on its operands' dtype");
+    require(operand(0).lanes == 16 / size && operand(1) == Type{dtype, 8 / size} &&
+                operand(2) == sums && sums == Type{is_float(dtype) ? float32 : int32, 4},
+            "has the wrong types");
   }
 
   const Kernel& kernel_;

@@ -7,6 +7,7 @@
 
 #include "codegen/llvm/builder.h"
 #include "codegen/llvm/numerics.h"
+#include "codegen/llvm/tensor_cores.h"
 #include "ir/check.h"
 
 namespace lazyfuse::codegen {
@@ -135,6 +136,11 @@ class Emitter {
       case Code::load: return load(instruction, operands[0]);
       case Code::store: store(instruction, operands[0], operands[1]); return nullptr;
       case Code::prefetch: prefetch(address(instruction, operands[0], 0)); return nullptr;
+      case Code::load_matrices:
+      case Code::load_transposed:
+        return emit_load_matrices(b_, instruction, address(instruction, operands[0], 0));
+      case Code::mma:
+        return emit_mma(b_, kernel_.body[instruction.operands[0]].type.dtype, operands);
       case Code::atomic: return atomic(instruction, operands[0], operands[1]);
       case Code::variable: return variable(operands[0]);
       case Code::read: return b_.CreateLoad(b_.register_type(type), operands[0]);
