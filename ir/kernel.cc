@@ -26,6 +26,7 @@ const char* keyword(Code code) {
     case Code::prefetch: return "prefetch";
     case Code::load_matrices: return "load_matrices";
     case Code::load_transposed: return "load_transposed";
+    case Code::await: return "await";
     case Code::atomic: return "atomic";
     case Code::variable: return "variable";
     case Code::read: return "read";
@@ -45,6 +46,7 @@ const char* keyword(Space space) {
   switch (space) {
     case Space::input: return "input";
     case Space::output: return "output";
+    case Space::streamed: return "streamed";
     case Space::updated: return "updated";
     case Space::exchange: return "exchange";
     case Space::shared: return "shared";

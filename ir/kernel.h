@@ -44,6 +44,9 @@ enum class Code : uint8_t {
   // thread 4r + c gets cells 2c and 2c + 1 of row r,
   load_matrices,
   load_transposed,  // or of column r.
+  // Waits until an element of an exchange array is not 0, and gives it. Only a block that started
+  // earlier is sure to get round to storing it. Orders nothing. Operands: a scalar index.
+  await,
   // Combines an integer into an element by `op`: add, min or max. Operands: a scalar index and the
   // integer. Gives the old value, and orders nothing.
   atomic,
@@ -94,6 +97,7 @@ inline constexpr int kArrayAlignment = 64;
 enum class Space : uint8_t {
   input,     // Global memory that this launch only reads.
   output,    // Global memory that this launch only writes.
+  streamed,  // An output that a CPU writes past its caches, since it would not stay in them.
   updated,   // Global memory that holds values already, which this launch changes.
   exchange,  // Global memory through which blocks talk: every access is volatile.
   shared,    // Belongs to the block, and starts undefined. On the CPU, the stack.
@@ -135,6 +139,7 @@ struct Argument {
   enum class Kind : uint8_t {
     buffer,   // The address of value number `value` of the plan's graph.
     scratch,  // The address of `value` undefined bytes that live as long as the launch.
+    zeros,    // The same, but the bytes start as 0.
     counter,  // The address of a uint32 that is 0 before the launch, and that it leaves 0.
     fault,    // The address of the uint64 to which check number `value` reports a bad index.
     scalar,   // The caller's scalar number `value`.
