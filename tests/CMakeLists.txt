@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 
 # One binary holds every test, so that it can travel to a machine with a GPU.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE own_programs package/*.cc)
+list(REMOVE_ITEM sources ${own_programs})
 lazyfuse_program(lazyfuse_tests ${sources})
 target_compile_definitions(lazyfuse_tests PRIVATE LAZYFUSE_PTXAS="${LAZYFUSE_PTXAS}"
                            LAZYFUSE_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
@@ -30,6 +32,16 @@ add_test(NAME layering_check COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package
 add_test(NAME disk_cache COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/cache_test.py
          $<TARGET_FILE:quickstart> $<TARGET_FILE:lazyfuse_bench> $<TARGET_FILE:lazyfuse>)
 
+add_executable(convert package/convert.cc)
+target_link_libraries(convert PRIVATE lazyfuse lazyfuse_options)
+add_test(NAME files COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/files_test.py
+         $<TARGET_FILE:convert>)
+
 # No test above touches the user's disk cache.
 get_directory_property(tests TESTS)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT LAZYFUSE_CACHE=0)
+
+# Scripts find the packages that scripts/setup installs, and exit with 77 if they lack something.
+set_property(TEST ${tests} PROPERTY ENVIRONMENT_MODIFICATION
+             PYTHONPATH=path_list_append:${PROJECT_SOURCE_DIR}/.deps/python)
+set_property(TEST ${tests} PROPERTY SKIP_RETURN_CODE 77)

@@ -5,6 +5,7 @@
 #include "lazyfuse/creation.h"
 #include "lazyfuse/elementwise.h"
 #include "lazyfuse/explain.h"
+#include "lazyfuse/files.h"
 #include "lazyfuse/gradients.h"
 #include "lazyfuse/indexing.h"
 #include "lazyfuse/losses.h"

@@ -1,0 +1,35 @@
+// Replacing a file in one step.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "frontend/call.h"
+
+namespace lazyfuse::frontend {
+
+// A new file beside `path`, which takes its place on `commit` and is removed otherwise. Every
+// failure throws FileError.
+class Draft {
+ public:
+  Draft(const Call& call, const std::filesystem::path& path);
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft();
+
+  void write(std::string_view bytes);
+  void write(const Expr& x);  // Its elements, in row-major order.
+  void commit();
+
+ private:
+  [[noreturn]] void fail(std::string_view cause) const;
+  void check(bool succeeded) const;  // Of a call that sets errno.
+
+  const Call& call_;
+  std::filesystem::path given_;
+  std::filesystem::path target_;  // Where the symbolic links from `given_` end.
+  std::filesystem::path draft_;
+  int descriptor_ = -1;
+};
+
+}  // namespace lazyfuse::frontend
