@@ -130,6 +130,10 @@ void Program::launch(const Step& step, const Results& slots, const Pending& pend
       case Kind::scratch:
         scratch.push_back(backend_.allocator.allocate(static_cast<int64_t>(argument.value)));
         return scratch.back()->address();
+      case Kind::zeros:
+        scratch.push_back(backend_.allocator.allocate(static_cast<int64_t>(argument.value)));
+        backend_.clear(scratch.back()->address(), static_cast<int64_t>(argument.value));
+        return scratch.back()->address();
       case Kind::counter: return backend_.counter();
       case Kind::fault: return checks->address(static_cast<int64_t>(argument.value));
       case Kind::scalar: return pending.scalars[argument.value];

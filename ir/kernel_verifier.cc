@@ -26,6 +26,7 @@ size_t operand_count(const Instruction& instruction) {
     case Code::splat:
     case Code::extract:
     case Code::load:
+    case Code::await:
     case Code::prefetch:
     case Code::load_matrices:
     case Code::load_transposed:
@@ -120,6 +121,7 @@ class Verifier {
       case Code::load:
       case Code::store:
       case Code::prefetch:
+      case Code::await:
       case Code::atomic: return check_access(instruction);
       case Code::load_matrices:
       case Code::load_transposed: return check_matrices(instruction);
@@ -163,17 +165,22 @@ class Verifier {
     if (code == Code::prefetch) {
       return require(array.space == Space::input && operand(0).lanes == 1, "is no scalar input");
     }
-    require(code == Code::load || array.space != Space::input, "writes an input");
-    require(code == Code::store || array.space != Space::output, "reads an output");
+    const bool only_reads = code == Code::load || code == Code::await;
+    const bool is_output = array.space == Space::output || array.space == Space::streamed;
+    require(only_reads || array.space != Space::input, "writes an input");
+    require(code == Code::store || !is_output, "reads an output");
 
     const Type index = operand(0);
-    const Type value = code == Code::load ? instruction.type : operand(1);
+    const Type value = only_reads ? instruction.type : operand(1);
     require(index.dtype == int32 || index.dtype == int64, "has a bad index");
     require(index.lanes == 1 || index.lanes == value.lanes, "mixes lanes");
     require(value.dtype == array.dtype, "differs from its array in dtype");
     require(code != Code::atomic ||
                 (is_integer(value.dtype) && value.lanes == 1 && instruction.type == value),
             "takes and gives one integer");
+    require(code != Code::await ||
+                (array.space == Space::exchange && is_integer(value.dtype) && value.lanes == 1),
+            "waits for no integer of an exchange array");
     const Op op = instruction.op;
     require(code != Code::atomic || op == Op::add || op == Op::min || op == Op::max,
             "cannot combine by this op");

@@ -141,6 +141,7 @@ class Emitter {
         return emit_load_matrices(b_, instruction, address(instruction, operands[0], 0));
       case Code::mma:
         return emit_mma(b_, kernel_.body[instruction.operands[0]].type.dtype, operands);
+      case Code::await: return await(instruction, operands[0]);
       case Code::atomic: return atomic(instruction, operands[0], operands[1]);
       case Code::variable: return variable(operands[0]);
       case Code::read: return b_.CreateLoad(b_.register_type(type), operands[0]);
@@ -305,6 +306,17 @@ class Emitter {
       b_.CreateAlignedStore(part, address(access, index, lane), pieces.alignment,
                             pieces.is_volatile);
     }
+  }
+
+  Value* await(const Instruction& access, Value* index) {
+    llvm::BasicBlock* again = new_block("await");
+    llvm::BasicBlock* after = new_block("end");
+    b_.CreateBr(again);
+    b_.SetInsertPoint(again);
+    Value* value = load(access, index);
+    b_.CreateCondBr(b_.CreateIsNull(value), again, after);
+    b_.SetInsertPoint(after);
+    return value;
   }
 
   Value* atomic(const Instruction& access, Value* index, Value* value) {

@@ -74,6 +74,13 @@ void CheckedMemory::store(size_t array, int64_t index, int thread, Bits value) {
   set_element(target.bytes, target.declared.dtype, index, value);
 }
 
+Bits CheckedMemory::await(size_t array, int64_t index) {
+  const Array& source = at(array, index);
+  const Bits value = element(source.bytes, source.declared.dtype, index);
+  if (value == 0) throw KernelFault("a wait for what no earlier block has stored");
+  return value;
+}
+
 Bits CheckedMemory::atomic(ir::Op combine, size_t array, int64_t index, int thread, Bits value) {
   Array& target = at(array, index);
   Cell& cell = target.cells[index];

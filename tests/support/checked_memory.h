@@ -30,6 +30,7 @@ class CheckedMemory {
 
   Bits load(size_t array, int64_t index, int thread);
   void store(size_t array, int64_t index, int thread, Bits value);
+  Bits await(size_t array, int64_t index);
   Bits atomic(ir::Op combine, size_t array, int64_t index, int thread, Bits value);
 
  private:

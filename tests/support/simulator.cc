@@ -187,6 +187,7 @@ class Interpreter {
         break;
       }
       case Code::prefetch: memory_.load(immediate, index(instruction, 0, 1), thread); break;
+      case Code::await: result[0] = memory_.await(immediate, index(instruction, 0, 1)); break;
       case Code::atomic:
         result[0] = memory_.atomic(instruction.op, immediate, index(instruction, 0, 1), thread,
                                    operand(1)[0]);
@@ -236,8 +237,8 @@ std::vector<ir::Argument> bind_arrays(const ir::Launch& launch, const Buffers& b
       const auto [earlier, is_new] = is_input.emplace(value, input);
       require(is_new || (input && earlier->second), "two arrays overlap");
       memory.add(array, found->second, input || array.space == ir::Space::updated);
-    } else if (kind == Kind::fault) {
-      memory.add(array, std::string(sizeof(uint64_t), 0), true);
+    } else if (kind == Kind::fault || kind == Kind::zeros) {
+      memory.add(array, std::string(kind == Kind::fault ? sizeof(uint64_t) : value, 0), true);
     } else {
       require(kind == Kind::scratch || kind == Kind::counter, "an array's argument is no address");
       memory.add(array, std::string(kind == Kind::counter ? 4 : value, 0), kind == Kind::counter);
