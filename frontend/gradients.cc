@@ -62,7 +62,9 @@ Seeds seeds_for(const Call& call, const char* role, const Exprs& outputs, const 
 namespace detail {
 
 Trace::Trace(const char* op, Leaves inputs)
-    : op_(op), inputs_(std::move(inputs)), tape_(std::make_shared<ir::Tape>()) {
+    : op_(op),
+      inputs_(std::move(inputs)),
+      tape_(std::allocate_shared<ir::Tape>(ir::Pooled<ir::Tape>())) {
   for (const Leaf& leaf : inputs_) *leaf.tensor = wrap(watch(*tape_, {node_of(*leaf.tensor)}).node);
 }
 

@@ -1,13 +1,13 @@
 #include "lazyfuse/trees.h"
 
-#include <absl/container/inlined_vector.h>
-
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "frontend/call.h"
 #include "frontend/evaluate.h"
 #include "frontend/formulas.h"
+#include "ir/pool.h"
 
 namespace lazyfuse::detail {
 
@@ -51,10 +51,19 @@ void load_state_dict(const Leaves& leaves, const std::map<std::string, Tensor>& 
   for (size_t i = 0; i < leaves.size(); ++i) *leaves[i].tensor = std::move(loaded[i]);
 }
 
-void eval(const Leaves& leaves) {
-  absl::InlinedVector<ir::NodeRef, 8> nodes;
-  for (const Leaf& leaf : leaves) nodes.push_back(node_of(*leaf.tensor));
-  evaluate(nodes);
+struct Evaluation::Nodes : ir::PooledVector<ir::NodeRef> {};
+
+Evaluation::Evaluation() : nodes_(std::construct_at(ir::Pooled<Nodes>().allocate(1))) {}
+
+Evaluation::~Evaluation() {
+  std::destroy_at(nodes_);
+  ir::Pooled<Nodes>().deallocate(nodes_, 1);
 }
+
+void Evaluation::operator()(const Tensor* leaf, NoPath /*path*/) {
+  nodes_->push_back(node_of(*leaf));
+}
+
+void Evaluation::run() const { evaluate(*nodes_); }
 
 }  // namespace lazyfuse::detail

@@ -18,7 +18,8 @@ inline constexpr Id kNone = -1;
 struct Value : Operation {
   Ids operands{};         // Each comes earlier in the graph.
   bool backward = false;  // Recorded by a derivative rule.
-  bool dead = false;      // An input that only an assignment reads, which may overwrite it.
+  bool dead = false;      // An input that nothing can read afterwards, so it may be overwritten.
+  bool held = false;      // Before any pass: a tensor keeps this value if it is stored.
 };
 
 struct Graph {

@@ -89,7 +89,7 @@ void append(std::string& text, const Instruction& instruction, Reg reg) {
 int64_t shared_offset(const Kernel& kernel, int array) {
   int64_t offset = 0;
   for (int earlier = 0; earlier < array; ++earlier) {
-    const auto& [space, dtype, size] = kernel.arrays[earlier];
+    const auto& [space, dtype, size, overwritable] = kernel.arrays[earlier];
     if (space == Space::shared) offset += round_up(size * element_size(dtype), kArrayAlignment);
   }
   return offset;
@@ -111,10 +111,12 @@ std::string to_string(const Kernel& kernel) {
   if (kernel.resident_blocks != 0)
     absl::StrAppend(&text, "resident ", kernel.resident_blocks, "\n");
   if (kernel.calls_library) text += "calls cuBLASLt\n";
+  if (kernel.batched) text += "batched\n";
   for (size_t array = 0; array < kernel.arrays.size(); ++array) {
-    const auto& [space, dtype, size] = kernel.arrays[array];
+    const auto& [space, dtype, size, overwritable] = kernel.arrays[array];
     absl::StrAppend(&text, "@", array, " = ", keyword(space), " ", name(dtype));
     if (size != 0) absl::StrAppend(&text, "[", size, "]");
+    if (overwritable) text += " overwritable";
     text += '\n';
   }
   text += "parameters";

@@ -91,7 +91,8 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-// Every array starts at a multiple of this many bytes, and no two overlap.
+// Every array starts at a multiple of this many bytes, but for a counter. No two overlap, but
+// for an output and an `overwritable` input.
 inline constexpr int kArrayAlignment = 64;
 
 enum class Space : uint8_t {
@@ -107,6 +108,9 @@ struct Array {
   Space space = Space::input;
   DType dtype = float32;
   int64_t size = 0;  // In elements, of a shared array.
+  // An input that may also be an output. The thread that stores an element there is the only one
+  // that needs what it held, and loads that first.
+  bool overwritable = false;
 
   bool operator==(const Array&) const = default;
 };
@@ -121,6 +125,7 @@ struct Kernel {
   std::vector<DType> parameters;
   std::vector<Instruction> body;
   int resident_blocks = 0;     // If set, registers are rationed so that this many share a GPU core.
+  bool batched = false;        // Its words come in a table, for several launches: see batch.h.
   bool calls_library = false;  // If set there is no body: cuBLASLt takes the launch's words.
 
   bool operator==(const Kernel&) const = default;
@@ -140,7 +145,7 @@ struct Argument {
     buffer,   // The address of value number `value` of the plan's graph.
     scratch,  // The address of `value` undefined bytes that live as long as the launch.
     zeros,    // The same, but the bytes start as 0.
-    counter,  // The address of a uint32 that is 0 before the launch, and that it leaves 0.
+    counter,  // The address of uint32 number `value`: 0 before the launch, which leaves it 0.
     fault,    // The address of the uint64 to which check number `value` reports a bad index.
     scalar,   // The caller's scalar number `value`.
     number,   // `value` itself.

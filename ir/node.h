@@ -6,7 +6,6 @@
 #include <memory>
 #include <mutex>
 #include <source_location>
-#include <vector>
 
 #include "ir/op.h"
 #include "lazyfuse/device.h"
@@ -48,7 +47,10 @@ struct Node : Operation {
 
   // An evaluation that computes this node for a requested one also stores those of these that are
   // still alive, though not their companions in turn. graph_mutex() guards it once it is shared.
-  std::vector<std::weak_ptr<Node>> companions;
+  absl::InlinedVector<std::weak_ptr<Node>, 1> companions;
+
+  // An evaluation under way may overwrite its storage. graph_mutex() guards it.
+  bool claimed = false;
 
   // Evaluation's notes, under graph_mutex(), which spare its walks a hash table.
   struct Marks {
@@ -61,7 +63,7 @@ struct Node : Operation {
   ~Node();  // Iterative: a chain may be a million nodes long.
 };
 
-// As make_shared, but it reuses the memory of nodes that this thread has freed.
+// As make_shared, but from the pool.
 NodeRef new_node();
 
 std::mutex& graph_mutex();

@@ -32,7 +32,7 @@ int64_t total_bytes(const Graph& graph, const std::vector<Id>& ids) {
 // What a scatter in place leaves untouched of its base, at least.
 int64_t bytes_spared(const Graph& graph, const Group& group) {
   const Root& root = group.roots.front();
-  if (root.reuses == kNone || root.copies) return 0;
+  if (group.shape != KernelShape::scatter || root.reuses == kNone || root.copies) return 0;
   const Value& scatter = graph[root.id];
   return std::max<int64_t>(scatter.bytes() - graph[scatter.operands.back()].bytes(), 0);
 }

@@ -48,11 +48,11 @@ struct Root {
   Level level = Level::element;
   bool stored = false;
   Reason reason = Reason::requested;  // If it is stored.
-  Id reuses = kNone;                  // For a scatter, the read whose buffer it changes,
-  bool copies = false;                // or a copy of that, if it is needed as it was.
+  Id reuses = kNone;                  // The read whose buffer it takes over,
+  bool copies = false;                // or a scatter's copy of that, if it is needed as it was.
 };
 
-// One launch.
+// One kernel's work.
 struct Group {
   KernelShape shape = KernelShape::map;
   int64_t elements = 0;     // The size of the domain that it walks.
@@ -61,6 +61,14 @@ struct Group {
   std::vector<Id> reads;    // Inputs, and values that earlier groups stored.
 
   Id leader = kNone;  // The root that leads_kernel(), if there is one.
+
+  // The reads of a map that a root could be stored over, since they are read at its own position
+  // only. Whether one is makes no difference to the kernel.
+  std::vector<Id> overwritable{};
+
+  // A run of groups that are joined by this may run at once: those whose kernels are equal share
+  // a launch.
+  bool beside_previous = false;
 
   std::vector<Id> writes() const;  // The stored roots.
 };

@@ -9,21 +9,13 @@
 
 namespace lazyfuse {
 
-void Shape::push_back(int64_t value) {
-  if (spilled_.empty() && inline_size_ < inline_.size()) {
-    inline_[inline_size_++] = value;
-    return;
-  }
+void Shape::spill(int64_t value) {
   if (spilled_.empty()) spilled_.assign(inline_.begin(), inline_.end());
   spilled_.push_back(value);
 }
 
-size_t Shape::checked(int position) const {
-  const int count = ir::rank(*this);
-  if (position < -count || position >= count) {
-    throw ArgumentError(absl::StrCat("shape ", ir::to_string(*this), " has no dim ", position));
-  }
-  return position < 0 ? position + count : position;
+void Shape::refuse(int position) const {
+  throw ArgumentError(absl::StrCat("shape ", ir::to_string(*this), " has no dim ", position));
 }
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {

@@ -19,7 +19,7 @@ void Tape::append(expr::Step step) {
   steps_.push_back(std::move(step));
 }
 
-std::vector<expr::Step> Tape::close() {
+PooledVector<expr::Step> Tape::close() {
   const std::lock_guard lock(mutex_);
   open_.store(false, std::memory_order_relaxed);
   return std::exchange(steps_, {});

@@ -8,9 +8,9 @@
 #include <memory>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include "ir/expr.h"
+#include "ir/pool.h"
 
 namespace lazyfuse::ir {
 namespace expr {
@@ -37,7 +37,7 @@ class Tape : public std::enable_shared_from_this<Tape> {
   void append(expr::Step step);
 
   // Ends the trace. A tape and its nodes keep each other alive until then.
-  std::vector<expr::Step> close();
+  PooledVector<expr::Step> close();
 
   // Null if the node does not depend on this tape's inputs.
   const TapePlace* find(const expr::Expr& x) const;
@@ -45,7 +45,7 @@ class Tape : public std::enable_shared_from_this<Tape> {
  private:
   std::mutex mutex_;
   std::atomic<bool> open_ = true;
-  std::vector<expr::Step> steps_;
+  PooledVector<expr::Step> steps_;
 };
 
 namespace expr {

@@ -207,11 +207,11 @@ Exprs primitive_rule(const Pullback& at) {
 
 // The steps that the outputs depend on, each after those of its operands. Threads may have written
 // the tape in any order; this one, and so the order of every sum, follows from the graph alone.
-std::vector<int> needed_steps(const ir::Tape& tape, const std::vector<Step>& steps,
-                              absl::Span<const Seed> seeds) {
-  std::vector<int> order;
+ir::PooledVector<int> needed_steps(const ir::Tape& tape, const ir::PooledVector<Step>& steps,
+                                   absl::Span<const Seed> seeds) {
+  ir::PooledVector<int> order;
   order.reserve(steps.size());
-  std::vector<bool> seen(steps.size());
+  ir::PooledVector<bool> seen(steps.size());
   absl::InlinedVector<std::pair<int, size_t>, 32> stack;  // A step, and its next operand.
   const auto visit = [&](const Expr& x) {
     const ir::TapePlace* place = tape.find(x);
@@ -237,8 +237,8 @@ std::vector<int> needed_steps(const ir::Tape& tape, const std::vector<Step>& ste
 
 Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const Expr> inputs,
                 void (*recorded)(const ir::NodeRef&)) {
-  std::vector<Step> steps = tape.close();
-  std::vector<absl::InlinedVector<Expr, 1>> cotangents(steps.size());  // By step and result.
+  ir::PooledVector<Step> steps = tape.close();
+  ir::PooledVector<absl::InlinedVector<Expr, 1>> cotangents(steps.size());  // By step and result.
   const auto add_to = [&](const Expr& x, Expr cotangent) {
     const ir::TapePlace* place = tape.find(x);
     if (place == nullptr || !cotangent.defined()) return;
@@ -249,7 +249,7 @@ Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const E
   };
   for (const Seed& seed : seeds) add_to(seed.output, seed.cotangent);
 
-  const std::vector<int> order = needed_steps(tape, steps, seeds);
+  const ir::PooledVector<int> order = needed_steps(tape, steps, seeds);
   absl::flat_hash_map<const ir::Node*, int> band_counts;  // By the tensor that is sliced.
   absl::flat_hash_map<const ir::Node*, std::vector<Band>> bands;
   for (const int index : order) {

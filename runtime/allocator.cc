@@ -4,6 +4,7 @@
 #include <bit>
 #include <sstream>
 
+#include "ir/pool.h"
 #include "ir/shape.h"
 #include "lazyfuse/error.h"
 
@@ -31,7 +32,7 @@ Buffer::~Buffer() {
 }
 
 std::shared_ptr<Buffer> Allocator::allocate(int64_t bytes, StreamId stream) {
-  if (bytes == 0) return std::make_shared<Buffer>(*this, stream, 0, 0);
+  if (bytes == 0) return std::allocate_shared<Buffer>(ir::Pooled<Buffer>(), *this, stream, 0, 0);
   const int64_t size = block_size(std::min(bytes, kBeyondAnyDevice));
 
   const std::scoped_lock lock(mutex_);
@@ -41,7 +42,7 @@ std::shared_ptr<Buffer> Allocator::allocate(int64_t bytes, StreamId stream) {
   usage_.in_use += size;
   usage_.peak = std::max(usage_.peak, usage_.in_use);
   most_ever_ = std::max(most_ever_, usage_.in_use);
-  return std::make_shared<Buffer>(*this, stream, address, size);
+  return std::allocate_shared<Buffer>(ir::Pooled<Buffer>(), *this, stream, address, size);
 }
 
 Allocator::Usage Allocator::usage() const {

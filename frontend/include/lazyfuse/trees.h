@@ -37,6 +37,10 @@ struct Leaf {
 };
 using Leaves = std::vector<Leaf>;
 
+// The path of a walk that needs none.
+struct NoPath {};
+NoPath extend(NoPath path, const auto& /*key*/) { return path; }
+
 template <class Key>
 std::string extend(const std::string& path, const Key& key) {
   if constexpr (std::is_enum_v<Key>) {
@@ -48,11 +52,11 @@ std::string extend(const std::string& path, const Key& key) {
   }
 }
 
-template <class Tree>
-void collect(const Tree& tree, const std::string& path, Leaves& found);
+template <class Tree, class Path, class Found>
+void collect(const Tree& tree, const Path& path, Found& found);
 
-template <class Owner, class Tuple>
-void collect_members(const Tuple& members, const std::string& path, Leaves& found) {
+template <class Owner, class Tuple, class Path, class Found>
+void collect_members(const Tuple& members, const Path& path, Found& found) {
   size_t position = 0;
   const auto visit = [&](const auto& member) {
     if constexpr (requires { Owner::tensor_names; }) {
@@ -68,10 +72,10 @@ void collect_members(const Tuple& members, const std::string& path, Leaves& foun
 
 // One walk serves readers and writers, and `tensors()` is not const, so this casts const away.
 // Only functions that were given a mutable tree write through a leaf.
-template <class Tree>
-void collect(const Tree& tree, const std::string& path, Leaves& found) {
+template <class Tree, class Path, class Found>
+void collect(const Tree& tree, const Path& path, Found& found) {
   if constexpr (std::same_as<Tree, Tensor>) {
-    if (tree.defined()) found.push_back({const_cast<Tensor*>(&tree), path});
+    if (tree.defined()) found(const_cast<Tensor*>(&tree), path);
   } else if constexpr (requires(Tree& owner) { owner.tensors(); }) {
     using Members = decltype(std::declval<Tree&>().tensors());
     static_assert(!std::same_as<Members, typename Owned<Members>::type> ||
@@ -92,7 +96,8 @@ void collect(const Tree& tree, const std::string& path, Leaves& found) {
 template <class... Trees>
 Leaves leaves_of(const Trees&... trees) {
   Leaves found;
-  (collect(trees, {}, found), ...);
+  const auto add = [&](Tensor* leaf, const std::string& path) { found.push_back({leaf, path}); };
+  (collect(trees, std::string(), add), ...);
   return found;
 }
 
@@ -101,7 +106,22 @@ void require_same_paths(const char* op, const Leaves& a, const Leaves& b);
 
 std::map<std::string, Tensor> state_dict(const Leaves& leaves);
 void load_state_dict(const Leaves& leaves, const std::map<std::string, Tensor>& state);
-void eval(const Leaves& leaves);
+
+// The leaves of one `eval`. It allocates nothing in a steady loop.
+class Evaluation {
+ public:
+  Evaluation();
+  Evaluation(const Evaluation&) = delete;
+  Evaluation& operator=(const Evaluation&) = delete;
+  ~Evaluation();
+
+  void operator()(const Tensor* leaf, NoPath path);
+  void run() const;
+
+ private:
+  struct Nodes;
+  Nodes* nodes_;
+};
 
 }  // namespace detail
 
@@ -148,7 +168,9 @@ void load_state_dict(Tree& tree, const std::map<std::string, Tensor>& state) {
 /// Plans all the leaves together and launches their kernels. It does not wait for a GPU.
 template <class... Trees>
 void eval(const Trees&... trees) {
-  detail::eval(detail::leaves_of(trees...));
+  detail::Evaluation evaluation;
+  (detail::collect(trees, detail::NoPath(), evaluation), ...);
+  evaluation.run();
 }
 
 }  // namespace lazyfuse

@@ -43,7 +43,13 @@ struct Shape {
     return (spilled_.empty() ? inline_.data() : spilled_.data())[checked(position)];
   }
 
-  void push_back(int64_t value);
+  void push_back(int64_t value) {
+    if (inline_size_ < inline_.size()) {
+      inline_[inline_size_++] = value;
+    } else {
+      spill(value);
+    }
+  }
   size_t size() const { return spilled_.empty() ? inline_size_ : spilled_.size(); }
   const int64_t* begin() const { return spilled_.empty() ? inline_.data() : spilled_.data(); }
   const int64_t* end() const { return begin() + size(); }
@@ -52,7 +58,13 @@ struct Shape {
   }
 
  private:
-  size_t checked(int position) const;
+  size_t checked(int position) const {
+    const size_t from_start = position < 0 ? size() + position : position;
+    if (from_start >= size()) refuse(position);
+    return from_start;
+  }
+  [[noreturn]] void refuse(int position) const;
+  void spill(int64_t value);
 
   std::array<int64_t, 6> inline_{};
   size_t inline_size_ = 0;

@@ -1,0 +1,69 @@
+#include "ir/pool.h"
+
+#include <array>
+#include <bit>
+#include <new>
+#include <utility>
+
+namespace lazyfuse::ir {
+namespace {
+
+constexpr size_t kMostSpareBytes = size_t{16} << 20;
+
+// Small blocks come in multiples of kStep, and the others in powers of two.
+constexpr size_t kStep = 64;
+constexpr size_t kSmall = 1024;
+
+struct SizeClass {
+  explicit SizeClass(size_t wanted)
+      : bytes(wanted <= kSmall ? (wanted / kStep + 1) * kStep : std::bit_ceil(wanted)),
+        list(wanted <= kSmall ? wanted / kStep : kSmall / kStep + std::bit_width(bytes)) {}
+
+  size_t bytes;
+  size_t list;
+};
+
+struct Spare {
+  Spare* next;
+};
+
+// It has no destructor, since a static tensor is freed after its thread's objects are.
+struct Pool {
+  std::array<Spare*, kSmall / kStep + 65> lists;
+  size_t room;  // 0 until the thread takes a block, and again once it is ending.
+};
+thread_local constinit Pool pool{};
+
+struct PoolOwner {
+  PoolOwner() { pool.room = kMostSpareBytes; }
+  PoolOwner(const PoolOwner&) = delete;
+  PoolOwner& operator=(const PoolOwner&) = delete;
+  ~PoolOwner() {
+    pool.room = 0;
+    for (Spare*& list : pool.lists) {
+      while (list != nullptr) ::operator delete(std::exchange(list, list->next));
+    }
+  }
+};
+
+}  // namespace
+
+void* take_from_pool(size_t bytes) {
+  const SizeClass size(bytes);
+  if (Spare*& list = pool.lists[size.list]; list != nullptr) {
+    pool.room += size.bytes;
+    return std::exchange(list, list->next);
+  }
+  thread_local const PoolOwner owner;
+  return ::operator new(size.bytes);
+}
+
+void return_to_pool(void* block, size_t bytes) {
+  const SizeClass size(bytes);
+  if (size.bytes > pool.room) return ::operator delete(block);
+  pool.room -= size.bytes;
+  Spare*& list = pool.lists[size.list];
+  list = new (block) Spare{list};
+}
+
+}  // namespace lazyfuse::ir
