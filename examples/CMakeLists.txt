@@ -12,3 +12,5 @@ if(LAZYFUSE_PHOTO)
   configure_file(${LAZYFUSE_PHOTO} photo.jpg COPYONLY)
   lazyfuse_bundle(FILES ${CMAKE_CURRENT_BINARY_DIR}/photo.jpg)
 endif()
+
+add_subdirectory(gpt2)

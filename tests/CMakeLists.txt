@@ -36,6 +36,8 @@ add_executable(convert package/convert.cc)
 target_link_libraries(convert PRIVATE lazyfuse lazyfuse_options)
 add_test(NAME files COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/files_test.py
          $<TARGET_FILE:convert>)
+add_test(NAME gpt2 COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/gpt2_test.py
+         $<TARGET_FILE:gpt2>)
 
 # No test above touches the user's disk cache.
 get_directory_property(tests TESTS)

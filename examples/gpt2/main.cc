@@ -1,0 +1,149 @@
+// Continues a text with GPT-2. The text goes to standard output, and figures to standard error.
+#include <lazyfuse/lazyfuse.h>
+
+#include <CLI/CLI.hpp>
+#include <chrono>
+#include <filesystem>
+#include <fstream>
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "model.h"
+#include "tokenizer.h"
+
+namespace {
+
+using namespace lazyfuse;
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+constexpr int kWarmTokens = 2;  // These compile kernels, and are not measured.
+
+struct Options {
+  fs::path folder;
+  std::string prompt = "The best way to learn a new language is";
+  int tokens = 50;
+  double temperature = 0;
+  uint64_t seed = 0;
+  bool ids = false;
+};
+
+// Returns `use` of a file's JSON.
+auto from_json(const fs::path& path, auto use) {
+  std::ifstream file(path);
+  if (!file) throw std::runtime_error("cannot open " + path.string());
+  try {
+    return use(nlohmann::json::parse(file));
+  } catch (const nlohmann::json::exception& error) {
+    throw std::runtime_error(path.string() + " is not GPT-2's: " + error.what());
+  }
+}
+
+// The largest of the logits plus Gumbel noise is a draw from their softmax.
+Tensor choose(const Tensor& logits, double temperature) {
+  if (temperature == 0) return argmax(logits);
+  return argmax(logits.to(float32) - temperature * log(-log(rand(logits.shape()))));
+}
+
+// What the tokens after the first few cost.
+class Meter {
+ public:
+  void add(Milliseconds recording, Milliseconds launching, Milliseconds waiting) {
+    if (++tokens_ <= kWarmTokens) {
+      reset_peak_bytes();
+      warm_ = stats();
+      return;
+    }
+    recording_ += recording;
+    launching_ += launching;
+    waiting_ += waiting;
+  }
+
+  void report(std::ostream& out) const {
+    const int count = tokens_ - kWarmTokens;
+    if (count <= 0) return;
+    const Stats now = stats();
+    out << std::fixed << std::setprecision(3) << "over the last " << count << " tokens on "
+        << default_device()
+        << ":\n  ms a token: " << (recording_ + launching_ + waiting_).count() / count
+        << "\n  of that, recording: " << recording_.count() / count
+        << "\n  planning and launching (on the CPU, running too): " << launching_.count() / count
+        << "\n  launches a token: " << (now.kernels_launched - warm_.kernels_launched) / count
+        << "\n  kernels compiled: " << now.kernels_compiled - warm_.kernels_compiled
+        << "\n  most bytes beyond the weights and the cache: "
+        << now.peak_bytes - warm_.bytes_in_use << "\n";
+  }
+
+ private:
+  int tokens_ = 0;
+  Stats warm_{};
+  Milliseconds recording_{}, launching_{}, waiting_{};
+};
+
+void run(const Options& options) {
+  const auto [config, end_of_text] =
+      from_json(options.folder / "config.json", [](const nlohmann::json& file) {
+        return std::pair(
+            Gpt2::Config{file.at("n_layer"), file.at("n_head"), file.at("layer_norm_epsilon")},
+            file.at("eos_token_id").get<int64_t>());
+      });
+  const Tokenizer tokenizer = from_json(options.folder / "tokenizer.json",
+                                        [](const nlohmann::json& file) { return Tokenizer(file); });
+  Gpt2 model(load_safetensors(options.folder / "model.safetensors"), config);
+
+  std::vector<int64_t> fresh = tokenizer.encode(options.prompt);
+  if (fresh.empty()) fresh = {end_of_text};  // It also begins a text.
+  if (std::ssize(fresh) + options.tokens > model.capacity()) {
+    throw std::runtime_error("the prompt has " + std::to_string(fresh.size()) + " tokens, and " +
+                             std::to_string(options.tokens) + " more would pass the model's " +
+                             std::to_string(model.capacity()));
+  }
+  const auto print = [&] {
+    for (const int64_t token : fresh) {
+      std::cout << (options.ids ? std::to_string(token) + ' ' : tokenizer.decode(token));
+    }
+    std::cout.flush();
+  };
+
+  print();
+  manual_seed(options.seed);
+  Meter meter;
+  for (int i = 0; i < options.tokens; ++i) {
+    const auto start = Clock::now();
+    const Tensor next = choose(model.feed(from_data(fresh, {fresh.size()})), options.temperature);
+    const auto recorded = Clock::now();
+    eval(next);
+    const auto launched = Clock::now();
+    fresh = {next.item<int64_t>()};
+    meter.add(recorded - start, launched - recorded, Clock::now() - launched);
+    if (fresh[0] == end_of_text) break;
+    print();
+  }
+  std::cout << '\n';
+  meter.report(std::cerr);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Options options;
+  CLI::App app("Continues a text with GPT-2.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("folder", options.folder,
+                 "Holds config.json, tokenizer.json and model.safetensors")
+      ->required();
+  app.add_option("prompt", options.prompt, "The text to continue");
+  app.add_option("--tokens", options.tokens, "The most tokens to add")
+      ->check(CLI::Range(0, INT_MAX));
+  app.add_option("--temperature", options.temperature, "0 takes the likeliest token")
+      ->check(CLI::Range(0.0, 100.0));
+  app.add_option("--seed", options.seed, "For a temperature above 0");
+  app.add_flag("--ids", options.ids, "Print the tokens' numbers instead of text");
+  CLI11_PARSE(app, argc, argv);
+  run(options);
+} catch (const std::exception& error) {
+  std::cerr << "gpt2: " << error.what() << "\n";
+  return 1;
+}

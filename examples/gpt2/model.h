@@ -1,0 +1,100 @@
+// GPT-2's forward pass, with a cache of each layer's keys and values.
+#pragma once
+
+#include <lazyfuse/lazyfuse.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+class Gpt2 {
+  using Tensor = lazyfuse::Tensor;
+
+ public:
+  struct Config {
+    int layers;
+    int heads;
+    double eps;
+  };
+
+  Gpt2(const std::map<std::string, Tensor>& file, Config config) : config_(config) {
+    for (const auto& [name, tensor] : file) {
+      const std::string prefix = "transformer.";  // Fine-tuned models have it.
+      weights_[name.substr(name.starts_with(prefix) ? prefix.size() : 0)] = tensor;
+    }
+    const Tensor& table = weight("wpe.weight");
+    const lazyfuse::Shape shape{config.heads, capacity(), table.shape()[1] / config.heads};
+    for (int layer = 0; layer < config.layers; ++layer) {
+      caches_.push_back({.keys = zeros(shape, {.dtype = table.dtype()}),
+                         .values = zeros(shape, {.dtype = table.dtype()})});
+    }
+  }
+
+  int64_t capacity() const { return weight("wpe.weight").shape()[0]; }
+
+  // Appends tokens to the text so far, and returns the logits of the one after them.
+  Tensor feed(const Tensor& tokens) {
+    using namespace lazyfuse;
+    const Tensor positions = arange(length_, length_ + tokens.numel());
+    length_ += tokens.numel();
+    Tensor x = embedding(tokens, weight("wte.weight")) + embedding(positions, weight("wpe.weight"));
+    for (int layer = 0; layer < config_.layers; ++layer) {
+      const std::string h = "h." + std::to_string(layer);
+      const Tensor qkv = linear(norm(x, h + ".ln_1"), h + ".attn.c_attn");
+      x += linear(attend(qkv, positions, caches_[layer]), h + ".attn.c_proj");
+      const Tensor hidden = linear(norm(x, h + ".ln_2"), h + ".mlp.c_fc");
+      x += linear(gelu(hidden, {.approximate = true}), h + ".mlp.c_proj");
+    }
+    return matmul(weight("wte.weight"), norm(x(-1), "ln_f"));
+  }
+
+ private:
+  static constexpr int64_t kSpanStep = 128;
+
+  struct Cache {
+    Tensor keys, values;  // [heads, capacity, width of a head]
+  };
+
+  const Tensor& weight(const std::string& name) const {
+    const auto found = weights_.find(name);
+    if (found == weights_.end()) throw std::runtime_error("the weights lack " + name);
+    return found->second;
+  }
+
+  Tensor linear(const Tensor& x, const std::string& name) const {
+    return matmul(x, weight(name + ".weight")) + weight(name + ".bias");
+  }
+
+  Tensor norm(const Tensor& x, const std::string& name) const {
+    return layer_norm(
+        x,
+        {.weight = weight(name + ".weight"), .bias = weight(name + ".bias"), .eps = config_.eps});
+  }
+
+  Tensor attend(const Tensor& qkv, const Tensor& positions, Cache& cache) const {
+    using namespace lazyfuse;
+    const int64_t count = positions.numel();
+    const Tensor parts = permute(reshape(qkv, {count, 3, config_.heads, -1}), {1, 2, 0, 3});
+    // Nothing else holds the old cache, so these write into its memory.
+    cache.keys = slice_assign(cache.keys, {Slice{}, positions}, parts(1));
+    cache.values = slice_assign(cache.values, {Slice{}, positions}, parts(2));
+    // New shapes need a new plan, so the part of the cache that is read grows in steps.
+    const int64_t span = std::min((length_ + kSpanStep - 1) / kSpanStep * kSpanStep, capacity());
+    const Tensor keys = cache.keys(Slice{}, Slice{0, span});
+    const Tensor values = cache.values(Slice{}, Slice{0, span});
+    const Tensor scores = matmul(parts(0), transpose(keys)) / std::sqrt(keys.shape()[-1]);
+    const Tensor is_later = arange(span) > positions(Slice{}, newaxis);
+    const Tensor shares =
+        softmax(masked_fill(scores, is_later, -std::numeric_limits<double>::infinity()));
+    return reshape(transpose(matmul(shares, values), 0, 1), {count, -1});
+  }
+
+  Config config_;
+  std::map<std::string, Tensor> weights_;
+  std::vector<Cache> caches_;
+  int64_t length_ = 0;
+};
