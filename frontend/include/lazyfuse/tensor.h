@@ -13,6 +13,13 @@
 #include "lazyfuse/scalar.h"
 #include "lazyfuse/shape.h"
 
+// nvcc takes `x = f(x)` for a discarded tensor, and would warn at each such line.
+#ifdef __NVCC__
+#define LAZYFUSE_NODISCARD
+#else
+#define LAZYFUSE_NODISCARD [[nodiscard]]
+#endif
+
 namespace lazyfuse {
 
 namespace ir {
@@ -21,7 +28,7 @@ struct Node;
 
 /// A cheap handle to a value that never changes. Ops only record how to compute it; `eval`, `item`,
 /// `to_vector` and printing do the work. Any thread may use any tensor.
-class [[nodiscard]] Tensor {
+class LAZYFUSE_NODISCARD Tensor {
  public:
   /// An empty handle. Using it throws ArgumentError.
   Tensor() = default;
@@ -114,3 +121,5 @@ struct Operand {
 };
 
 }  // namespace lazyfuse
+
+#undef LAZYFUSE_NODISCARD
