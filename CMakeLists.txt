@@ -1,10 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
-project(lazyfuse VERSION 0.1.0 LANGUAGES C CXX)
+project(lazyfuse VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "A tensor library that fuses what you write into CPU and GPU kernels")
 
 option(LAZYFUSE_DEVELOP "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
 
 include(GNUInstallDirs)
 include(cmake/cuda.cmake)
@@ -38,6 +41,7 @@ add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(frontend)
 include(cmake/library.cmake)
+include(cmake/install.cmake)
 
 if(LAZYFUSE_DEVELOP)
   enable_testing()
@@ -45,4 +49,8 @@ if(LAZYFUSE_DEVELOP)
   add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(tests)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/archives.cmake)
 endif()

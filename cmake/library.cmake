@@ -5,7 +5,7 @@ set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 add_library(lazyfuse SHARED)
 add_library(lazyfuse::lazyfuse ALIAS lazyfuse)
 target_compile_features(lazyfuse PUBLIC cxx_std_20)
-target_include_directories(lazyfuse PUBLIC ${public_headers})
+target_include_directories(lazyfuse PUBLIC "$<BUILD_INTERFACE:${public_headers}>")
 target_link_libraries(lazyfuse PRIVATE lazyfuse_ir lazyfuse_passes lazyfuse_codegen
                       lazyfuse_runtime lazyfuse_frontend)
 # The runtime outlives main, so nodelete keeps dlclose from unmapping its code.
@@ -15,8 +15,3 @@ target_link_options(lazyfuse PRIVATE LINKER:--version-script=${exports} LINKER:-
 target_link_options(lazyfuse PRIVATE LINKER:--build-id=sha1)
 set_target_properties(lazyfuse PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${exports}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-
-install(TARGETS lazyfuse LIBRARY)
-foreach(folder IN LISTS public_headers)
-  install(DIRECTORY ${folder}/lazyfuse TYPE INCLUDE)
-endforeach()

@@ -1,6 +1,6 @@
 # lazyfuse_llvm: LLVM 22's headers, and the static archives that lazyfuse needs. llvm-config names
 # them; LLVM's CMake package would also demand Polly, which Debian ships apart.
-find_program(LAZYFUSE_LLVM_CONFIG llvm-config-22 REQUIRED)
+find_program(LAZYFUSE_LLVM_CONFIG NAMES llvm-config-22 llvm-config REQUIRED)
 
 function(lazyfuse_ask_llvm variable)
   execute_process(COMMAND ${LAZYFUSE_LLVM_CONFIG} --link-static ${ARGN} OUTPUT_VARIABLE answer
@@ -8,6 +8,12 @@ function(lazyfuse_ask_llvm variable)
   separate_arguments(answer UNIX_COMMAND "${answer}")
   set(${variable} ${answer} PARENT_SCOPE)
 endfunction()
+
+lazyfuse_ask_llvm(llvm_version --version)
+if(NOT llvm_version MATCHES "^22\\.")
+  message(FATAL_ERROR "lazyfuse needs LLVM 22, but ${LAZYFUSE_LLVM_CONFIG} is of ${llvm_version}. "
+                      "Set LAZYFUSE_LLVM_CONFIG to another.")
+endif()
 
 lazyfuse_ask_llvm(LAZYFUSE_LLVM_BIN --bindir)
 lazyfuse_ask_llvm(llvm_headers --includedir)

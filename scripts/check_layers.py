@@ -21,7 +21,7 @@ MAY_INCLUDE = {
         *("ir/include", "ir", "absl", "passes", "codegen", "runtime"),
         *("frontend/include", "frontend"),
     },
-    "examples": {"ir/include", "frontend/include"},
+    "examples": {"ir/include", "frontend/include", "examples"},
 }
 DEPENDENCIES = {"absl": "absl/", "llvm": "llvm(-c)?/", "cuda": "cuda", "tbb": "(oneapi|tbb)/"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

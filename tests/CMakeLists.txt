@@ -24,10 +24,14 @@ foreach(shard RANGE 1 ${shards})
                        ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
 endforeach()
 
-add_test(NAME denoise COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/denoise_test.py
-         $<TARGET_FILE:denoise>)
-add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/install_test.sh
-         ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+if(TARGET denoise)
+  add_test(NAME denoise COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/denoise_test.py
+           $<TARGET_FILE:denoise>)
+endif()
+add_test(NAME package COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/package_test.py
+         ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} ${LAZYFUSE_CUDA_ROOT}/bin/nvcc)
+add_test(NAME docs COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/docs_test.py
+         $<TARGET_FILE:lazyfuse> ${CMAKE_CXX_COMPILER})
 add_test(NAME layering_check COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/layers_test.py)
 add_test(NAME disk_cache COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/cache_test.py
          $<TARGET_FILE:quickstart> $<TARGET_FILE:lazyfuse_bench> $<TARGET_FILE:lazyfuse>)

@@ -35,7 +35,7 @@ def random_bits(dtype, shape):
 
 def load_file(path):
     with safetensors.safe_open(path, "numpy") as file:
-        return {name: file.get_tensor(name) for name in file.keys()}
+        return {name: file.get_tensor(name) for name in file.offset_keys()}
 
 
 class FilesTest(unittest.TestCase):
@@ -101,7 +101,9 @@ class FilesTest(unittest.TestCase):
                 path = self.root / name
                 with path.open("wb") as file:
                     write(file)
-                done = subprocess.run([CONVERT, path, path], capture_output=True, text=True)
+                done = subprocess.run(
+                    [CONVERT, path, path], capture_output=True, text=True, check=False
+                )
                 self.assertEqual(done.returncode, 1)
                 self.assertIn(str(path), done.stderr)
                 self.assertIn(cause, done.stderr)
