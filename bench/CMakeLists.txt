@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-lazyfuse_program(lazyfuse_bench main.cc sweep.cc workloads.cc)
+lazyfuse_program(lazyfuse_bench main.cc scaling.cc sweep.cc workloads.cc)
 target_link_libraries(lazyfuse_bench PRIVATE lazyfuse_internals benchmark::benchmark
                       absl::flags absl::flags_parse)
 

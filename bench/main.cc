@@ -12,6 +12,7 @@
 #include <iostream>
 #include <stdexcept>
 
+#include "bench/scaling.h"
 #include "bench/workloads.h"
 #include "frontend/fusion_switch.h"
 #include "ir/dtype.h"
@@ -20,6 +21,7 @@
 
 ABSL_FLAG(std::string, first_call, "", "Time only each first call, with this disk cache");
 ABSL_FLAG(bool, sweep, false, "Run the awkward sizes and dtypes instead of the main rows");
+ABSL_FLAG(bool, scaling, false, "Time the host on ever larger graphs instead");
 
 namespace lazyfuse::bench {
 namespace {
@@ -92,6 +94,7 @@ Measurement measure(const Workload& workload, const Tensors& inputs) {
   const Job job = workload.job;
   Tensors results;
   const auto call = [&] {
+    if (workload.returns_state) results.clear();
     results = job(inputs);
     eval(results);
   };
@@ -211,7 +214,9 @@ int main(int argc, char** argv) {
   setenv("LAZYFUSE_CACHE", cache.empty() ? "0" : "1", /*overwrite=*/1);
   setenv("LAZYFUSE_CACHE_DIR", cache.c_str(), /*overwrite=*/1);
   try {
-    return lazyfuse::bench::run_all(!cache.empty());
+    if (!absl::GetFlag(FLAGS_scaling)) return lazyfuse::bench::run_all(!cache.empty());
+    std::cout << lazyfuse::bench::scaling_table();
+    return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << "\n";
     return 1;

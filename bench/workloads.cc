@@ -62,7 +62,7 @@ Workload adamw(int64_t shrink) {
     optimizer.step(parameters, Tensors(gradients, in.end()));
     return parameters;
   };
-  return {"adamw", 28 * elements, make_inputs, step};
+  return {"adamw", 28 * elements, make_inputs, step, /*flops=*/0, /*returns_state=*/true};
 }
 
 Workload product(int64_t side) {

@@ -20,7 +20,8 @@ struct Workload {
   int64_t fewest_bytes;  // That any implementation must move.
   std::function<Tensors()> make_inputs;
   Job job;
-  int64_t flops = 0;  // Given where arithmetic bounds the job, and not memory.
+  int64_t flops = 0;           // Given where arithmetic bounds the job, and not memory.
+  bool returns_state = false;  // Its results must be let go, or its next call copies them.
 };
 
 // `shrink` divides each leading dim.

@@ -23,6 +23,14 @@ ir::Launch lower_with(const Job& job, int lanes) {
   ir::fail("unknown kernel shape");
 }
 
+ir::Launch lower_widest(const Job& job) {
+  try {
+    return lower_with(job, vector_lanes(job));
+  } catch (const NotVectorisable&) {
+    return lower_with(job, 1);
+  }
+}
+
 }  // namespace
 
 int64_t most_blocks(const Job& job) {
@@ -35,12 +43,15 @@ int64_t most_blocks(const Job& job) {
 }
 
 ir::Launch lower(const ir::Plan& plan, const ir::Group& group, const ir::Target& target) {
-  const Job job{plan, group, target};
-  try {
-    return lower_with(job, vector_lanes(job));
-  } catch (const NotVectorisable&) {
-    return lower_with(job, 1);
+  ir::Launch launch = lower_widest({plan, group, target});
+  auto argument = launch.arguments.begin();
+  for (ir::Array& array : launch.kernel.arrays) {
+    if (array.space == ir::Space::shared) continue;
+    const auto [kind, value] = *argument++;
+    array.overwritable = kind == ir::Argument::Kind::buffer &&
+                         std::ranges::count(group.overwritable, static_cast<ir::Id>(value)) > 0;
   }
+  return launch;
 }
 
 }  // namespace lazyfuse::codegen

@@ -15,7 +15,9 @@ Capture capture(const std::vector<Tensor>& tensors) {
   std::ranges::transform(tensors, nodes.begin(), node_of);
   const std::scoped_lock lock(ir::graph_mutex());
   Pending pending = collect(nodes, Companions::ignore);
-  return {decode(pending.key), std::move(pending.inputs), std::move(pending.scalars)};
+  return {decode(pending.key),
+          {pending.inputs.begin(), pending.inputs.end()},
+          {pending.scalars.begin(), pending.scalars.end()}};
 }
 
 std::string download(const ir::Storage& storage, int64_t bytes) {

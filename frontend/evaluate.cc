@@ -1,10 +1,10 @@
 #include "frontend/evaluate.h"
 
-#include <absl/container/inlined_vector.h>
-
 #include <algorithm>
+#include <chrono>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "frontend/fusion_switch.h"
@@ -21,9 +21,11 @@ PlanCache& plan_cache() {
   return *cache;
 }
 
-// Nothing changes a node before this, so an evaluation that fails leaves every tensor as it was.
+// No value changes before this, and no input before the last allocation, so an evaluation that
+// fails leaves every tensor as it was.
 void attach(const Pending& pending, Program::Results results) {
-  absl::InlinedVector<ir::NodeRefs, 4> dropped;  // Freed after the mutex is.
+  ir::PooledVector<ir::NodeRefs> dropped;  // Freed after the mutex is.
+  dropped.reserve(results.size());
   const std::scoped_lock lock(ir::graph_mutex());
   auto result = results.begin();
   const auto give = [&](ir::Node& node) {
@@ -41,18 +43,34 @@ void attach(const Pending& pending, Program::Results results) {
 // none.
 bool evaluate_one_device(std::span<const ir::NodeRef> nodes) {
   std::unique_lock lock(ir::graph_mutex());
-  absl::InlinedVector<ir::NodeRef, 8> roots;
+  ir::PooledVector<ir::NodeRef> roots;
+  roots.reserve(nodes.size());
   for (const ir::NodeRef& node : nodes) {
     if (!node->storage && (roots.empty() || node->device == roots[0]->device))
       roots.push_back(node);
   }
   if (roots.empty()) return false;
-  Pending pending = collect({roots.data(), roots.size()}, Companions::include);
+  Pending pending = collect(roots, Companions::include);
+  if (pending.reads_claimed) {
+    // Another thread is computing some of the same tensors in place. That is rare, so this polls.
+    lock.unlock();
+    pending = {};
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    return true;
+  }
+  for (const ir::NodeRef& input : pending.dead) input->claimed = true;
   lock.unlock();
 
-  const std::shared_ptr<const Program> program =
-      plan_cache().get(pending.key, runtime::backend(roots[0]->device), fusion_enabled());
-  attach(pending, program->run(pending));
+  try {
+    const std::shared_ptr<const Program> program =
+        plan_cache().get(pending.key, runtime::backend(roots[0]->device), fusion_enabled());
+    attach(pending, program->run(pending));
+  } catch (...) {
+    lock.lock();
+    for (const ir::NodeRef& input : pending.dead) input->claimed = false;
+    lock.unlock();
+    throw;
+  }
   return true;
 }
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "codegen/compile.h"
-#include "codegen/lower.h"
+#include "codegen/launches.h"
 #include "frontend/dot.h"
 #include "frontend/fusion_switch.h"
 #include "frontend/kernel_cache.h"
@@ -21,6 +21,7 @@ namespace lazyfuse {
 
 struct detail::Explanation {
   ir::Plan plan;
+  codegen::Launches lowered;
   ir::Target target;
   std::vector<ir::Bits> scalars;
 };
@@ -58,8 +59,8 @@ using Emitter = std::string (*)(const ir::Kernel&, const ir::Target&);
 
 std::string each_kernel(const detail::Explanation& explanation, Emitter emit) {
   std::string text;
-  for (const ir::Group& group : explanation.plan.groups) {
-    const ir::Kernel kernel = codegen::lower(explanation.plan, group, explanation.target).kernel;
+  for (const ir::Launch& launch : explanation.lowered.launches) {
+    const ir::Kernel& kernel = launch.kernel;
     ir::verify(kernel);
     absl::StrAppend(&text, text.empty() ? "" : "\n", emit(kernel, explanation.target));
   }
@@ -80,13 +81,20 @@ Report explain(const std::vector<Tensor>& tensors, ExplainOptions options) {
       frontend::verified_plan(frontend::decode(pending.key), target, frontend::fusion_enabled());
 
   Report report;
-  for (const ir::Group& group : plan.groups) {
-    report.kernels.push_back({.name = ir::kernel_name(plan, group),
-                              .bytes_read = ir::bytes_read(plan, group),
-                              .bytes_written = ir::bytes_written(plan, group)});
+  codegen::Launches lowered = codegen::lower_plan(plan, target);
+  for (const std::vector<int>& groups : lowered.groups) {
+    KernelReport launch{ir::kernel_name(plan, plan.groups[groups[0]]), 0, 0};
+    for (const int group : groups) {
+      launch.bytes_read += ir::bytes_read(plan, plan.groups[group]);
+      launch.bytes_written += ir::bytes_written(plan, plan.groups[group]);
+    }
+    report.kernels.push_back(std::move(launch));
   }
   report.explanation_ = std::make_shared<const detail::Explanation>(
-      detail::Explanation{std::move(plan), target, std::move(pending.scalars)});
+      detail::Explanation{std::move(plan),
+                          std::move(lowered),
+                          target,
+                          {pending.scalars.begin(), pending.scalars.end()}});
   return report;
 }
 

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 #include <absl/container/node_hash_map.h>
+#include <absl/hash/hash.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -25,14 +26,26 @@ struct Entry {
   runtime::Function function;
 };
 
+// Of the body alone, which tells nearly all kernels apart.
+struct KernelHash {
+  size_t operator()(const ir::Kernel& kernel) const {
+    size_t hash = 0;
+    for (const ir::Instruction& instruction : kernel.body) {
+      hash = absl::HashOf(hash, instruction.code, instruction.op, instruction.type.dtype,
+                          instruction.immediate,
+                          instruction.operands.empty() ? 0 : instruction.operands.back());
+    }
+    return hash;
+  }
+};
+
 Entry& entry_of(const ir::Kernel& kernel, const runtime::Backend& backend) {
-  using Key = std::pair<const runtime::Backend*, std::string>;
-  static auto* const entries = new absl::node_hash_map<Key, Entry>;
+  using Entries = absl::node_hash_map<ir::Kernel, Entry, KernelHash>;
+  static auto* const entries = new absl::node_hash_map<const runtime::Backend*, Entries>;
   static std::mutex mutex;
 
-  Key key(&backend, ir::to_string(kernel));
   const std::scoped_lock lock(mutex);
-  return (*entries)[std::move(key)];
+  return (*entries)[&backend][kernel];
 }
 
 std::string compile(const ir::Kernel& kernel, runtime::Backend& backend) {

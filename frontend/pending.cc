@@ -1,10 +1,9 @@
 #include "frontend/pending.h"
 
-#include <absl/container/inlined_vector.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <ranges>
 #include <utility>
 
 namespace lazyfuse::frontend {
@@ -16,13 +15,14 @@ using ir::NodeRef;
 // A value in a key is this, then its shape, attributes and operands. After the last value come the
 // outputs, and then their number.
 struct Header {
-  ir::Op op;
-  uint8_t dtype;
-  uint8_t backward : 1;
-  uint8_t dead : 7;
-  uint8_t rank;
-  uint16_t attributes;
-  uint16_t operands;
+  ir::Op op{};
+  uint8_t dtype = 0;
+  uint8_t backward : 1 = 0;
+  uint8_t dead : 1 = 0;
+  uint8_t held : 6 = 0;
+  uint8_t rank = 0;
+  uint16_t attributes = 0;
+  uint16_t operands = 0;
 };
 
 // Pending nodes are counted again after this much growth.
@@ -38,18 +38,25 @@ template <class Enter, class Leave>
 void post_order(const NodeRef& root, Enter enter, Leave leave) {
   struct Frame {
     const NodeRef* node;
-    size_t next_operand;
+    const NodeRef* next_operand;
+    const NodeRef* end;
   };
-  absl::InlinedVector<Frame, 64> stack;
-  if (enter(*root)) stack.push_back({&root, 0});
-  while (!stack.empty()) {
-    Frame& top = stack.back();
-    const ir::NodeRefs& operands = (*top.node)->operands;
-    if (top.next_operand == operands.size()) {
+  const auto frame_of = [](const NodeRef& node) {
+    const NodeRef* first = node->operands.data();
+    return Frame{&node, first, first + node->operands.size()};
+  };
+  if (!enter(*root)) return;
+  ir::PooledVector<Frame> stack;  // Above `top`.
+  for (Frame top = frame_of(root);;) {
+    if (top.next_operand == top.end) {
       leave(*top.node);
+      if (stack.empty()) return;
+      top = stack.back();
       stack.pop_back();
-    } else if (const NodeRef& operand = operands[top.next_operand++]; enter(*operand)) {
-      stack.push_back({&operand, 0});
+    } else if (const NodeRef& operand = *top.next_operand++; enter(*operand)) {
+      if (stack.capacity() == 0) stack.reserve(32);
+      stack.push_back(top);
+      top = frame_of(operand);
     }
   }
 }
@@ -61,6 +68,8 @@ class Collector {
     pending_.inputs.reserve(16);
     pending_.scalars.reserve(16);
     pending_.outputs.reserve(4);
+    visits_.reserve(128);
+    headers_.reserve(128);
   }
 
   void add_output(NodeRef root) {
@@ -93,12 +102,10 @@ class Collector {
   }
 
   Pending finish() && {
-    for (const NodeRef& output : pending_.outputs) mark_dead_base(*output);
     for (const NodeRef& output : pending_.outputs) pending_.key.push_back(visit_of(*output).id);
     pending_.key.push_back(std::ssize(pending_.outputs));
-    for (const Visit& visit : visits_) {
-      if (visit.is_output || (*visit.node)->storage) continue;
-      if (visit.node->use_count() > visit.uses) pending_.held.push_back({*visit.node, visit.id});
+    for (Visit& visit : visits_ | std::views::reverse) {
+      if (!visit.is_output) note_fate(visit);
     }
     return std::move(pending_);
   }
@@ -107,9 +114,9 @@ class Collector {
   struct Visit {
     const NodeRef* node;  // Among some node's operands, unless it is an output.
     ir::Id id;
-    size_t header;  // Its place in the key.
-    int uses = 0;   // By the nodes of this walk.
+    int uses = 0;  // By the nodes of this walk.
     bool is_output = false;
+    bool survives = false;  // A user may stay pending after the evaluation.
   };
 
   Visit& visit_of(const Node& node) { return visits_[node.marks.place]; }
@@ -119,35 +126,37 @@ class Collector {
     if (!node->companions.empty()) accompanied_.push_back(node.get());
     node->marks.place = static_cast<int>(visits_.size());
     if (node->is_update && !node->storage) updates_.push_back(node->marks.place);
-    const size_t header = pending_.key.size();
-    visits_.push_back({.node = &node, .id = add_value(*node), .header = header});
+    visits_.push_back({.node = &node, .id = add_value(*node)});
   }
 
-  // Finds the input under an output's assignments, if nothing else can reach it or its bytes. Only
-  // what they replace is overwritten, so neither a failure nor another thread that computes the
-  // same output can tell.
-  void mark_dead_base(const Node& output) {
-    const Node* node = &output;
-    bool assigned = false;
-    while (!node->storage) {
-      const bool assigns = node->op == ir::Op::assign_slice ||
-                           (node->op == ir::Op::scatter && node->combine() == ir::Op::identity);
-      if ((!assigns && node->op != ir::Op::reshape) || node->operands[0].use_count() > 1) return;
-      assigned = assigned || assigns;
-      node = node->operands[0].get();
+  // Its users come first. An output drops its operands, so only another handle keeps them alive.
+  void note_fate(const Visit& visit) {
+    const NodeRef& node = *visit.node;
+    const bool is_held = node.use_count() > visit.uses;
+    if (node->storage) {
+      constexpr int kOwnReferences = 2;  // The node's, and that among the inputs.
+      if (is_held || visit.survives || node->storage.use_count() > kOwnReferences) return;
+      pending_.dead.push_back(node);
+      flag(visit.id, {.dead = 1});
+      return;
     }
-    constexpr int kOwnReferences = 2;  // The node's, and that among the inputs.
-    if (!assigned || node->storage.use_count() > kOwnReferences) return;
-    int64_t& word = pending_.key[visit_of(*node).header];
-    auto header = std::bit_cast<Header>(word);
-    header.dead = 1;
-    word = std::bit_cast<int64_t>(header);
+    if (is_held) {
+      pending_.held.push_back({node, visit.id});
+      flag(visit.id, {.held = 1});
+    }
+    if (!is_held && !visit.survives) return;
+    for (const NodeRef& operand : node->operands) visit_of(*operand).survives = true;
+  }
+
+  void flag(ir::Id id, Header flags) {
+    pending_.key[headers_[id]] |= std::bit_cast<int64_t>(flags);
   }
 
   ir::Id add_value(const Node& node) {
     if (node.storage) {
       const int64_t number = std::ssize(pending_.inputs);
       pending_.inputs.push_back(node.storage);
+      pending_.reads_claimed = pending_.reads_claimed || node.claimed;
       return encode(node, ir::Op::input, {&number, 1});
     }
     if (node.op == ir::Op::scalar) {
@@ -170,11 +179,11 @@ class Collector {
 
   ir::Id encode(const Node& node, ir::Op op, std::span<const int64_t> attributes) {
     GraphKey& key = pending_.key;
+    headers_.push_back(key.size());
     key.push_back(std::bit_cast<int64_t>(Header{
         .op = op,
         .dtype = static_cast<uint8_t>(node.dtype),
         .backward = node.backward && op != ir::Op::input,
-        .dead = 0,
         .rank = static_cast<uint8_t>(node.shape.size()),
         .attributes = static_cast<uint16_t>(attributes.size()),
         .operands = static_cast<uint16_t>(node.operands.size()),
@@ -182,15 +191,15 @@ class Collector {
     for (const int64_t extent : node.shape) key.push_back(extent);
     for (const int64_t attribute : attributes) key.push_back(attribute);
     for (const NodeRef& operand : node.operands) key.push_back(visit_of(*operand).id);
-    return values_++;
+    return static_cast<ir::Id>(headers_.size()) - 1;
   }
 
   const uint64_t walk_ = new_walk();
   Pending pending_;
-  ir::Id values_ = 0;
-  absl::InlinedVector<Visit, 128> visits_;
-  absl::InlinedVector<const Node*, 4> accompanied_;
-  absl::InlinedVector<int, 4> updates_;  // Places in visits_.
+  ir::PooledVector<size_t> headers_;  // The place of each value in the key.
+  ir::PooledVector<Visit> visits_;
+  ir::PooledVector<const Node*> accompanied_;
+  ir::PooledVector<int> updates_;  // Places in visits_.
 };
 
 // Sets `depth` and `credit` of a new node and of those that its op recorded on the way. Credit is
@@ -240,6 +249,7 @@ ir::Graph decode(const GraphKey& key) {
     value.dtype = static_cast<DType>(header.dtype);
     value.backward = header.backward != 0;
     value.dead = header.dead != 0;
+    value.held = header.held != 0;
     value.shape = take(header.rank);
     value.attributes = take(header.attributes);
     for (const int64_t id : take(header.operands))

@@ -8,12 +8,15 @@
 
 #include "ir/graph.h"
 #include "ir/node.h"
+#include "ir/pool.h"
 #include "runtime/index_checks.h"
 
 namespace lazyfuse::frontend {
 
 // An ir::Graph written out as words, which are quick to make, hash and compare.
-using GraphKey = std::vector<int64_t>;
+using GraphKey = ir::PooledVector<int64_t>;
+
+using Storages = ir::PooledVector<std::shared_ptr<ir::Storage>>;
 
 ir::Graph decode(const GraphKey& key);
 
@@ -26,11 +29,13 @@ struct Pending {
   };
 
   GraphKey key;
-  std::vector<std::shared_ptr<ir::Storage>> inputs;
-  std::vector<ir::Bits> scalars;
+  Storages inputs;
+  ir::PooledVector<ir::Bits> scalars;
   std::vector<runtime::IndexCheck> checks;
-  std::vector<ir::NodeRef> outputs;  // The node of each of the graph's outputs.
-  std::vector<Held> held;            // Other than those.
+  ir::PooledVector<ir::NodeRef> outputs;  // The node of each of the graph's outputs.
+  ir::PooledVector<Held> held;            // Other than those.
+  ir::PooledVector<ir::NodeRef> dead;  // Inputs that nothing can reach once the outputs are stored.
+  bool reads_claimed = false;          // Another evaluation may be overwriting one of the inputs.
 };
 
 enum class Companions : bool { ignore, include };

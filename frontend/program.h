@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "frontend/pending.h"
+#include "ir/batch.h"
 #include "ir/kernel.h"
 #include "ir/plan.h"
+#include "ir/pool.h"
 #include "ir/target.h"
 #include "runtime/backend.h"
 
@@ -19,40 +21,48 @@ class Program {
  public:
   // What a run leaves for each node of Pending::outputs and then of Pending::held. A held value
   // that the plan does not store is null.
-  using Results = std::vector<std::shared_ptr<ir::Storage>>;
+  using Results = Storages;
 
   Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse);
 
-  // `pending` has the structure of the constructor's graph. Its inputs are used up.
+  // `pending` has the structure of the constructor's graph. Its inputs are used up. It launches
+  // nothing unless there is memory for everything.
   Results run(Pending& pending) const;
 
  private:
-  // A run keeps its buffers in slots: the inputs by their numbers, then each stored value.
+  // A run keeps its buffers in slots: the inputs by their numbers, then the blocks it allocates.
   using Slot = int;
 
-  struct Write {
-    int64_t bytes = 0;
-    Slot reuses = ir::kNone;  // These two are as in ir::Root.
-    bool copies = false;
+  // Bytes that are set before a launch.
+  struct Fill {
+    Slot to;
+    Slot from;  // kNone for zeros.
+    int64_t bytes;
+  };
+
+  // An argument that only a run knows. Those of Kind::buffer name slots.
+  struct Blank {
+    ir::Argument argument;
+    ir::Field field;
   };
 
   struct Step {
     runtime::Function function;
     runtime::Grid grid;
-    std::vector<ir::Argument> arguments;  // Those of Kind::buffer name slots.
-    std::vector<Write> writes;            // The next slots.
-    std::vector<Slot> last_uses;
+    std::vector<Fill> fills;
+    std::vector<uint64_t> words;  // What the launch passes, with its numbers filled in.
+    std::vector<Blank> blanks;
   };
 
-  std::shared_ptr<ir::Storage> make_buffer(const Write& write, const Results& slots) const;
-  void launch(const Step& step, const Results& slots, const Pending& pending,
+  void launch(const Step& step, const Storages& slots, const Pending& pending,
               const runtime::IndexChecks* checks) const;
 
   runtime::Backend& backend_;
+  std::vector<int64_t> block_bytes_;
   std::vector<Step> steps_;
+  std::vector<Slot> written_slots_;
   std::vector<Slot> output_slots_;  // kNone for an empty output.
-  std::vector<Slot> value_slots_;   // For each value of the graph, or kNone.
-  int slot_count_ = 0;
+  std::vector<Slot> held_slots_;    // For each value of the graph, or kNone.
 };
 
 }  // namespace lazyfuse::frontend

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/batch.h"
 #include "ir/check.h"
 #include "ir/kernel.h"
 
@@ -219,7 +220,9 @@ void verify(const Kernel& kernel) {
         "a block has a bad number of threads");
   for (const Array& array : kernel.arrays) {
     check(array.space != Space::shared || array.size > 0, "a shared array has no size");
+    check(array.space == Space::input || !array.overwritable, "only an input is overwritable");
   }
+  check(!kernel.batched || Table(kernel).capacity > 0, "a kernel's words do not fit a table");
   Verifier(kernel).run();
 }
 

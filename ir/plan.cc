@@ -77,7 +77,23 @@ void verify(const Plan& plan) {
   std::vector<bool> in_memory(graph.size());
   for (Id id = 0; id < graph.size(); ++id) in_memory[id] = graph[id].op == Op::input;
 
+  std::vector<int> last_use(graph.size(), -1);   // The last batch to read each value,
+  std::vector<int> stored_in(graph.size(), -1);  // and the one that wrote it.
+  int batch = 0;
   for (const Group& group : plan.groups) {
+    if (!group.beside_previous) ++batch;
+    for (const Root& root : group.roots) {
+      if (root.reuses == kNone || root.copies) continue;
+      const Value& old = graph[root.reuses];
+      check(old.op != Op::input || old.dead, "a kernel overwrites a live input");
+      check(last_use[root.reuses] != batch, "a kernel overwrites what one beside it uses");
+      check(root.id == group.leader || std::ranges::count(group.overwritable, root.reuses) == 1,
+            "a kernel overwrites what it reads elsewhere");
+    }
+    for (const Id id : group.reads) {
+      check(stored_in[id] != batch, "a kernel reads what one beside it stores");
+      last_use[id] = batch;
+    }
     const auto computes = [&](Id id) { return std::ranges::binary_search(group.values, id); };
     for (const Id id : group.reads) check(in_memory[id], "a kernel reads what is not yet stored");
     for (const Id id : group.values) {
@@ -94,6 +110,7 @@ void verify(const Plan& plan) {
     for (const Id id : group.writes()) {
       check(!in_memory[id], "a value is stored twice");
       in_memory[id] = true;
+      stored_in[id] = batch;
     }
   }
   for (const Id id : graph.outputs) {

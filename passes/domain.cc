@@ -59,12 +59,17 @@ bool Domains::can_sum_columns_of_rows(const Domain& domain) {
          domain.columns->result == algebra_.remainder(flat, length);
 }
 
+bool Domains::is_one_to_one(const Link& link) {
+  const int64_t elements = ir::numel(ir::domain_of(graph_, link.reader));
+  return graph_[link.source].numel() == elements && link.at == position(elements);
+}
+
 std::optional<Reason> Domains::admit(const Link& link, Domain& domain) {
   const ir::Value& source = graph_[link.source];
   if (source.op == Op::reduce_parts) return Reason::split_reduction;
   if (ir::leads_kernel(graph_[link.reader].op)) return Reason::own_kernel;
   const int64_t reader_elements = ir::numel(ir::domain_of(graph_, link.reader));
-  if (source.numel() == reader_elements && link.at == position(reader_elements)) return {};
+  if (is_one_to_one(link)) return {};
 
   if (source.numel() == 1 && shape(domain) == ir::KernelShape::map &&
       domain.elements <= kLongestLoneRow) {

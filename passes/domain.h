@@ -43,6 +43,9 @@ class Domains {
   Domain of_root(ir::Id root);
   std::vector<Link> reads_of(ir::Id root, const std::vector<bool>& is_root);
 
+  // Whether each element is read by the reader's element at the same position, and by no other.
+  bool is_one_to_one(const Link& link);
+
   // The domain of one kernel for two, given the links between them; or why there is none.
   std::variant<Domain, ir::Reason> join(Domain a, Domain b, const std::vector<const Link*>& links);
 

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 
+#include "passes/batches.h"
 #include "passes/cost_model.h"
 #include "passes/domain.h"
+#include "passes/in_place.h"
 #include "passes/kernel_order.h"
 
 namespace lazyfuse::passes {
@@ -38,6 +40,7 @@ class Fuser {
   Fuser(const ir::Graph& graph, const Roots& roots, const ir::Target& target)
       : graph_(graph),
         is_root_(roots.is_root),
+        fingerprints_(fingerprints(graph, is_root_)),
         domains_(graph, target),
         order_(graph.size()),
         cluster_of_(graph.size(), ir::kNone),
@@ -88,7 +91,9 @@ class Fuser {
                                  [&](Id partner) { return try_merge(partner, id); });
     };
     std::vector<Id> numbers;  // Kernels of one element, which can ride on any other.
-    for (const Id id : clusters_in_order()) {
+    for (const std::vector<Id>& batch : clusters_in_batches()) {
+      if (batch.size() > 1) continue;  // It saves launches already, with a smaller kernel.
+      const Id id = batch[0];
       const int64_t elements = clusters_.at(id).domain.elements;
       if (elements == 1) {
         numbers.push_back(id);
@@ -104,7 +109,12 @@ class Fuser {
 
   std::vector<ir::Group> groups(bool fused) {
     std::vector<ir::Group> groups;
-    for (const Id id : clusters_in_order()) groups.push_back(to_group(id, fused));
+    for (const std::vector<Id>& batch : clusters_in_batches(fused)) {
+      for (const Id id : batch) {
+        groups.push_back(to_group(id, fused));
+        groups.back().beside_previous = id != batch[0];
+      }
+    }
     return groups;
   }
 
@@ -190,11 +200,40 @@ class Fuser {
     return true;
   }
 
-  std::vector<Id> clusters_in_order() const {
+  std::vector<std::vector<Id>> clusters_in_batches(bool fused = true) const {
     const auto ids = std::views::keys(clusters_);
     std::vector<Id> sorted(ids.begin(), ids.end());
     std::ranges::sort(sorted, {}, [this](Id id) { return order_.position(id); });
-    return sorted;
+    std::vector<int> position_of(graph_.size());
+    std::vector<KernelSketch> sketches;
+    for (const Id id : sorted) {
+      position_of[id] = static_cast<int>(sketches.size());
+      sketches.push_back(sketch(clusters_.at(id), position_of));
+      if (!fused) sketches.back().fingerprint = 0;
+    }
+    std::vector<std::vector<Id>> batches = form_batches(sketches);
+    for (std::vector<Id>& batch : batches) {
+      for (Id& member : batch) member = sorted[member];
+    }
+    return batches;
+  }
+
+  KernelSketch sketch(const Cluster& cluster, const std::vector<int>& position_of) const {
+    KernelSketch sketch;
+    for (const Id id : cluster.roots) {
+      sketch.fingerprint += fingerprints_[id];
+      if (!is_output_[id] && is_stored(id)) sketch.temporary_bytes += graph_[id].bytes();
+    }
+    for (const Id id : cluster.buffers) {
+      if (!is_root_[id] || cluster_of_[id] == cluster_of_[cluster.roots[0]]) continue;
+      sketch.sources.push_back(position_of[cluster_of_[id]]);
+      if (!is_output_[id]) sketch.temporary_bytes += graph_[id].bytes();
+    }
+    // A table costs registers, which only a map has to spare.
+    const Domain& domain = cluster.domain;
+    const bool pays = !domain.sweep() || domain.elements <= kMostElementsToShareLaunch;
+    if (!pays || domain.leader != ir::kNone || domain.elements == 1) sketch.fingerprint = 0;
+    return sketch;
   }
 
   Id reader_elsewhere(Id root) const {
@@ -234,7 +273,23 @@ class Fuser {
       stack.insert(stack.end(), graph_[id].operands.begin(), graph_[id].operands.end());
     }
     for (const Id id : needed) (is_read_by(name, id) ? group.reads : group.values).push_back(id);
+    group.overwritable = overwritable_reads(group);
     return group;
+  }
+
+  std::vector<Id> overwritable_reads(const ir::Group& group) {
+    if (group.shape != ir::KernelShape::map || group.elements == 1) return {};
+    std::vector<Id> ids;
+    for (const Id id : group.reads) {
+      const auto fits = [&](const ir::Root& root) { return fits_over(graph_, root, id); };
+      if (std::ranges::any_of(group.roots, fits)) ids.push_back(id);
+    }
+    for (const ir::Root& root : group.roots) {
+      for (const Link& link : links_[root.id]) {
+        if (!domains_.is_one_to_one(link)) std::erase(ids, link.source);
+      }
+    }
+    return ids;
   }
 
   bool is_read_by(Id cluster, Id id) const {
@@ -243,6 +298,7 @@ class Fuser {
 
   const ir::Graph& graph_;
   const std::vector<bool>& is_root_;
+  const std::vector<uint64_t> fingerprints_;
   Domains domains_;
   KernelOrder order_;
   absl::btree_map<Id, Cluster> clusters_;

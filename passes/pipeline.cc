@@ -29,7 +29,7 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse) 
   simplify(plan);
   share_reshaped_outputs(plan);
   plan.groups = form_groups(plan.graph, choose_roots(plan.graph, fuse), target, fuse);
-  reuse_bases(plan);
+  reuse_buffers(graph, plan);
   return plan;
 }
 

@@ -2,10 +2,12 @@
 
 #include <sys/mman.h>
 
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
 
+#include "ir/batch.h"
 #include "ir/shape.h"
 #include "runtime/float_mode.h"
 #include "runtime/object_loader.h"
@@ -55,8 +57,8 @@ class Cpu final : public Backend {
 
   // Threads launch at once, but each has one launch under way at most.
   Address counter() override {
-    alignas(64) thread_local uint32_t counter = 0;
-    return std::bit_cast<Address>(&counter);
+    alignas(64) thread_local std::array<uint32_t, ir::kMostMembers> counters{};
+    return std::bit_cast<Address>(counters.data());
   }
 
   void launch(const Function& function, Grid grid, std::span<uint64_t> words) override {

@@ -8,6 +8,7 @@
 #include <bit>
 #include <mutex>
 
+#include "ir/batch.h"
 #include "lazyfuse/error.h"
 #include "runtime/cuda_driver.h"
 
@@ -15,6 +16,7 @@ namespace lazyfuse::runtime {
 namespace {
 
 constexpr int64_t kSharedWithoutAsking = 48 << 10;
+constexpr size_t kCounterBytes = sizeof(uint32_t) * ir::kMostMembers;
 
 [[noreturn]] void refuse(int index, const std::string& why) {
   throw DeviceError(absl::StrCat("cannot use cuda:", index, ": ", why));
@@ -87,7 +89,7 @@ class Gpu final : public Backend {
     return {.entry = entry, .threads = kernel.threads, .shared_bytes = shared_bytes};
   }
 
-  // A stream runs one kernel at a time, so one counter serves them all.
+  // A stream runs one kernel at a time, so one set of counters serves them all.
   Address counter() override {
     context();
     return counter_;
@@ -95,7 +97,8 @@ class Gpu final : public Backend {
 
   void launch(const Function& function, Grid grid, std::span<uint64_t> words) override {
     // The driver reads as many bytes as each parameter has, and those are a word's low ones.
-    absl::FixedArray<void*, 64> parameters(words.size());
+    // A table is one parameter, which starts at the first word.
+    absl::FixedArray<void*, ir::kTableBytes / sizeof(uint64_t)> parameters(words.size());
     for (size_t i = 0; i < words.size(); ++i) parameters[i] = &words[i];
     const Current current(*this);
     check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
@@ -160,8 +163,8 @@ class Gpu final : public Backend {
     CUcontext context = nullptr;
     check(driver_.cuDevicePrimaryCtxRetain(&context, device_), "cuDevicePrimaryCtxRetain");
     const Current current(*this, context);
-    check(driver_.cuMemAlloc(&counter_, sizeof(uint32_t)), "cuMemAlloc");
-    check(driver_.cuMemsetD8(counter_, 0, sizeof(uint32_t)), "cuMemsetD8");
+    check(driver_.cuMemAlloc(&counter_, kCounterBytes), "cuMemAlloc");
+    check(driver_.cuMemsetD8(counter_, 0, kCounterBytes), "cuMemsetD8");
     context_ = context;
   }
 

@@ -4,10 +4,12 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "codegen/llvm/builder.h"
 #include "codegen/llvm/numerics.h"
 #include "codegen/llvm/tensor_cores.h"
+#include "ir/batch.h"
 #include "ir/check.h"
 
 namespace lazyfuse::codegen {
@@ -38,6 +40,7 @@ class Emitter {
   // What a launch passes, and where shared memory starts.
   struct Entry {
     Values words;
+    Value* block = nullptr;
     Value* shared = nullptr;
   };
 
@@ -58,7 +61,7 @@ class Emitter {
   }
 
   Entry open_gpu_entry() {
-    open_function(word_types());
+    open_function(kernel_.batched ? llvm::SmallVector<llvm::Type*>{b_.getPtrTy()} : word_types());
     function_->setCallingConv(llvm::CallingConv::PTX_Kernel);
     function_->setConvergent();
     function_->addFnAttr("nvvm.reqntid", std::to_string(kernel_.threads));
@@ -67,7 +70,16 @@ class Emitter {
     }
 
     Entry entry;
-    for (llvm::Argument& argument : function_->args()) entry.words.push_back(&argument);
+    entry.block = gpu_call(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x);
+    if (kernel_.batched) {
+      llvm::Type* table = llvm::ArrayType::get(b_.getInt8Ty(), ir::kTableBytes);
+      function_->addParamAttr(0, llvm::Attribute::getWithByValType(b_.getContext(), table));
+      function_->addParamAttr(0,
+                              llvm::Attribute::getWithAlignment(b_.getContext(), llvm::Align(8)));
+      enter_member(entry);
+    } else {
+      for (llvm::Argument& argument : function_->args()) entry.words.push_back(&argument);
+    }
     if (ir::shared_bytes(kernel_) > 0) {
       auto* shared =
           new llvm::GlobalVariable(b_.module, llvm::ArrayType::get(b_.getInt8Ty(), 0), false,
@@ -85,10 +97,15 @@ class Emitter {
     function_->addFnAttr("probe-stack", "inline-asm");  // A large frame must not skip a guard page.
 
     Entry entry;
-    for (llvm::Type* type : word_types()) {
-      Value* word =
-          b_.CreateConstGEP1_64(b_.getInt64Ty(), function_->getArg(0), entry.words.size());
-      entry.words.push_back(b_.CreateLoad(type, word));
+    entry.block = function_->getArg(1);
+    if (kernel_.batched) {
+      enter_member(entry);
+    } else {
+      for (llvm::Type* type : word_types()) {
+        Value* word =
+            b_.CreateConstGEP1_64(b_.getInt64Ty(), function_->getArg(0), entry.words.size());
+        entry.words.push_back(b_.CreateLoad(type, word));
+      }
     }
     llvm::AllocaInst* shared =
         b_.CreateAlloca(llvm::ArrayType::get(b_.getInt8Ty(), ir::shared_bytes(kernel_)));
@@ -97,7 +114,34 @@ class Emitter {
     return entry;
   }
 
+  // Takes the words and the block's number from the table, by a binary search without branches.
+  void enter_member(Entry& entry) {
+    const ir::Table table(kernel_);
+    const auto read = [&](llvm::Type* type, Value* member, ir::Field field) {
+      Value* start = b_.CreateNUWMul(member, b_.getInt32(table.record_bytes));
+      Value* record = b_.CreateInBoundsGEP(b_.getInt8Ty(), function_->getArg(0), start);
+      const int offset = ir::Table::kFirstRecord + field.offset;
+      return b_.CreateLoad(type, b_.CreateConstInBoundsGEP1_32(b_.getInt8Ty(), record, offset));
+    };
+    const auto first_block = [&](Value* member) {
+      return read(b_.getInt32Ty(), member, table.fields.back());
+    };
+    Value* last =
+        b_.CreateSub(b_.CreateLoad(b_.getInt32Ty(), function_->getArg(0)), b_.getInt32(1));
+    Value* member = b_.getInt32(0);
+    for (unsigned step = std::bit_floor(table.capacity - 1U); step > 0; step /= 2) {
+      Value* probe = b_.CreateBinaryIntrinsic(llvm::Intrinsic::umin,
+                                              b_.CreateAdd(member, b_.getInt32(step)), last);
+      member = b_.CreateSelect(b_.CreateICmpSLE(first_block(probe), entry.block), probe, member);
+    }
+    entry.block = b_.CreateSub(entry.block, first_block(member));
+    for (llvm::Type* type : word_types()) {
+      entry.words.push_back(read(type, member, table.fields[entry.words.size()]));
+    }
+  }
+
   void bind(const Entry& entry) {
+    block_ = entry.block;
     size_t word = 0;
     for (int array = 0; array < std::ssize(kernel_.arrays); ++array) {
       arrays_.push_back(kernel_.arrays[array].space == Space::shared
@@ -126,8 +170,7 @@ class Emitter {
                                 operands);
       case Code::thread_index:
         return gpu_ ? gpu_call(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x) : b_.getInt32(0);
-      case Code::block_index:
-        return gpu_ ? gpu_call(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x) : function_->getArg(1);
+      case Code::block_index: return block_;
       case Code::lane_index: return lane_index(type);
       case Code::splat: return b_.splat(operands[0], type.lanes);
       case Code::extract:
@@ -227,7 +270,8 @@ class Emitter {
   Value* load(const Instruction& access, Value* index) {
     const auto [dtype, lanes] = access.type;
     const Pieces pieces = cut(access, index, lanes);
-    const bool read_only = gpu_ && kernel_.arrays[access.immediate].space == Space::input;
+    const ir::Array& array = kernel_.arrays[access.immediate];
+    const bool read_only = gpu_ && array.space == Space::input;
     const int64_t size = element_size(dtype);
     if (read_only && !access.aligned && lanes_of(index) == 1 && size < 4 && lanes * size >= 8) {
       return b_.from_bits(load_through_words(access.type, address(access, index, 0)), dtype);
@@ -237,7 +281,7 @@ class Emitter {
     for (int lane = 0; lane < lanes; lane += pieces.lanes) {
       Value* from = address(access, index, lane);
       parts.push_back(b_.from_bits(
-          read_only ? load_read_only(type, from)
+          read_only ? load_read_only(type, from, array.overwritable)
                     : b_.CreateAlignedLoad(type, from, pieces.alignment, pieces.is_volatile),
           dtype));
     }
@@ -270,8 +314,10 @@ class Emitter {
 
   // In assembly, so that the load stays whole and in place. LLVM sinks a load that it knows to be
   // invariant toward its first use, and then a thread waits for its loads one after another.
-  Value* load_read_only(llvm::Type* type, Value* from) {
-    const auto run = [&](llvm::Type* result, const char* text, const char* constraints) {
+  // `.nc` promises that the launch never writes those bytes.
+  Value* load_read_only(llvm::Type* type, Value* from, bool overwritable = false) {
+    const auto run = [&](llvm::Type* result, const char* rest, const char* constraints) {
+      const std::string text = std::string(overwritable ? "ld.global" : "ld.global.nc") + rest;
       auto* signature = llvm::FunctionType::get(result, {from->getType()}, false);
       return b_.CreateCall(llvm::InlineAsm::get(signature, text, constraints, true), {from});
     };
@@ -283,14 +329,11 @@ class Emitter {
       return b_.CreateBitCast(b_.join(parts), type);
     };
     switch (type->getPrimitiveSizeInBits().getFixedValue()) {
-      case 8:
-        return b_.CreateTrunc(run(b_.getInt16Ty(), "ld.global.nc.u8 $0, [$1];", "=h,l"), type);
-      case 16:
-        return b_.CreateBitCast(run(b_.getInt16Ty(), "ld.global.nc.b16 $0, [$1];", "=h,l"), type);
-      case 32:
-        return b_.CreateBitCast(run(b_.getInt32Ty(), "ld.global.nc.b32 $0, [$1];", "=r,l"), type);
-      case 64: return words(2, "ld.global.nc.v2.b32 {$0, $1}, [$2];", "=r,=r,l");
-      default: return words(4, "ld.global.nc.v4.b32 {$0, $1, $2, $3}, [$4];", "=r,=r,=r,=r,l");
+      case 8: return b_.CreateTrunc(run(b_.getInt16Ty(), ".u8 $0, [$1];", "=h,l"), type);
+      case 16: return b_.CreateBitCast(run(b_.getInt16Ty(), ".b16 $0, [$1];", "=h,l"), type);
+      case 32: return b_.CreateBitCast(run(b_.getInt32Ty(), ".b32 $0, [$1];", "=r,l"), type);
+      case 64: return words(2, ".v2.b32 {$0, $1}, [$2];", "=r,=r,l");
+      default: return words(4, ".v4.b32 {$0, $1, $2, $3}, [$4];", "=r,=r,=r,=r,l");
     }
   }
 
@@ -390,6 +433,7 @@ class Emitter {
   const bool gpu_;
   LlvmBuilder b_;
   llvm::Function* function_ = nullptr;
+  Value* block_ = nullptr;
   Values arrays_;
   Values parameters_;
   Values registers_;

@@ -160,7 +160,7 @@ TEST(InPlace, AFailedEvaluationCanBeRepeated) {
   set_memory_limit(cache.device(), stats(cache.device()).bytes_in_use + kCacheBytes);
   EXPECT_THROW(eval(large), OutOfMemory);
   set_memory_limit(cache.device(), INT64_MAX);
-  EXPECT_EQ(stats().kernels_launched, launched + 1);
+  EXPECT_EQ(stats().kernels_launched, launched);
   EXPECT_EQ(cache.to_vector<float>(), expected);
 }
 

@@ -82,14 +82,14 @@ TEST(Evaluation, KeepsAHeldTensorOnlyIfThePlanStoresItAnyway) {
   EXPECT_EQ(total.item<int64_t>(), kMiB * (kMiB - 1));
 }
 
-TEST(Evaluation, UnfusedLaunchesEachOpAndFreesTemporariesEarly) {
+TEST(Evaluation, UnfusedLaunchesEachOpInPlace) {
   Tensor x = stored(zeros({kMiB / 8}, {.dtype = int64}));
   for (int i = 0; i < 20; ++i) x += i;
   const FusionScope unfused(false);
   const Meter meter;
   eval(x);
   EXPECT_EQ(meter.launches(), 20);
-  EXPECT_EQ(meter.peak(), 2 * kMiB);
+  EXPECT_EQ(meter.peak(), 0);
   EXPECT_THAT(x.to_vector<int>(), Each(190));
 }
 
@@ -164,7 +164,7 @@ TEST(Threads, CompileAKernelThatTheyAllMissOnce) {
   static int rounds = 0;  // A chain that no earlier run in this process has compiled.
   ++rounds;
   const Meter meter;
-  on_threads(4, [&](int) {
+  on_threads(8, [&](int) {
     const FusionScope fused(true);
     Tensor y = x;
     for (int i = 0; i < rounds + 6; ++i) y = (y ^ x) * y + x;

@@ -72,6 +72,9 @@ void CheckedMemory::store(size_t array, int64_t index, int thread, Bits value) {
   cell = {.write = {epoch_, thread}, .read = {}, .defined = true};
   if (target.declared.space == Space::exchange) unsent_.push_back({&cell, cell.write});
   set_element(target.bytes, target.declared.dtype, index, value);
+  if (target.lies_over) {
+    set_element(arrays_[*target.lies_over].bytes, target.declared.dtype, index, value);
+  }
 }
 
 Bits CheckedMemory::await(size_t array, int64_t index) {

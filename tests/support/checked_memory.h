@@ -2,6 +2,7 @@
 // step, so no race ever shows as a wrong value: each access is checked against the last ones.
 #pragma once
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -20,6 +21,9 @@ class CheckedMemory {
  public:
   // Appends an array. Unless it is `defined`, each element must be written before it is read.
   void add(const ir::Array& array, std::string bytes, bool defined);
+
+  // From now on, what is stored to the output replaces the input's element too.
+  void overlay(size_t output, size_t input) { arrays_[output].lies_over = input; }
 
   const std::string& bytes(size_t array) const { return arrays_[array].bytes; }
   void require_written(size_t array) const;
@@ -61,6 +65,7 @@ class CheckedMemory {
     std::string bytes;
     int64_t size = 0;
     std::vector<Cell> cells;  // None for an input.
+    std::optional<size_t> lies_over{};
   };
 
   struct Unsent {

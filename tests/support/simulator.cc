@@ -8,7 +8,8 @@
 #include <set>
 #include <span>
 
-#include "codegen/lower.h"
+#include "codegen/launches.h"
+#include "ir/batch.h"
 #include "passes/pipeline.h"
 
 namespace lazyfuse::testing {
@@ -261,7 +262,47 @@ std::vector<Bits> bind_parameters(const ir::Launch& launch, const std::vector<Bi
   return parameters;
 }
 
-void run_launch(const ir::Launch& launch, Buffers& buffers, const std::vector<Bits>& scalars) {
+void bind_overlays(const ir::Kernel& kernel, const std::vector<ir::Argument>& bound,
+                   const Overlays& overlays, CheckedMemory& memory) {
+  const auto array_of = [&](ir::Id id) -> size_t {
+    const auto names = [&](const ir::Argument& argument) {
+      return argument.kind == Kind::buffer && std::cmp_equal(argument.value, id);
+    };
+    return std::ranges::find_if(bound, names) - bound.begin();
+  };
+  for (const auto [output, input] : overlays) {
+    if (array_of(output) == bound.size() || array_of(input) == bound.size()) continue;
+    require(kernel.arrays[array_of(input)].overwritable, "an output lies over a plain input");
+    memory.overlay(array_of(output), array_of(input));
+  }
+}
+
+// The launches that a table describes, or just the one that has none.
+std::vector<ir::Launch> members_of(const ir::Launch& launch) {
+  if (!launch.kernel.batched) return {launch};
+  const ir::Table table(launch.kernel);
+  const auto record = std::ssize(table.fields);
+  const auto count = static_cast<int64_t>(launch.arguments.at(0).value);
+  require(count <= table.capacity && std::ssize(launch.arguments) == 1 + count * record,
+          "a table has the wrong size");
+  std::vector<ir::Launch> members(count);
+  std::set<uint64_t> counters;
+  int64_t end = launch.blocks;
+  for (int64_t i = count - 1; i >= 0; --i) {
+    const auto words = launch.arguments.begin() + 1 + i * record;
+    const auto first_block = static_cast<int64_t>(words[record - 1].value);
+    members[i] = {launch.kernel, std::exchange(end, first_block) - first_block,
+                  std::vector(words, words + record - 1)};
+    for (const auto [kind, value] : members[i].arguments) {
+      require(kind != Kind::counter || counters.insert(value).second, "members share a counter");
+    }
+  }
+  require(end == 0, "a block belongs to no member");
+  return members;
+}
+
+void run_launch(const ir::Launch& launch, Buffers& buffers, const std::vector<Bits>& scalars,
+                const Overlays& overlays) {
   const ir::Kernel& kernel = launch.kernel;
   const auto shared = std::ranges::count(kernel.arrays, ir::Space::shared, &ir::Array::space);
   require(launch.arguments.size() == kernel.arrays.size() - shared + kernel.parameters.size(),
@@ -271,6 +312,7 @@ void run_launch(const ir::Launch& launch, Buffers& buffers, const std::vector<Bi
 
   CheckedMemory memory;
   const std::vector<ir::Argument> bound = bind_arrays(launch, buffers, memory);
+  bind_overlays(kernel, bound, overlays, memory);
   Interpreter interpreter(kernel, memory, bind_parameters(launch, scalars));
   std::vector<int> order(launch.blocks);
   std::iota(order.begin(), order.end(), 0);
@@ -303,10 +345,12 @@ std::set<ir::Id> written_values(const ir::Launch& launch) {
 
 }  // namespace
 
-void simulate(const ir::Launch& launch, Buffers& buffers, const std::vector<Bits>& scalars) {
+void simulate(const ir::Launch& launch, Buffers& buffers, const std::vector<Bits>& scalars,
+              const Overlays& overlays) {
   ir::verify(launch.kernel);
   try {
-    run_launch(launch, buffers, scalars);
+    for (const ir::Launch& member : members_of(launch))
+      run_launch(member, buffers, scalars, overlays);
   } catch (const KernelFault& fault) {
     throw KernelFault(absl::StrCat("in kernel ", launch.kernel.name, ", ", fault.what()));
   }
@@ -324,20 +368,25 @@ std::vector<std::string> simulate(const ir::Graph& graph, const Feed& feed, bool
     if (value.op == ir::Op::input) buffers[id] = feed.inputs[value.attributes[0]];
     if (value.numel() == 0) buffers[id] = "";
   }
-  for (const ir::Group& group : plan.groups) {
-    const ir::Launch launch = codegen::lower(plan, group, target);
-    const std::vector<ir::Id> writes = group.writes();
-    require(ir::shared_bytes(launch.kernel) <= target.shared_bytes,
+  const auto [launches, groups] = codegen::lower_plan(plan, target);
+  for (size_t step = 0; step < launches.size(); ++step) {
+    require(ir::shared_bytes(launches[step].kernel) <= target.shared_bytes,
             "a block asks for too much shared memory");
-    require(std::ranges::equal(written_values(launch), writes),
-            "a launch does not write what its group stores");
-    for (const ir::Id id : writes) buffers[id].resize(plan.graph[id].bytes());
-    for (const ir::Root& root : group.roots) {
-      if (root.reuses == ir::kNone) continue;
-      buffers[root.id] = buffers.at(root.reuses);
-      if (!root.copies) buffers.erase(root.reuses);
+    const std::vector<ir::Launch> members = members_of(launches[step]);
+    Overlays overlays;
+    for (size_t i = 0; i < members.size(); ++i) {
+      const ir::Group& group = plan.groups[groups[step].at(i)];
+      require(std::ranges::equal(written_values(members[i]), group.writes()),
+              "a launch does not write what its group stores");
+      for (const ir::Root& root : group.roots) {
+        if (root.stored) buffers[root.id].resize(plan.graph[root.id].bytes());
+        if (root.reuses == ir::kNone) continue;
+        buffers[root.id] = buffers.at(root.reuses);
+        if (!root.copies) overlays[root.id] = root.reuses;
+      }
     }
-    simulate(launch, buffers, feed.scalars);
+    simulate(launches[step], buffers, feed.scalars, overlays);
+    for (const auto [output, input] : overlays) buffers.erase(input);
   }
 
   std::vector<std::string> outputs;

@@ -21,8 +21,12 @@ inline constexpr ir::Target kSimulatedGpu{
 // The bytes of values, by the numbers that Argument::Kind::buffer gives them.
 using Buffers = std::map<ir::Id, std::string>;
 
+// For outputs of a launch, the inputs that they are stored over.
+using Overlays = std::map<ir::Id, ir::Id>;
+
 // Blocks run in a shuffled order. The buffers that the launch writes must have their sizes.
-void simulate(const ir::Launch& launch, Buffers& buffers, const std::vector<Bits>& scalars = {});
+void simulate(const ir::Launch& launch, Buffers& buffers, const std::vector<Bits>& scalars = {},
+              const Overlays& overlays = {});
 
 // Plans, verifies, lowers and simulates a graph. Gives the bytes of each output.
 std::vector<std::string> simulate(const ir::Graph& graph, const Feed& feed, bool fuse = true,

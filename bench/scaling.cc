@@ -1,0 +1,85 @@
+#include "bench/scaling.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <limits>
+
+#include "bench/workloads.h"
+#include "lazyfuse/lazyfuse.h"
+
+namespace lazyfuse::bench {
+namespace {
+
+// Each graph records about `ops` ops on rows of a matrix that has that many.
+struct Graph {
+  const char* name;
+  Tensors (*record)(const Tensor& x, int ops);
+};
+
+Tensor chain(Tensor x, int ops) {
+  for (int i = 0; i < ops / 2; ++i) x = x * 0.5 + 1;
+  return x;
+}
+
+Tensors wide(const Tensor& x, int ops) {
+  Tensors rows;
+  for (int i = 0; i < ops / 4; ++i) rows.push_back(x(i) * 0.5 + 1);
+  return rows;
+}
+
+Tensor tree(const Tensor& x, int ops) {
+  Tensors terms = wide(x, ops);
+  for (size_t i = 0; i + 1 < terms.size(); i += 2) {
+    terms.push_back(std::exchange(terms[i], {}) + std::exchange(terms[i + 1], {}));
+  }
+  return terms.back();
+}
+
+template <auto f>
+Tensors gradient(const Tensor& x, int ops) {
+  return {grad([ops](const Tensor& v) { return sum(square(f(v, ops))); })(x)};
+}
+
+Tensor stacked(const Tensor& x, int ops) { return stack(wide(x, ops)); }
+
+constexpr std::array kGraphs{
+    Graph{"chain", [](const Tensor& x, int ops) { return Tensors{chain(x(0), ops)}; }},
+    Graph{"wide", wide},
+    Graph{"tree", [](const Tensor& x, int ops) { return Tensors{tree(x, ops)}; }},
+    Graph{"stack", [](const Tensor& x, int ops) { return Tensors{stacked(x, ops)}; }},
+    Graph{"gradient of chain", [](const Tensor& x, int ops) { return gradient<chain>(x(0), ops); }},
+    Graph{"gradient of tree", gradient<tree>},
+    Graph{"gradient of stack", gradient<stacked>},
+};
+
+// In CPU time. Each new width needs new plans but the same kernels, which the first one compiles.
+double seconds(const Graph& graph, int ops) {
+  double best = std::numeric_limits<double>::infinity();
+  for (const int width : {80, 112, 144}) {
+    const Tensor x = rand({ops, width});
+    eval(x);
+    const std::clock_t start = std::clock();
+    eval(graph.record(x, ops));
+    synchronize();
+    best = std::min(best, static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
+  }
+  return best;
+}
+
+}  // namespace
+
+std::string scaling_table() {
+  std::string table = "ms for ops           1,000    10,000   100,000   growth\n";
+  for (const Graph& graph : kGraphs) {
+    const std::array times{seconds(graph, 1'000), seconds(graph, 10'000), seconds(graph, 100'000)};
+    absl::StrAppendFormat(&table, "%-17s %8.1f  %8.1f  %8.1f   %4.1f, %4.1f\n", graph.name,
+                          1e3 * times[0], 1e3 * times[1], 1e3 * times[2], times[1] / times[0],
+                          times[2] / times[1]);
+  }
+  return table;
+}
+
+}  // namespace lazyfuse::bench

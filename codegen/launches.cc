@@ -1,0 +1,174 @@
+#include "codegen/launches.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "codegen/lower.h"
+#include "ir/batch.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::Id;
+using Kind = ir::Argument::Kind;
+
+// A group apart from its place in a plan, so that the layers of a model are lowered once, and so is
+// whatever stays the same from one plan to the next.
+class Outline {
+ public:
+  Outline(const ir::Plan& plan, const ir::Group& group, const ir::Target& target)
+      : graph_(plan.graph) {
+    std::ranges::merge(group.reads, group.values, std::back_inserter(ids_));
+    const auto [sm, vector_bytes, shared_bytes, has_cublaslt] = target;
+    add(sm, vector_bytes, shared_bytes, has_cublaslt, group.shape, group.elements);
+    add(group.roots.size(), group.overwritable.size(), local(group.leader));
+    for (const ir::Root& root : group.roots) add(local(root.id), root.level, root.stored);
+    for (const Id id : group.overwritable) add(local(id));
+    for (const Id id : ids_) add_value(graph_[id], std::ranges::binary_search(group.reads, id));
+  }
+
+  std::vector<int64_t> key;
+
+  // Arguments name buffers, scalars and checks by the plan's numbers, or by places in the outline.
+  void to_outline(ir::Launch& launch) const {
+    for (auto& [kind, value] : launch.arguments) {
+      if (!is_name(kind)) continue;
+      value = std::ranges::find(ids_, value, [&](Id id) { return name(kind, id); }) - ids_.begin();
+    }
+  }
+  void to_plan(ir::Launch& launch) const {
+    for (auto& [kind, value] : launch.arguments) {
+      if (is_name(kind)) value = name(kind, ids_.at(value));
+    }
+  }
+
+ private:
+  static bool is_name(Kind kind) {
+    return kind == Kind::buffer || kind == Kind::scalar || kind == Kind::fault;
+  }
+
+  uint64_t name(Kind kind, Id id) const {
+    if (kind == Kind::buffer) return id;
+    const ir::Op op = kind == Kind::scalar ? ir::Op::scalar : ir::Op::check_index;
+    return graph_[id].op == op ? graph_[id].attributes[-1] : ir::kNone;
+  }
+
+  int64_t local(Id id) const {
+    return id == ir::kNone ? id : std::ranges::lower_bound(ids_, id) - ids_.begin();
+  }
+
+  void add(auto... words) { (key.push_back(static_cast<int64_t>(words)), ...); }
+
+  void add_value(const ir::Value& value, bool is_read) {
+    add(is_read ? ir::Op::input : value.op, value.dtype, value.shape.size());
+    key.insert(key.end(), value.shape.begin(), value.shape.end());
+    if (is_read) return;
+    const bool is_numbered = value.op == ir::Op::scalar || value.op == ir::Op::check_index;
+    add(value.attributes.size(), value.operands.size());
+    key.insert(key.end(), value.attributes.begin(), value.attributes.end() - (is_numbered ? 1 : 0));
+    for (const Id operand : value.operands) add(local(operand));
+  }
+
+  const ir::Graph& graph_;
+  std::vector<Id> ids_;  // What the group reads and computes, in order.
+};
+
+// Any thread may use it. When it is full, it starts again.
+class RecentLaunches {
+ public:
+  ir::Launch get(const ir::Plan& plan, const ir::Group& group, const ir::Target& target) {
+    const Outline outline(plan, group, target);
+    if (const std::shared_ptr<const ir::Launch> known = find(outline.key)) {
+      ir::Launch launch = *known;
+      outline.to_plan(launch);
+      return launch;
+    }
+    ir::Launch launch = lower(plan, group, target);
+    auto kept = std::make_shared<ir::Launch>(launch);
+    outline.to_outline(*kept);
+    const std::scoped_lock lock(mutex_);
+    if (instructions_ > kMostInstructions) {
+      launches_.clear();
+      instructions_ = 0;
+    }
+    instructions_ += launch.kernel.body.size() + outline.key.size();
+    launches_.emplace(outline.key, std::move(kept));
+    return launch;
+  }
+
+ private:
+  static constexpr size_t kMostInstructions = 1 << 18;
+
+  std::shared_ptr<const ir::Launch> find(const std::vector<int64_t>& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto entry = launches_.find(key);
+    return entry == launches_.end() ? nullptr : entry->second;
+  }
+
+  std::mutex mutex_;
+  absl::flat_hash_map<std::vector<int64_t>, std::shared_ptr<const ir::Launch>> launches_;
+  size_t instructions_ = 0;
+};
+
+// Groups with equal kernels, which fit one table.
+struct Batch {
+  std::vector<int> groups;
+  std::vector<const ir::Launch*> members;
+  int64_t blocks = 0;
+};
+
+// The launches are those of the groups from `first` on, which may all run at once.
+void add_batches(std::span<ir::Launch> launches, int first, Launches& result) {
+  std::vector<std::vector<Batch>> kinds;
+  for (const ir::Launch& launch : launches) {
+    auto kind = std::ranges::find_if(kinds, [&](const std::vector<Batch>& batches) {
+      return batches[0].members[0]->kernel == launch.kernel;
+    });
+    if (kind == kinds.end()) {
+      kind = kinds.emplace(kind, 1);
+    } else if (std::ssize(kind->back().members) >= ir::Table(launch.kernel).capacity ||
+               kind->back().blocks + launch.blocks > std::numeric_limits<int32_t>::max()) {
+      kind->emplace_back();
+    }
+    kind->back().groups.push_back(first++);
+    kind->back().members.push_back(&launch);
+    kind->back().blocks += launch.blocks;
+  }
+  for (std::vector<Batch>& batches : kinds) {
+    // One that is left over takes a table too, and so needs no other kernel.
+    const bool has_table = batches[0].members.size() > 1;
+    for (Batch& batch : batches) {
+      result.launches.push_back(has_table ? ir::batch(batch.members) : *batch.members[0]);
+      result.groups.push_back(std::move(batch.groups));
+    }
+  }
+}
+
+}  // namespace
+
+Launches lower_plan(const ir::Plan& plan, const ir::Target& target) {
+  static auto* const recent = new RecentLaunches;
+  Launches result;
+  std::vector<ir::Launch> together;
+  for (int next = 0; next < std::ssize(plan.groups);) {
+    const int first = next;
+    do {
+      together.push_back(recent->get(plan, plan.groups[next++], target));
+    } while (next < std::ssize(plan.groups) && plan.groups[next].beside_previous);
+    if (together.size() == 1) {
+      result.launches.push_back(std::move(together[0]));
+      result.groups.push_back({first});
+    } else {
+      add_batches(together, first, result);
+    }
+    together.clear();
+  }
+  return result;
+}
+
+}  // namespace lazyfuse::codegen

@@ -1,0 +1,20 @@
+// From a whole plan to its launches.
+#pragma once
+
+#include <vector>
+
+#include "ir/kernel.h"
+#include "ir/plan.h"
+#include "ir/target.h"
+
+namespace lazyfuse::codegen {
+
+// Both lists have one entry for each launch, in order.
+struct Launches {
+  std::vector<ir::Launch> launches;
+  std::vector<std::vector<int>> groups;  // Positions in Plan::groups. Several make a batch.
+};
+
+Launches lower_plan(const ir::Plan& plan, const ir::Target& target);
+
+}  // namespace lazyfuse::codegen
