@@ -39,6 +39,13 @@ bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read) 
   return work > kRoundTrip || (is_large && bytes_read > kMostTensorsReread * own_bytes + (1 << 20));
 }
 
+int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target) {
+  if (scatter.bytes() > ir::kOwnBinBytes) return 1;
+  const int64_t most = target.is_gpu() ? 256 : 64;
+  const int64_t least_values = target.is_gpu() ? 8192 : 65536;
+  return std::min(most, values / std::max(least_values, 2 * scatter.numel()));
+}
+
 int64_t parts_for(const ir::Rows& rows, const ir::Target& target) {
   if (!target.is_gpu()) {
     constexpr int64_t kEnoughTasks = 64;

@@ -24,6 +24,9 @@ bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read);
 // part, since the answer decides the order of accumulation.
 int64_t parts_for(const ir::Rows& rows, const ir::Target& target);
 
+// The same for a scatter of that many values, whose parts each have bins of their own.
+int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target);
+
 // These bound the time to compile a kernel, its registers and its parameters.
 inline constexpr int64_t kMostWorkInRoot = 768;
 inline constexpr int64_t kMostWorkInKernel = 4096;

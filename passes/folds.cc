@@ -88,6 +88,7 @@ std::vector<Id> find_spaces(const ir::Graph& graph) {
 }  // namespace
 
 void reduce_wide_borders(ir::Plan& plan) {
+  if (!contains(plan.graph, Op::fold_pad)) return;
   rewrite(plan, [](GraphBuilder& graph, Id /*id*/, Value value) {
     while (value.op == Op::fold_pad && value.border() == Border::replicate &&
            has_too_many_copies(value)) {
@@ -103,6 +104,7 @@ void reduce_wide_borders(ir::Plan& plan) {
 
 void sum_beside_folds(ir::Plan& plan) {
   const ir::Graph& old = plan.graph;
+  if (!contains(old, Op::fold_pad)) return;
   const std::vector<Id> space = find_spaces(old);
   absl::flat_hash_map<Id, Id> fold_of_space;
   for (Id id = 0; id < old.size(); ++id) {

@@ -1,7 +1,7 @@
 #include "passes/fusion.h"
 
-#include <absl/container/btree_map.h>
 #include <absl/container/btree_set.h>
+#include <absl/container/node_hash_map.h>
 
 #include <algorithm>
 
@@ -144,10 +144,16 @@ class Fuser {
     constexpr size_t kPairsRetried = 64;
     const size_t first = refused.size() - std::min(refused.size(), kPairsRetried);
     bool merged = false;
+    ir::Ids unwilling;  // Clusters that have refused it as it is now.
     for (const Candidate& pair : refused | std::views::drop(first)) {
       const Id cluster = cluster_of_[grown];
-      if ((cluster_of_[pair.a] == cluster) != (cluster_of_[pair.b] == cluster)) {
-        merged |= try_merge(pair.a, pair.b);
+      if ((cluster_of_[pair.a] == cluster) == (cluster_of_[pair.b] == cluster)) continue;
+      const Id other = cluster_of_[cluster_of_[pair.a] == cluster ? pair.b : pair.a];
+      if (std::ranges::count(unwilling, other) > 0) continue;
+      unwilling.push_back(other);
+      if (try_merge(pair.a, pair.b)) {
+        merged = true;
+        unwilling.clear();
       }
     }
     return merged;
@@ -301,7 +307,7 @@ class Fuser {
   const std::vector<uint64_t> fingerprints_;
   Domains domains_;
   KernelOrder order_;
-  absl::btree_map<Id, Cluster> clusters_;
+  absl::node_hash_map<Id, Cluster> clusters_;
   // These are indexed by value.
   std::vector<Id> cluster_of_;
   std::vector<std::vector<Link>> links_;  // A root's reads.

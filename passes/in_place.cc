@@ -80,7 +80,7 @@ Id base_of(const ir::Graph& graph, Id update) {
 void assign_in_place(ir::Plan& plan) {
   const ir::Graph& old = plan.graph;
   if (std::ranges::none_of(old.values, &ir::Value::dead)) return;
-  if (std::ranges::count(old.values, Op::assign_slice, &ir::Value::op) == 0) return;
+  if (!contains(old, Op::assign_slice)) return;
   const std::vector<bool> only_assigned = find_only_assigned(old);
   std::vector<bool> has_free_buffer(old.size());
   rewrite(plan, [&](GraphBuilder& graph, Id id, const ir::Value& value) {

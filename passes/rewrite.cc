@@ -1,5 +1,10 @@
 #include "passes/rewrite.h"
 
+#include <absl/hash/hash.h>
+#include <absl/types/span.h>
+
+#include <algorithm>
+
 namespace lazyfuse::passes {
 
 using ir::Id;
@@ -21,7 +26,10 @@ void remove_dead_values(ir::Plan& plan) {
     for (const Id operand : graph[id].operands) live[operand] = true;
   }
 
+  if (std::ranges::count(live, false) == 0) return;
+
   std::vector<ir::Value> values = std::exchange(graph.values, {});
+  graph.values.reserve(values.size());
   std::vector<Id> names(values.size(), ir::kNone);
   for (size_t id = 0; id < values.size(); ++id) {
     if (!live[id]) continue;
@@ -34,15 +42,21 @@ void remove_dead_values(ir::Plan& plan) {
 
 }  // namespace
 
+GraphBuilder::GraphBuilder(Id expected_size) : by_hash_(expected_size) {
+  graph_.values.reserve(expected_size);
+}
+
 Id GraphBuilder::add(ir::Value value) {
-  std::vector<int64_t> key{static_cast<int64_t>(value.op), static_cast<int64_t>(value.dtype),
-                           ir::rank(value.shape), ir::rank(value.attributes)};
-  key.insert(key.end(), value.shape.begin(), value.shape.end());
-  key.insert(key.end(), value.attributes.begin(), value.attributes.end());
-  key.insert(key.end(), value.operands.begin(), value.operands.end());
-  const auto [entry, is_new] = known_.try_emplace(std::move(key), graph_.size());
-  if (is_new) graph_.add(std::move(value));
-  return entry->second;
+  const auto items = [](const Shape& list) {
+    return absl::MakeConstSpan(list.begin(), list.size());
+  };
+  ir::Ids& alike = by_hash_[absl::HashOf(value.op, value.dtype, items(value.shape),
+                                         items(value.attributes), value.operands)];
+  for (const Id id : alike) {
+    const ir::Operation& known = graph_[id];
+    if (known == value && graph_[id].operands == value.operands) return id;
+  }
+  return alike.emplace_back(graph_.add(std::move(value)));
 }
 
 Id GraphBuilder::add(ir::Op op, const ir::Value& like, const Shape& shape, ir::Ids operands,
@@ -54,8 +68,12 @@ Id GraphBuilder::literal(const ir::Value& like, const Shape& shape, ir::Bits bit
   return add(ir::Op::literal, like, shape, {}, {static_cast<int64_t>(bits)});
 }
 
+bool contains(const ir::Graph& graph, ir::Op op) {
+  return std::ranges::find(graph.values, op, &ir::Value::op) != graph.values.end();
+}
+
 void rewrite(ir::Plan& plan, Rule rule) {
-  GraphBuilder builder;
+  GraphBuilder builder(plan.graph.size());
   std::vector<Id> names;
   for (Id id = 0; id < plan.graph.size(); ++id) {
     ir::Value value = plan.graph[id];

@@ -4,8 +4,6 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
-#include <string>
-
 #include "ir/graph.h"
 #include "ir/plan.h"
 
@@ -14,6 +12,8 @@ namespace lazyfuse::passes {
 // A graph under construction, in which equal values are one value.
 class GraphBuilder {
  public:
+  explicit GraphBuilder(ir::Id expected_size);
+
   ir::Id add(ir::Value value);
   ir::Value operator[](ir::Id id) const { return graph_[id]; }  // A copy, since add() moves them.
 
@@ -26,11 +26,14 @@ class GraphBuilder {
 
  private:
   ir::Graph graph_;
-  absl::flat_hash_map<std::vector<int64_t>, ir::Id> known_;
+  absl::flat_hash_map<size_t, ir::Ids> by_hash_;
 };
 
 // Gives the replacement of the old graph's value `id`, whose operands are already replaced.
 using Rule = absl::FunctionRef<ir::Id(GraphBuilder& graph, ir::Id id, ir::Value value)>;
+
+// A pass that has nothing to do skips its rewrite.
+bool contains(const ir::Graph& graph, ir::Op op);
 
 // Applies the rule to every value of the plan's graph, and drops what no output needs.
 void rewrite(ir::Plan& plan, Rule rule);

@@ -5,6 +5,7 @@
 #include "ir/access.h"
 #include "ir/indexing.h"
 #include "ir/order.h"
+#include "passes/cost_model.h"
 #include "passes/rewrite.h"
 
 namespace lazyfuse::passes {
@@ -31,14 +32,6 @@ bool is_repeated(const ir::Graph& graph, Id id, int dim) {
   const auto at = &ir::Footprint::Read::at;
   return std::ranges::equal(one.reads(), other.reads(), {}, at, at) &&
          one.other_indices() == other.other_indices();
-}
-
-// Into how many parts, each with bins of its own, to split a scatter; less than 2 leaves it whole.
-int64_t parts_for(const Value& scatter, int64_t values, const ir::Target& target) {
-  if (scatter.bytes() > ir::kOwnBinBytes) return 1;
-  const int64_t most = target.is_gpu() ? 256 : 64;
-  const int64_t least_values = target.is_gpu() ? 8192 : 65536;
-  return std::min(most, values / std::max(least_values, 2 * scatter.numel()));
 }
 
 Id scatter_by_parts(GraphBuilder& graph, const Value& scatter, int64_t count) {
@@ -187,7 +180,7 @@ class SortedScatter {
 
 void plan_scatters(ir::Plan& plan, const ir::Target& target) {
   const ir::Graph& old = plan.graph;
-  if (std::ranges::count(old.values, Op::scatter, &Value::op) == 0) return;
+  if (!contains(old, Op::scatter)) return;
   rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
     if (value.op != Op::scatter || value.combine() == Op::identity) return graph.add(value);
     const Id positions = old[id].operands[1];

@@ -108,6 +108,7 @@ Id split_sort(GraphBuilder& graph, const Value& value, const ir::Target& target)
 }  // namespace
 
 void split_lines(ir::Plan& plan, const ir::Target& target) {
+  if (!contains(plan.graph, Op::scan) && !contains(plan.graph, Op::argsort)) return;
   rewrite(plan, [&](GraphBuilder& graph, Id /*id*/, const Value& value) {
     if (value.op == Op::scan) return split_scan(graph, value, target);
     if (value.op == Op::argsort) return split_sort(graph, value, target);

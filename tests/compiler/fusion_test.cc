@@ -2,8 +2,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "frontend/capture.h"
+#include "passes/pipeline.h"
 #include "tests/support/check.h"
 #include "tests/support/inputs.h"
+#include "tests/support/simulator.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -106,8 +109,9 @@ TEST(Fusion, ALargeStackIsCutIntoKernelsOfFewParts) {
   Tensors parts;
   for (int i = 0; i < 256; ++i) parts.push_back(tensor({i, -i}));
   const Tensor all = stack(parts);
-  EXPECT_GE(gpu_launches({all}), 4);
-  EXPECT_LE(gpu_launches({all}), 6);
+  const ir::Plan plan = passes::make_plan(frontend::capture({all}).graph, kSimulatedGpu, true);
+  EXPECT_GE(plan.groups.size(), 4);
+  EXPECT_LE(plan.groups.size(), 6);
   expect_correct({all});
 }
 

@@ -270,7 +270,7 @@ void bind_overlays(const ir::Kernel& kernel, const std::vector<ir::Argument>& bo
     };
     return std::ranges::find_if(bound, names) - bound.begin();
   };
-  for (const auto [output, input] : overlays) {
+  for (const auto& [output, input] : overlays) {
     if (array_of(output) == bound.size() || array_of(input) == bound.size()) continue;
     require(kernel.arrays[array_of(input)].overwritable, "an output lies over a plain input");
     memory.overlay(array_of(output), array_of(input));
@@ -386,7 +386,7 @@ std::vector<std::string> simulate(const ir::Graph& graph, const Feed& feed, bool
       }
     }
     simulate(launches[step], buffers, feed.scalars, overlays);
-    for (const auto [output, input] : overlays) buffers.erase(input);
+    for (const auto& [output, input] : overlays) buffers.erase(input);
   }
 
   std::vector<std::string> outputs;
