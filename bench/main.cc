@@ -215,7 +215,7 @@ int main(int argc, char** argv) {
   setenv("LAZYFUSE_CACHE_DIR", cache.c_str(), /*overwrite=*/1);
   try {
     if (!absl::GetFlag(FLAGS_scaling)) return lazyfuse::bench::run_all(!cache.empty());
-    std::cout << lazyfuse::bench::scaling_table();
+    lazyfuse::bench::print_scaling();
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << "\n";

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <iostream>
 #include <limits>
+#include <utility>
 
 #include "bench/workloads.h"
 #include "lazyfuse/lazyfuse.h"
@@ -71,15 +73,15 @@ double seconds(const Graph& graph, int ops) {
 
 }  // namespace
 
-std::string scaling_table() {
-  std::string table = "ms for ops           1,000    10,000   100,000   growth\n";
+void print_scaling() {
+  std::cout << "ms for ops           1,000    10,000   100,000   growth\n";
   for (const Graph& graph : kGraphs) {
     const std::array times{seconds(graph, 1'000), seconds(graph, 10'000), seconds(graph, 100'000)};
-    absl::StrAppendFormat(&table, "%-17s %8.1f  %8.1f  %8.1f   %4.1f, %4.1f\n", graph.name,
-                          1e3 * times[0], 1e3 * times[1], 1e3 * times[2], times[1] / times[0],
-                          times[2] / times[1]);
+    std::cout << absl::StreamFormat("%-17s %8.1f  %8.1f  %8.1f   %4.1f, %4.1f\n", graph.name,
+                                    1e3 * times[0], 1e3 * times[1], 1e3 * times[2],
+                                    times[1] / times[0], times[2] / times[1])
+              << std::flush;
   }
-  return table;
 }
 
 }  // namespace lazyfuse::bench
