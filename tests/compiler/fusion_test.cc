@@ -111,7 +111,7 @@ TEST(Fusion, ALargeStackIsCutIntoKernelsOfFewParts) {
   const Tensor all = stack(parts);
   const ir::Plan plan = passes::make_plan(frontend::capture({all}).graph, kSimulatedGpu, true);
   EXPECT_GE(plan.groups.size(), 4);
-  EXPECT_LE(plan.groups.size(), 6);
+  EXPECT_LE(gpu_launches({all}), 6);
   expect_correct({all});
 }
 
