@@ -106,6 +106,48 @@ int vector_lanes(const Job& job) {
   return job.target.vector_bytes / static_cast<int>(widest);
 }
 
+int widened_lanes(const Job& job, int lanes, int64_t run) {
+  constexpr int64_t kLeastElements =
+      1 << 17;  // Under this, compiling would take longer than all runs.
+  constexpr size_t kMostValues = 256;
+  const int wide = std::min(4 * lanes, 64);
+  const bool pays = !job.target.is_gpu() && lanes > 1 && job.group.elements >= kLeastElements &&
+                    job.group.values.size() <= kMostValues;
+  return pays && run >= 4 * wide && run % wide <= run / 32 ? wide : lanes;
+}
+
+bool results_outgrow_caches(const Job& job) {
+  constexpr int64_t kLeastBytes = 12 << 20;
+  return !job.target.is_gpu() && ir::bytes_written(job.plan, job.group) >= kLeastBytes;
+}
+
+absl::flat_hash_map<Id, int> first_passes(const Job& job) {
+  absl::flat_hash_map<Id, int> pass_of;
+  for (const Id id : job.group.values) {
+    int pass = 0;
+    for (const Id operand : job.graph()[id].operands) {
+      const auto entry = pass_of.find(operand);
+      if (entry == pass_of.end()) continue;
+      pass = std::max(pass, entry->second + (ir::is_reduction(job.graph()[operand].op) ? 1 : 0));
+    }
+    pass_of[id] = pass;
+  }
+  return pass_of;
+}
+
+int count_passes(const Job& job) {
+  const absl::flat_hash_map<Id, int> pass_of = first_passes(job);
+  int passes = 1;
+  for (const ir::Root& root : job.group.roots) {
+    if (job.walks_domain(root)) passes = std::max(passes, pass_of.at(root.id) + 1);
+  }
+  return passes;
+}
+
+bool has_column_sums(const Job& job) {
+  return std::ranges::count(job.group.roots, ir::Level::column_sum, &ir::Root::level) > 0;
+}
+
 ir::Rows reduced_rows(const Job& job) {
   for (const ir::Root& root : job.group.roots) {
     if (root.level == ir::Level::reduced && ir::is_reduction(job.graph()[root.id].op)) {

@@ -24,6 +24,20 @@ DType index_dtype(const Job& job);  // 32 bits where they suffice.
 // How many neighbouring elements a thread takes at once.
 int vector_lanes(const Job& job);
 
+// On a CPU, a large job takes several registers at once, which hides the latency of its arithmetic.
+// That needs runs of neighbouring elements that leave few over.
+int widened_lanes(const Job& job, int lanes, int64_t run);
+
+// Whether the results are too large to stay in a CPU's caches, and had better go past them. That is
+// slow where a cache line is written in parts, so the shape must see to whole lines.
+bool results_outgrow_caches(const Job& job);
+
+// A pass visits every element of a row. It can use the reductions of the passes before it.
+int count_passes(const Job& job);
+absl::flat_hash_map<ir::Id, int> first_passes(const Job& job);  // In which each value can be had.
+
+bool has_column_sums(const Job& job);
+
 // The rows that a row or column kernel reduces.
 ir::Rows reduced_rows(const Job& job);
 

@@ -119,11 +119,17 @@ Val Builder::divide(Val value, int64_t divisor) {
   return bitcast(high >> (parameter(word, {.value = shift}) & (width - 1)), index_dtype_);
 }
 
+Val Builder::shift_for(int64_t power_of_two) {
+  return size(std::countr_zero<uint64_t>(power_of_two)) & 31;
+}
+
 Val Builder::thread() {
   return threads() == 1 ? number(0) : cast(emit({Code::thread_index, {int32}}), index_dtype_);
 }
 
-Val Builder::block() { return cast(emit({Code::block_index, {int32}}), index_dtype_); }
+Val Builder::block() {
+  return block_ ? *block_ : cast(emit({Code::block_index, {int32}}), index_dtype_);
+}
 
 Val Builder::lane_index(int lanes) {
   return lanes == 1 ? number(0) : emit({Code::lane_index, {index_dtype_, lanes}});
@@ -164,6 +170,20 @@ void Builder::store(int array, Val index, Val value, bool aligned) {
         .aligned = aligned && value.lanes() > 1});
 }
 
+void Builder::deposit(int array, Val index, Val loaded) {
+  emit({.code = Code::deposit,
+        .operands = {index.reg, loaded.reg},
+        .immediate = static_cast<uint64_t>(array),
+        .aligned = loaded.lanes() > 1});
+}
+
+void Builder::settle() { emit({Code::settle}); }
+
+Val Builder::await(int array, Val index) {
+  const ir::Type type{launch_.kernel.arrays[array].dtype};
+  return emit({Code::await, type, {index.reg}, static_cast<uint64_t>(array)});
+}
+
 Val Builder::atomic(Op combine, int array, Val index, Val value) {
   return emit(
       {Code::atomic, value.type, {index.reg, value.reg}, static_cast<uint64_t>(array), combine});
@@ -192,6 +212,20 @@ void Builder::region(absl::FunctionRef<void()> body) {
 void Builder::loop(Val begin, Val end, ValOrInt step, absl::FunctionRef<void(Val)> body) {
   const Val counter = emit({Code::loop, begin.type, {begin.reg, end.reg, like(begin, step).reg}});
   region([&] { body(counter); });
+}
+
+void Builder::batched_loop(Val begin, Val end, Val step, int batch,
+                           absl::FunctionRef<void(std::span<const Val>)> body) {
+  const Val rest = variable(begin);
+  if (batch > 1) {
+    loop(begin, end - step * (batch - 1), step * batch, [&](Val first) {
+      std::vector<Val> counters{first};
+      for (int k = 1; k < batch; ++k) counters.push_back(counters.back() + step);
+      body(counters);
+      assign(rest, first + step * batch);
+    });
+  }
+  loop(read(rest), end, step, [&](Val counter) { body({&counter, 1}); });
 }
 
 void Builder::when(std::optional<Val> condition, absl::FunctionRef<void()> body) {

@@ -5,6 +5,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "ir/kernel.h"
@@ -69,8 +70,10 @@ class Builder {
   Val number(int value);
   Val size(int64_t value);  // A new parameter, so that the kernel serves other sizes too.
   Val divide(Val value, int64_t divisor);  // Of a value that is not negative, by a size.
+  Val shift_for(int64_t power_of_two);     // The logarithm of a size, to shift by.
   Val thread();
   Val block();
+  void renumber_blocks(Val own) { block_ = own; }  // Gives block() from here on.
   Val lane_index(int lanes);
   Val pack(const std::vector<Val>& scalars);
 
@@ -79,6 +82,9 @@ class Builder {
   int shared_array(DType dtype, int64_t size);
   Val load(int array, Val index, int lanes = 1, bool aligned = false);
   void store(int array, Val index, Val value, bool aligned = false);
+  void deposit(int array, Val index, Val loaded);  // At a multiple of its lanes.
+  void settle();
+  Val await(int array, Val index);
   Val atomic(ir::Op combine, int array, Val index, Val value);
   Val atomic_add(int array, Val index, Val value) {
     return atomic(ir::Op::add, array, index, value);
@@ -90,6 +96,9 @@ class Builder {
 
   // ---- Control
   void loop(Val begin, Val end, ValOrInt step, absl::FunctionRef<void(Val)> body);
+  // Takes `batch` steps at once while that many are left, and then the rest one by one.
+  void batched_loop(Val begin, Val end, Val step, int batch,
+                    absl::FunctionRef<void(std::span<const Val>)> body);
   void when(std::optional<Val> condition, absl::FunctionRef<void()> body);  // Always, without one.
   void barrier();  // Nothing, in a block of one thread.
   void fence();
@@ -105,6 +114,7 @@ class Builder {
 
   ir::Launch launch_;
   DType index_dtype_;
+  std::optional<Val> block_;
   std::vector<ir::Argument> array_arguments_;  // Unused for shared arrays.
   std::vector<ir::Argument> parameter_arguments_;
   absl::flat_hash_map<std::vector<uint64_t>, Val> pure_;

@@ -44,7 +44,7 @@ void Elements::prefetch(Id id, Val position) {
 }
 
 void Elements::store(Id id, const Index& position, Val value) {
-  indexer_.store(array(id, ir::Space::output), position, value);
+  indexer_.store(array(id, result_space_), position, value);
 }
 
 Val Elements::at(Id id, const Place& place) {
@@ -75,9 +75,9 @@ Val Elements::compute(Id id, const Place& place) {
       const Val offset = operand(id, 1, place);
       return random_bits(indexer_, algebra_.flatten(place, value.shape), key, offset);
     }
-    case Op::pad: return pad(id, place);
+    case Op::pad: return overlay(id, 0, place);
     case Op::concat: return concat(id, place);
-    case Op::assign_slice: return assign_slice(id, place);
+    case Op::assign_slice: return overlay(id, 1, place);
     case Op::check_index: return check_index(id, place);
     case Op::gather: return gather(id, place);
     case Op::reduce_range: return reduce_range(id, place);
@@ -87,20 +87,13 @@ Val Elements::compute(Id id, const Place& place) {
   }
 }
 
-Val Elements::pad(Id id, const Place& place) {
-  const ir::Source source = source_of(algebra_, graph_, id, 0, place);
-  if (std::ranges::count(source.conditions, 0) > 0) return operand(id, 1, place);
-  const Val inside = at(graph_[id].operands[0], source.place);
+// Operand `top` where it covers the place, and elsewhere the other of the two.
+Val Elements::overlay(Id id, int top, const Place& place) {
+  const ir::Source source = source_of(algebra_, graph_, id, top, place);
+  if (std::ranges::count(source.conditions, 0) > 0) return operand(id, 1 - top, place);
+  const Val inside = at(graph_[id].operands[top], source.place);
   const std::optional<Val> is_inside = indexer_.holds(source.conditions);
-  return is_inside ? select(*is_inside, inside, operand(id, 1, place)) : inside;
-}
-
-Val Elements::assign_slice(Id id, const Place& place) {
-  const ir::Source source = source_of(algebra_, graph_, id, 1, place);
-  if (std::ranges::count(source.conditions, 0) > 0) return operand(id, 0, place);
-  const Val fresh = at(graph_[id].operands[1], source.place);
-  const std::optional<Val> is_inside = indexer_.holds(source.conditions);
-  return is_inside ? select(*is_inside, fresh, operand(id, 0, place)) : fresh;
+  return is_inside ? select(*is_inside, inside, operand(id, 1 - top, place)) : inside;
 }
 
 int Elements::lanes_of(const Place& place) {

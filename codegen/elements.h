@@ -21,11 +21,16 @@ class Elements {
   Val load(ir::Id id, const ir::Index& position);
   void prefetch(ir::Id id, Val position);
   void store(ir::Id id, const ir::Index& position, Val value);
+  void stream_results() { result_space_ = ir::Space::streamed; }  // Before any is stored.
 
-  // Gives the result of a reduction or a leader for the place in hand, or a load that is done.
+  // Gives the result of a reduction or a leader for the place in hand, or a load or a value that is
+  // at hand.
   void provide_result(ir::Id id, Val value) { results_[id] = value; }
   void provide_load(ir::Id id, const ir::Index& position, Val value) {
     loaded_.set({id, position}, value);
+  }
+  void provide_value(ir::Id id, const ir::Place& place, Val value) {
+    computed_.set({id, place}, value);
   }
 
   // A bad index counts only where this holds: a cell without effect may compute with anything.
@@ -36,9 +41,8 @@ class Elements {
  private:
   Val compute(ir::Id id, const ir::Place& place);
   Val operand(ir::Id id, int position, const ir::Place& place);
-  Val pad(ir::Id id, const ir::Place& place);
+  Val overlay(ir::Id id, int top, const ir::Place& place);
   Val concat(ir::Id id, const ir::Place& place);
-  Val assign_slice(ir::Id id, const ir::Place& place);
   Val check_index(ir::Id id, const ir::Place& place);
   Val gather(ir::Id id, const ir::Place& place);
   Val reduce_range(ir::Id id, const ir::Place& place);
@@ -60,6 +64,7 @@ class Elements {
   absl::flat_hash_map<ir::Id, int> arrays_;
   absl::flat_hash_map<ir::Id, Val> faults_;  // For each check, a variable: its largest bad index.
   std::optional<Val> valid_;
+  ir::Space result_space_ = ir::Space::output;
 };
 
 }  // namespace lazyfuse::codegen

@@ -42,6 +42,14 @@ int64_t most_blocks(const Job& job) {
   return kMostBlocks;
 }
 
+ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch) {
+  constexpr size_t kMostValues = 128;
+  if (job.target.is_gpu() && job.group.values.size() <= kMostValues) {
+    launch.kernel.resident_blocks = blocks;
+  }
+  return launch;
+}
+
 ir::Launch lower(const ir::Plan& plan, const ir::Group& group, const ir::Target& target) {
   ir::Launch launch = lower_widest({plan, group, target});
   auto argument = launch.arguments.begin();

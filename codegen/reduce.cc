@@ -14,15 +14,6 @@ Val neutral(Builder& builder, Op combine, DType dtype) {
   return builder.constant(dtype, ir::neutral_element(combine, dtype));
 }
 
-Val combine_lanes(Op combine, Val vector) {
-  while (vector.lanes() > 1) {
-    const int half = vector.lanes() / 2;
-    const Val low = extract(vector, 0, half);
-    vector = apply(combine, low, extract(vector, half, half));
-  }
-  return vector;
-}
-
 // A butterfly over `team` lanes of a warp, where `team` is in [least, most].
 void reduce_in_warp(Builder& builder, std::span<Partial> partials, Val team, int least, int most) {
   const Val lane = builder.thread() & (kWarpSize - 1);
@@ -51,19 +42,28 @@ Val is_last_block(Builder& builder, int counter, int64_t blocks) {
 
 }  // namespace
 
-Accumulator::Accumulator(Builder& builder, Op combine, ir::Type type, int widest_vector)
+Val combine_lanes(Op combine, Val vector, int lanes_left) {
+  while (vector.lanes() > lanes_left) {
+    const int half = vector.lanes() / 2;
+    const Val low = extract(vector, 0, half);
+    vector = apply(combine, low, extract(vector, half, half));
+  }
+  return vector;
+}
+
+Accumulator::Accumulator(Builder& builder, Op combine, ir::Type type, int vector_lanes)
     : builder_(builder), combine_(combine) {
   const Val start = neutral(builder, combine, type.dtype);
   total_ = builder.variable(splat(start, type.lanes));
-  if (builder.threads() == 1 && type.lanes == 1 && widest_vector > 1) {
-    vector_total_ = builder.variable(splat(start, widest_vector));
+  if (builder.threads() == 1 && type.lanes == 1 && vector_lanes > 1) {
+    vector_total_ = builder.variable(splat(start, vector_lanes));
   }
 }
 
 void Accumulator::add(Val value, std::optional<Val> valid) {
   const Val total =
-      vector_total_ && value.lanes() == vector_total_->lanes() ? *vector_total_ : total_;
-  if (total.lanes() == 1) value = combine_lanes(combine_, value);
+      vector_total_ && value.lanes() >= vector_total_->lanes() ? *vector_total_ : total_;
+  value = combine_lanes(combine_, value, total.lanes());
   if (valid) value = select(*valid, value, neutral(builder_, combine_, value.type.dtype));
   builder_.assign(total, apply(combine_, builder_.read(total), cast(value, total.type.dtype)));
 }
@@ -104,7 +104,12 @@ void reduce_teams(Builder& builder, std::span<Partial> partials, Val team, int l
   for (size_t i = 0; i < partials.size(); ++i) partials[i].value = builder.read(results[i]);
 }
 
-void reduce_strided(Builder& builder, std::span<Partial> partials, Val stride) {
+Val reduce_warp(Builder& builder, Partial partial) {
+  reduce_in_warp(builder, {&partial, 1}, builder.number(kWarpSize), kWarpSize, kWarpSize);
+  return partial.value;
+}
+
+void reduce_strided(Builder& builder, std::span<Partial> partials, Val stride, Val member) {
   const int threads = builder.threads();
   if (threads == 1) return;
   const Val thread = builder.thread();
@@ -114,22 +119,25 @@ void reduce_strided(Builder& builder, std::span<Partial> partials, Val stride) {
     const auto [entry, is_new] = arrays.try_emplace(dtype);
     if (is_new) entry->second = builder.shared_array(dtype, int64_t{threads} * lanes);
     const int array = entry->second;
-    const Val result = builder.variable(partial.value);
+    const auto held_by = [&](Val other) { return builder.load(array, other * lanes, lanes, true); };
+    builder.store(array, thread * lanes, partial.value, true);
+    builder.barrier();
 
-    // Each round, partners exchange what they have, so that both end with the whole.
-    builder.loop(
-        builder.number(0), builder.number(std::countr_zero<unsigned>(threads)), 1, [&](Val round) {
-          const Val distance = builder.number(1) << round;
-          builder.when(stride <= distance, [&] {
-            const Val own = builder.read(result);
-            builder.store(array, thread * lanes, own, true);
-            builder.barrier();
-            const Val other = builder.load(array, (thread ^ distance) * lanes, lanes, true);
-            builder.barrier();
-            builder.assign(result, apply(partial.combine, own, other));
-          });
-        });
-    partial.value = builder.read(result);
+    // Each round doubles the number of later threads that a thread has taken in.
+    const Val rounds = builder.number(std::countr_zero<unsigned>(threads));
+    builder.loop(builder.number(0), rounds, 1, [&](Val round) {
+      const Val distance = stride << (round & 15);
+      builder.when(distance < threads, [&] {
+        const Val own = held_by(thread);
+        const Val both = apply(partial.combine, own, held_by(min(thread + distance, threads - 1)));
+        builder.barrier();
+        builder.when(thread + distance < threads,
+                     [&] { builder.store(array, thread * lanes, both, true); });
+        builder.barrier();
+      });
+    });
+    partial.value = held_by(member);
+    builder.barrier();
   }
 }
 

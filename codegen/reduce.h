@@ -16,10 +16,12 @@ struct Partial {
   Val value;
 };
 
+Val combine_lanes(ir::Op combine, Val vector, int lanes_left = 1);
+
 class Accumulator {
  public:
   // With more than one lane, each is a reduction of its own. Otherwise all lanes go into one.
-  Accumulator(Builder& builder, ir::Op combine, ir::Type type, int widest_vector = 1);
+  Accumulator(Builder& builder, ir::Op combine, ir::Type type, int vector_lanes = 1);
 
   void add(Val value, std::optional<Val> valid = {});  // Its dtype may be narrower.
   Partial partial() const;
@@ -35,9 +37,12 @@ class Accumulator {
 // `least_team`. Every thread gets its team's result. A barrier must come before this runs again.
 void reduce_teams(Builder& builder, std::span<Partial> partials, Val team, int least_team);
 
-// Combines vectors, lane by lane, among the threads that lie a multiple of `stride` apart, a power
-// of two. Every thread gets the result.
-void reduce_strided(Builder& builder, std::span<Partial> partials, Val stride);
+// Combines a scalar among the threads of a warp, each of which gets the result.
+Val reduce_warp(Builder& builder, Partial partial);
+
+// Combines vectors, lane by lane, among the threads that lie a multiple of `stride` apart. The
+// first of them is thread `member`. Every thread gets the result.
+void reduce_strided(Builder& builder, std::span<Partial> partials, Val stride, Val member);
 
 // Combines scalars among all threads of all blocks. One thread, of the block that finishes last,
 // then calls `use`.

@@ -3,27 +3,10 @@
 #include <algorithm>
 
 namespace lazyfuse::codegen {
-namespace {
 
 using ir::Id;
 using ir::Level;
 using ir::Root;
-
-absl::flat_hash_map<Id, int> first_passes(const Job& job) {
-  absl::flat_hash_map<Id, int> pass_of;
-  for (const Id id : job.group.values) {
-    int pass = 0;
-    for (const Id operand : job.graph()[id].operands) {
-      const auto entry = pass_of.find(operand);
-      if (entry == pass_of.end()) continue;
-      pass = std::max(pass, entry->second + (ir::is_reduction(job.graph()[operand].op) ? 1 : 0));
-    }
-    pass_of[id] = pass;
-  }
-  return pass_of;
-}
-
-}  // namespace
 
 Writer::Writer(const Job& job, const Shape& shape, int threads, int lanes)
     : builder(threads, index_dtype(job)),
@@ -41,15 +24,6 @@ Writer::Writer(const Job& job, const Shape& shape, int threads, int lanes)
   }
 }
 
-int Writer::count_passes(const Job& job) {
-  const absl::flat_hash_map<Id, int> pass_of = first_passes(job);
-  int passes = 1;
-  for (const Root& root : job.group.roots) {
-    if (job.walks_domain(root)) passes = std::max(passes, pass_of.at(root.id) + 1);
-  }
-  return passes;
-}
-
 // A float32 sum is kept in float64 where a thread adds many values in a row: on the CPU, and for
 // totals. A GPU converts only once for each vector, so even a slow float64 unit keeps up.
 void Writer::start_accumulator(const Root& root, int lanes) {
@@ -57,7 +31,9 @@ void Writer::start_accumulator(const Root& root, int lanes) {
   const bool is_long = !job_.target.is_gpu() || root.level == Level::total;
   const bool widens = is_long && value.combine() == ir::Op::add && value.dtype == float32;
   const ir::Type type{widens ? float64 : value.dtype, lanes};
-  accumulators_[root.id].emplace_back(builder, value.combine(), type, lanes_);
+  const int in_register = job_.target.vector_bytes / std::min<int>(element_size(value.dtype), 4);
+  accumulators_[root.id].emplace_back(builder, value.combine(), type,
+                                      std::min(lanes_, in_register));
 }
 
 void Writer::begin_pass(int pass, int result_lanes) {
@@ -84,7 +60,7 @@ Writer::Effect Writer::evaluate(const Root& root, const Cell& cell, const Shape&
 }
 
 // The effects are those of one cell.
-void Writer::apply(std::span<const Effect> effects, size_t set) {
+void Writer::apply(std::span<const Effect> effects, size_t set, Diversion divert) {
   if (effects.empty()) return;
   const Cell& cell = *effects[0].cell;
   for (const Effect& effect : effects) {
@@ -95,7 +71,10 @@ void Writer::apply(std::span<const Effect> effects, size_t set) {
   }
   builder.when(cell.valid, [&] {
     for (const Effect& effect : effects) {
-      if (effect.root->stored && !ir::is_reduction(graph_[effect.root->id].op)) {
+      if (!effect.root->stored || ir::is_reduction(graph_[effect.root->id].op)) continue;
+      if (divert) {
+        (*divert)(effect.root->id, effect.value);
+      } else {
         elements.store(effect.root->id, effect.position, effect.value);
       }
     }
@@ -103,7 +82,7 @@ void Writer::apply(std::span<const Effect> effects, size_t set) {
 }
 
 // All cells are computed before any is stored, which leaves their loads free to overlap.
-void Writer::visit(std::span<const Cell> cells) {
+void Writer::visit(std::span<const Cell> cells, Diversion divert) {
   std::vector<std::vector<Effect>> effects(cells.size());
   for (const Root& root : job_.group.roots) {
     if (!job_.walks_domain(root) || pass_of_[root.id] > pass_) continue;
@@ -116,7 +95,7 @@ void Writer::visit(std::span<const Cell> cells) {
       if (is_due) effects[i].push_back(std::move(effect));
     }
   }
-  for (size_t i = 0; i < cells.size(); ++i) apply(effects[i], i);
+  for (size_t i = 0; i < cells.size(); ++i) apply(effects[i], i, divert);
 }
 
 void Writer::provide_results(std::span<const Id> ids, std::span<const Partial> partials) {
@@ -158,7 +137,7 @@ void Writer::begin_column_sums(int sets, int lanes) {
 }
 
 void Writer::finish_column_sums(std::span<const ir::Index> positions, std::span<const Val> valid,
-                                Val stride) {
+                                Val stride, Val member) {
   std::vector<Partial> partials;
   std::vector<Id> ids;
   for (const Root& root : job_.group.roots) {
@@ -168,7 +147,7 @@ void Writer::finish_column_sums(std::span<const ir::Index> positions, std::span<
       ids.push_back(root.id);
     }
   }
-  reduce_strided(builder, partials, stride);
+  reduce_strided(builder, partials, stride, member);
   for (size_t i = 0; i < partials.size(); ++i) {
     const size_t set = i % positions.size();
     builder.when(valid[set], [&] { elements.store(ids[i], positions[set], partials[i].value); });

@@ -29,10 +29,10 @@ class Writer {
   Indexer indexer;
   Elements elements;
 
-  // A pass visits every element of a row. It can use the reductions of the passes before it.
-  static int count_passes(const Job& job);
   void begin_pass(int pass, int result_lanes = 1);
-  void visit(std::span<const Cell> cells);
+  // With `divert`, the visit leaves its stores to that.
+  using Diversion = std::optional<absl::FunctionRef<void(ir::Id, Val)>>;
+  void visit(std::span<const Cell> cells, Diversion divert = {});
   void end_pass(absl::FunctionRef<void(std::span<Partial>)> across_threads);
 
   // After the last pass: stores what there is one of for each row, at that position of the results.
@@ -41,7 +41,7 @@ class Writer {
   // The nth cell of each visit feeds the nth set of column sums.
   void begin_column_sums(int sets, int lanes);
   void finish_column_sums(std::span<const ir::Index> positions, std::span<const Val> valid,
-                          Val stride);
+                          Val stride, Val member);
 
   ir::Launch finish(int64_t blocks) &&;
 
@@ -54,7 +54,7 @@ class Writer {
   };
 
   Effect evaluate(const ir::Root& root, const Cell& cell, const Shape& shape);
-  void apply(std::span<const Effect> effects, size_t set);
+  void apply(std::span<const Effect> effects, size_t set, Diversion divert = {});
   void start_accumulator(const ir::Root& root, int lanes);
   void provide_results(std::span<const ir::Id> ids, std::span<const Partial> partials);
   void finish_totals();

@@ -20,6 +20,11 @@ std::optional<Scalar> number_in(const Operand& operand) {
   return Access::number(operand);
 }
 
+// Where rounding a quotient down differs from truncating it.
+Expr rounds_down(const Expr& remainder, const Expr& divisor) {
+  return (remainder != 0) & ((remainder < 0) ^ (divisor < 0));
+}
+
 // A call with two operands.
 class Binary : public Call {
  public:
@@ -54,6 +59,16 @@ class Binary : public Call {
   Division divide(const Expr& a, const Expr& b) const {
     const std::optional<Scalar> divisor = number_in(second_);
     return divisor ? divide_by_number(a, to_integer(*divisor)) : Division{a / b, a % b};
+  }
+
+  // Of integers; the quotient rounds down.
+  Division floor_divide(const Expr& a, const Expr& b) const {
+    if (!ir::is_signed(dtype)) return divide(a, b);
+    const std::optional<Scalar> divisor = number_in(second_);
+    if (divisor) return floor_divide_by_number(a, to_integer(*divisor));
+    const auto [quotient, rest] = divide(a, b);
+    const Expr differs = rounds_down(rest, b);
+    return {where(differs, quotient - 1, quotient), where(differs, rest + b, rest)};
   }
 
   DType dtype;  // Of the result.
@@ -97,11 +112,6 @@ Tensor truncated_remainder(const char* name, const Operand& a, const Operand& b)
   if (!ir::is_integer(call.dtype)) return call.primitive(Op::rem);
   const auto [x, y] = call.operands(call.dtype);
   return Call::finish(call.divide(x, y).remainder);
-}
-
-// Where rounding a quotient down differs from truncating it.
-Expr rounds_down(const Expr& remainder, const Expr& divisor) {
-  return (remainder != 0) & ((remainder < 0) ^ (divisor < 0));
 }
 
 // floor(a / b) would be wrong where a / b rounds up to a whole number.
@@ -251,17 +261,15 @@ Tensor floor_divide(Operand a, Operand b) {
   if (ir::is_float(call.dtype)) {
     return Call::finish(cast(float_floor_divide(widen(detach(x)), widen(detach(y))), call.dtype));
   }
-  const auto [quotient, rest] = call.divide(x, y);
-  return Call::finish(
-      ir::is_signed(call.dtype) ? where(rounds_down(rest, y), quotient - 1, quotient) : quotient);
+  return Call::finish(call.floor_divide(x, y).quotient);
 }
 
 Tensor remainder(Operand a, Operand b) {
   Binary call("remainder", a, b);
   call.require_defined(Op::rem);
   const auto [x, y] = call.operands(call.dtype);
-  const Expr rest = ir::is_float(call.dtype) ? x % y : call.divide(x, y).remainder;
-  if (ir::is_unsigned(call.dtype)) return Call::finish(rest);
+  if (!ir::is_float(call.dtype)) return Call::finish(call.floor_divide(x, y).remainder);
+  const Expr rest = x % y;
   const auto rule = [](const Pullback& at) {
     return at.elementwise([&](int operand) {
       if (operand == 0) return at.dy();

@@ -82,6 +82,25 @@ Division divide_by_number(const Expr& x, WideInt divisor) {
   return {cast(quotient, x->dtype), cast(remainder, x->dtype)};
 }
 
+// The complement of a negative number divides to the complement of its quotient, rounded down.
+Division floor_divide_by_number(const Expr& x, WideInt divisor) {
+  const DType word = ir::bit_width(x->dtype) <= 32 ? uint32 : uint64;
+  const auto number = [&](WideInt value) {
+    return scalar(ir::convert(static_cast<ir::Bits>(value), uint64, word), word, x->device);
+  };
+  const WideInt magnitude = divisor < 0 ? -divisor : divisor;
+  const Expr sign = cast(x >> literal(ir::bit_width(x->dtype) - 1, x), word);
+  const auto [quotient, remainder] = divide_by_number(cast(x, word) ^ sign, magnitude);
+  const Expr rest =
+      ((remainder ^ sign) + (sign & number(magnitude))) & number(magnitude == 0 ? 0 : -1);
+
+  // A negative divisor rounds the other way.
+  const Expr is_exact = rest == 0;
+  const Expr rounded = (quotient ^ sign) + where(is_exact, 0, number(divisor < 0 ? 1 : 0));
+  return {cast(rounded * number(divisor == 0 ? 0 : divisor / magnitude), x->dtype),
+          cast(rest + where(is_exact, 0, number(std::min<WideInt>(divisor, 0))), x->dtype)};
+}
+
 Expr copy_to(const Expr& x, Device device) {
   if (x->device == device) return x;
   require_device(device);

@@ -24,6 +24,7 @@ struct Division {
   Expr remainder;
 };
 Division divide_by_number(const Expr& x, WideInt divisor);
+Division floor_divide_by_number(const Expr& x, WideInt divisor);  // Of a signed integer.
 
 // The same value on another device. It evaluates `x`.
 Expr copy_to(const Expr& x, Device device);

@@ -23,6 +23,7 @@ const char* keyword(Code code) {
     case Code::pack: return "pack";
     case Code::load: return "load";
     case Code::store: return "store";
+    case Code::deposit: return "deposit";
     case Code::prefetch: return "prefetch";
     case Code::load_matrices: return "load_matrices";
     case Code::load_transposed: return "load_transposed";
@@ -37,6 +38,7 @@ const char* keyword(Code code) {
     case Code::barrier: return "barrier";
     case Code::shuffle: return "shuffle";
     case Code::mma: return "mma";
+    case Code::settle: return "settle";
     case Code::fence: return "fence";
   }
   fail("unknown instruction");

@@ -36,8 +36,11 @@ enum class Code : uint8_t {
 
   // These name an array in `immediate`. With a scalar index, a vector covers consecutive
   // elements; with a vector index, each lane has its own.
-  load,      // Operands: index.
-  store,     // Operands: index, value.
+  load,   // Operands: index.
+  store,  // Operands: index, value.
+  // Stores in shared memory the load of an input just before it, which nothing else may use. The
+  // thread does not wait for that load until it comes to a `settle`. Operands: index, value.
+  deposit,
   prefetch,  // A hint that an input's element will be loaded soon. Operands: a scalar index.
   // A warp loads four 8 by 8 matrices of 16-bit cells from a shared array. Thread 8m + r gives the
   // scalar index of the 16 aligned bytes that are row r of matrix m. From each matrix in turn,
@@ -70,14 +73,16 @@ enum class Code : uint8_t {
   // 2c + 1 of row r, and then of row r + 8.
   mma,
 
+  settle,
   fence,  // Orders this thread's global accesses for every other block (acquire and release).
 };
 
 constexpr bool is_access(Code code) { return code >= Code::load && code <= Code::atomic; }
 constexpr bool opens_region(Code code) { return code == Code::loop || code == Code::when; }
 constexpr bool has_result(Code code) {
-  return code != Code::store && code != Code::prefetch && code != Code::assign &&
-         code != Code::when && code != Code::end && code != Code::barrier && code != Code::fence;
+  return code != Code::store && code != Code::deposit && code != Code::prefetch &&
+         code != Code::assign && code != Code::when && code != Code::end && code != Code::barrier &&
+         code != Code::settle && code != Code::fence;
 }
 
 struct Instruction {

@@ -35,6 +35,7 @@ size_t operand_count(const Instruction& instruction) {
     case Code::read:
     case Code::when: return 1;
     case Code::store:
+    case Code::deposit:
     case Code::atomic:
     case Code::assign:
     case Code::shuffle: return 2;
@@ -71,6 +72,7 @@ class Verifier {
 
   void track_regions(Code code) {
     visible_[reg_] = has_result(code);
+    if (code == Code::deposit) visible_[reg_ - 1] = false;
     if (opens_region(code)) regions_.push_back(reg_);
     if (code != Code::end) return;
     require(!regions_.empty(), "closes no region");
@@ -121,6 +123,7 @@ class Verifier {
         return typed(type.dtype == operand(0).dtype);
       case Code::load:
       case Code::store:
+      case Code::deposit:
       case Code::prefetch:
       case Code::await:
       case Code::atomic: return check_access(instruction);
@@ -138,6 +141,7 @@ class Verifier {
         return typed(type == scalar && operand(0) == type && operand(1) == Type{int32});
       case Code::end:
       case Code::barrier:
+      case Code::settle:
       case Code::fence: return;
     }
   }
@@ -165,6 +169,13 @@ class Verifier {
     const Array& array = kernel_.arrays[instruction.immediate];
     if (code == Code::prefetch) {
       return require(array.space == Space::input && operand(0).lanes == 1, "is no scalar input");
+    }
+    if (code == Code::deposit) {
+      const Instruction& source = kernel_.body[reg_ - 1];
+      require(array.space == Space::shared && instruction.operands[1] == reg_ - 1 &&
+                  source.code == Code::load &&
+                  kernel_.arrays[source.immediate].space == Space::input,
+              "takes no input straight to shared memory");
     }
     const bool only_reads = code == Code::load || code == Code::await;
     const bool is_output = array.space == Space::output || array.space == Space::streamed;

@@ -2,6 +2,7 @@
 
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
+#include <llvm/IR/IntrinsicsX86.h>
 
 #include <algorithm>
 #include <bit>
@@ -31,6 +32,9 @@ class Emitter {
   void run() {
     bind(gpu_ ? open_gpu_entry() : open_cpu_entry());
     for (const Instruction& instruction : kernel_.body) registers_.push_back(emit(instruction));
+    if (std::ranges::count(kernel_.arrays, Space::streamed, &ir::Array::space) > 0) {
+      b_.CreateIntrinsic(llvm::Intrinsic::x86_sse_sfence, {});  // Nothing else orders such stores.
+    }
     b_.CreateRetVoid();
   }
 
@@ -172,12 +176,14 @@ class Emitter {
         return gpu_ ? gpu_call(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x) : b_.getInt32(0);
       case Code::block_index: return block_;
       case Code::lane_index: return lane_index(type);
-      case Code::splat: return b_.splat(operands[0], type.lanes);
+      case Code::splat: return splat(operands[0], type);
       case Code::extract:
         return b_.extract(operands[0], static_cast<int>(instruction.immediate), type.lanes);
       case Code::pack: return b_.join(operands);
-      case Code::load: return load(instruction, operands[0]);
+      case Code::load:
+        return copies_directly(registers_.size() + 1) ? nullptr : load(instruction, operands[0]);
       case Code::store: store(instruction, operands[0], operands[1]); return nullptr;
+      case Code::deposit: deposit(instruction, operands[0], operands[1]); return nullptr;
       case Code::prefetch: prefetch(address(instruction, operands[0], 0)); return nullptr;
       case Code::load_matrices:
       case Code::load_transposed:
@@ -195,6 +201,8 @@ class Emitter {
       case Code::barrier:
         return gpu_call(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b_.getInt32(0)});
       case Code::shuffle: return shuffle(operands[0], operands[1], type.dtype);
+      case Code::settle:
+        return has_direct_copies() ? gpu_call(llvm::Intrinsic::nvvm_cp_async_wait_all) : nullptr;
       case Code::fence: return b_.CreateFence(llvm::AtomicOrdering::AcquireRelease, launch_scope());
     }
     ir::fail("unknown instruction");
@@ -207,6 +215,13 @@ class Emitter {
 
   llvm::SyncScope::ID launch_scope() {
     return b_.getContext().getOrInsertSyncScopeID(gpu_ ? "device" : "");
+  }
+
+  // x86 keeps a vector of bools in narrow lanes between blocks, and then narrows all that meet it.
+  // A comparison it repeats where it is needed.
+  Value* splat(Value* scalar, ir::Type type) {
+    if (gpu_ || type.dtype != bool_) return b_.splat(scalar, type.lanes);
+    return b_.CreateIsNeg(b_.splat(b_.CreateSExt(scalar, b_.getInt32Ty()), type.lanes));
   }
 
   Value* lane_index(ir::Type type) {
@@ -273,7 +288,9 @@ class Emitter {
     const ir::Array& array = kernel_.arrays[access.immediate];
     const bool read_only = gpu_ && array.space == Space::input;
     const int64_t size = element_size(dtype);
-    if (read_only && !access.aligned && lanes_of(index) == 1 && size < 4 && lanes * size >= 8) {
+    const bool is_shared = gpu_ && kernel_.arrays[access.immediate].space == Space::shared;
+    if ((read_only || is_shared) && !access.aligned && lanes_of(index) == 1 && size < 4 &&
+        lanes * size >= 8) {
       return b_.from_bits(load_through_words(access.type, address(access, index, 0)), dtype);
     }
     llvm::Type* type = b_.bits_type({dtype, pieces.lanes});
@@ -296,12 +313,16 @@ class Emitter {
       Value* inside = b_.CreateAdd(b_.CreatePtrToInt(from, b_.getInt64Ty()), b_.getInt64(byte));
       return b_.CreateIntToPtr(b_.CreateAnd(inside, ~uint64_t{3}), from->getType());
     };
+    const auto load_word = [&](Value* at) -> Value* {
+      if (at->getType()->getPointerAddressSpace() == kShared)
+        return b_.CreateLoad(b_.getInt32Ty(), at);
+      return load_read_only(b_.getInt32Ty(), at);
+    };
     Values words;
     for (int word = 0; word < bytes / 4; ++word) {
-      Value* at = b_.CreateConstGEP1_32(b_.getInt32Ty(), word_holding(0), word);
-      words.push_back(load_read_only(b_.getInt32Ty(), at));
+      words.push_back(load_word(b_.CreateConstGEP1_32(b_.getInt32Ty(), word_holding(0), word)));
     }
-    words.push_back(load_read_only(b_.getInt32Ty(), word_holding(bytes - 1)));
+    words.push_back(load_word(word_holding(bytes - 1)));
 
     Value* shift = b_.CreateShl(b_.CreatePtrToInt(from, b_.getInt32Ty()), 3);  // Modulo 32.
     Values shifted;
@@ -344,11 +365,58 @@ class Emitter {
   void store(const Instruction& access, Value* index, Value* value) {
     const Pieces pieces = cut(access, index, lanes_of(value));
     Value* bits = b_.to_bits(value, kernel_.arrays[access.immediate].dtype);
+    const int bytes = static_cast<int>(bits->getType()->getPrimitiveSizeInBits() / 8);
+    if (kernel_.arrays[access.immediate].space == Space::streamed && pieces.lanes > 1 &&
+        bytes >= 16) {
+      return stream(bits, address(access, index, 0), std::min(bytes, b_.target.vector_bytes));
+    }
     for (int lane = 0; lane < lanes_of(value); lane += pieces.lanes) {
       Value* part = b_.extract(bits, lane, pieces.lanes);
       b_.CreateAlignedStore(part, address(access, index, lane), pieces.alignment,
                             pieces.is_volatile);
     }
+  }
+
+  bool has_direct_copies() const { return b_.target.sm >= 80; }
+
+  // Whether the instruction is a deposit that needs no register. A load through registers takes
+  // room in the L1 cache while under way, and a block with much shared memory leaves little of
+  // that.
+  bool copies_directly(size_t reg) const {
+    if (!has_direct_copies() || reg >= kernel_.body.size()) return false;
+    if (kernel_.body[reg].code != Code::deposit) return false;
+    const Instruction& source = kernel_.body[reg - 1];
+    const int64_t bytes = source.type.lanes * element_size(source.type.dtype);
+    const bool is_whole = source.type.lanes == 1 || (source.aligned && kernel_.body[reg].aligned);
+    return is_whole && bytes >= 4 && bytes <= 16;
+  }
+
+  void deposit(const Instruction& access, Value* index, Value* value) {
+    if (!copies_directly(registers_.size())) return store(access, index, value);
+    const Instruction& source = kernel_.body[access.operands[1]];
+    const int64_t bytes = source.type.lanes * element_size(source.type.dtype);
+    gpu_call(bytes == 16  ? llvm::Intrinsic::nvvm_cp_async_cg_shared_global_16
+             : bytes == 8 ? llvm::Intrinsic::nvvm_cp_async_ca_shared_global_8
+                          : llvm::Intrinsic::nvvm_cp_async_ca_shared_global_4,
+             {address(access, index, 0), address(source, registers_[source.operands[0]], 0)});
+  }
+
+  // Only an aligned store can go past the caches.
+  void stream(Value* bits, Value* to, int alignment) {
+    llvm::BasicBlock* aligned = new_block("stream");
+    llvm::BasicBlock* unaligned = new_block("store");
+    llvm::BasicBlock* after = new_block("end");
+    Value* offset = b_.CreateAnd(b_.CreatePtrToInt(to, b_.getInt32Ty()), alignment - 1);
+    b_.CreateCondBr(b_.CreateIsNull(offset), aligned, unaligned);
+    b_.SetInsertPoint(aligned);
+    llvm::Metadata* one = llvm::ConstantAsMetadata::get(b_.getInt32(1));
+    b_.CreateAlignedStore(bits, to, llvm::Align(alignment))
+        ->setMetadata(llvm::LLVMContext::MD_nontemporal, llvm::MDNode::get(b_.getContext(), one));
+    b_.CreateBr(after);
+    b_.SetInsertPoint(unaligned);
+    b_.CreateAlignedStore(bits, to, llvm::Align(1));
+    b_.CreateBr(after);
+    b_.SetInsertPoint(after);
   }
 
   Value* await(const Instruction& access, Value* index) {

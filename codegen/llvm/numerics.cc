@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "ir/check.h"
@@ -40,17 +41,22 @@ Value* widen(LlvmBuilder& b, Value* x, DType from) {
   return b.CreateBitCast(b.CreateShl(b.CreateZExt(x, type_like(b, x, uint32)), 16), wide);
 }
 
+// Rounding would turn a NaN into a number, unless its low half is 0.
+Value* round_to_bfloat16(LlvmBuilder& b, Value* x) {
+  Value* bits = b.to_bits(x, float32);
+  Value* odd = b.CreateAnd(b.CreateLShr(bits, 16), 1);
+  Value* rounded = b.CreateLShr(b.CreateAdd(b.CreateAdd(bits, integer(bits, 0x7fff)), odd), 16);
+  return b.CreateTrunc(rounded, type_like(b, x, bfloat16));
+}
+
 Value* narrow(LlvmBuilder& b, Value* x, DType to) {
   llvm::Type* result = type_like(b, x, to);
   if (b.target.is_gpu()) return b.CreateFPTrunc(x, result);
   if (to == float16) {
     return b.CreateBitCast(b.CreateFPTrunc(x, vector_of(b.getHalfTy(), lanes_of(x))), result);
   }
-  Value* bits = b.to_bits(x, float32);
-  Value* odd = b.CreateAnd(b.CreateLShr(bits, 16), 1);
-  Value* rounded = b.CreateLShr(b.CreateAdd(b.CreateAdd(bits, integer(bits, 0x7fff)), odd), 16);
-  Value* is_nan = b.CreateFCmpUNO(x, x);
-  return b.CreateTrunc(b.CreateSelect(is_nan, integer(bits, 0x7fc0), rounded), result);
+  Value* nan = llvm::ConstantFP::getNaN(x->getType());
+  return round_to_bfloat16(b, b.CreateSelect(b.CreateFCmpUNO(x, x), nan, x));
 }
 
 // ---- Casts
@@ -125,6 +131,8 @@ Value* cast(LlvmBuilder& b, Value* x, DType from, DType to) {
 
 // ---- Library math
 
+bool has_fma(const LlvmBuilder& b) { return b.target.vector_bytes > 16; }  // Of a CPU.
+
 // Calls a pure function on each run of `width` lanes. Fewer lanes are repeated to fill a run.
 Value* call_in_runs(LlvmBuilder& b, const std::string& name, int width, const Values& operands) {
   const int lanes = lanes_of(operands[0]);
@@ -160,13 +168,41 @@ Value* call_scalar(LlvmBuilder& b, const char* function, DType dtype, const Valu
 Value* call_sleef(LlvmBuilder& b, const char* function, DType dtype, const Values& operands) {
   const int size = static_cast<int>(element_size(dtype));
   const int bytes = std::clamp(lanes_of(operands[0]) * size, 16, b.target.vector_bytes);
-  const bool has_fma = b.target.vector_bytes > 16;
-  const char* narrowest = has_fma ? "avx2128" : "sse2";
+  const char* narrowest = has_fma(b) ? "avx2128" : "sse2";
   const char* wider = bytes == 32 ? "avx2" : "avx512f";
   const std::string name =
-      absl::StrCat("Sleef_", has_fma ? "finz_" : "cinz_", function, dtype == float32 ? "f" : "d",
+      absl::StrCat("Sleef_", has_fma(b) ? "finz_" : "cinz_", function, dtype == float32 ? "f" : "d",
                    bytes / size, "_u10", bytes == 16 ? narrowest : wider);
   return call_in_runs(b, name, bytes / size, operands);
+}
+
+// In line, since a call spills every vector register and takes longer than the arithmetic. With
+// x = n ln 2 + r, a polynomial gives exp(r). Every result is within one ulp.
+Value* cpu_exp_float32(LlvmBuilder& b, Value* x) {
+  constexpr double kLog2E = 0x1.715476p0;
+  constexpr std::array kLn2Parts{0x1.62e43p-1, -0x1.05c61p-29};
+  // The minimax fit of (exp(r) - 1 - r) / r^2, from the highest power down.
+  constexpr std::array kSeries{0x1.6a23dp-10, 0x1.123a2p-7, 0x1.5558f2p-5, 0x1.555492p-3,
+                               0x1.fffffcp-2};
+  // Adding this rounds to an integer, and leaves that with two exponent biases in the low bits.
+  constexpr double kRounder = 0x1.8p23 + 2 * 127;
+
+  x = b.CreateSelect(b.CreateFCmpOLT(x, real(x, -104)), real(x, -104), x);
+  x = b.CreateSelect(b.CreateFCmpOGT(x, real(x, 89)), real(x, 89), x);
+  Value* rounded = b.CreateFMA(x, real(x, kLog2E), real(x, kRounder));
+  Value* n = b.CreateFSub(rounded, real(x, kRounder));
+  Value* r = x;
+  for (const double part : kLn2Parts) r = b.CreateFMA(n, real(x, -part), r);
+  Value* series = real(x, kSeries[0]);
+  for (size_t i = 1; i < kSeries.size(); ++i) series = b.CreateFMA(series, r, real(x, kSeries[i]));
+  Value* near_one = b.CreateFAdd(b.CreateFMA(b.CreateFMul(r, r), series, r), real(x, 1));
+
+  // 2^n comes in two factors, which reach both the denormals and infinity.
+  Value* exponents = b.to_bits(rounded, float32);
+  Value* first = b.CreateShl(b.CreateLShr(exponents, 1), 23);
+  Value* second = b.CreateSub(b.CreateShl(exponents, 23), first);
+  return b.CreateFMul(b.CreateFMul(near_one, b.from_bits(first, float32)),
+                      b.from_bits(second, float32));
 }
 
 // SLEEF's float64 exp gives infinity a little too early, so the last stretch starts from below.
@@ -190,6 +226,7 @@ Value* library_math(LlvmBuilder& b, Op op, DType dtype, const Values& operands) 
   if (b.target.is_gpu()) return call_scalar(b, ir::name(op), dtype, operands);
   Value* x = operands[0];
   if (op == Op::exp && dtype == float64) return cpu_exp_float64(b, x);
+  if (op == Op::exp && has_fma(b)) return cpu_exp_float32(b, x);
   if (op == Op::pow && dtype == float64) return cpu_pow_float64(b, x, operands[1]);
 
   Value* result = call_sleef(b, ir::name(op), dtype, operands);
@@ -248,7 +285,9 @@ Value* half_op(LlvmBuilder& b, Op op, DType dtype, Values operands) {
 
   for (Value*& operand : operands) operand = widen(b, operand, dtype);
   Value* result = float_op(b, op, float32, operands);
-  return ir::is_comparison(op) ? result : narrow(b, result, dtype);
+  if (ir::is_comparison(op)) return result;
+  // x86 gives an operand's NaN, or one with no payload.
+  return native && dtype == bfloat16 ? round_to_bfloat16(b, result) : narrow(b, result, dtype);
 }
 
 // ---- Integers and bool_
@@ -279,6 +318,17 @@ Value* divide(LlvmBuilder& b, Op op, Value* x, Value* y, DType dtype) {
 
 Value* multiply_high(LlvmBuilder& b, Value* x, Value* y, DType dtype) {
   const int width = ir::bit_width(dtype);
+  if (!b.target.is_gpu() && width == 32 && lanes_of(x) > 1) {
+    // x86 multiplies every other lane into 64 bits, and LLVM would shuffle the lanes to get there.
+    llvm::Type* pairs = b.bits_type({uint64, lanes_of(x) / 2});
+    Value* xs = b.CreateBitCast(x, pairs);
+    Value* ys = b.CreateBitCast(y, pairs);
+    constexpr uint64_t kLow = 0xffffffff;
+    Value* even = b.CreateMul(b.CreateAnd(xs, kLow), b.CreateAnd(ys, kLow));
+    Value* odd = b.CreateMul(b.CreateLShr(xs, 32), b.CreateLShr(ys, 32));
+    return b.CreateBitCast(b.CreateOr(b.CreateLShr(even, 32), b.CreateAnd(odd, ~kLow)),
+                           x->getType());
+  }
   llvm::Type* wide = x->getType()->getWithNewBitWidth(2 * width);
   Value* product = b.CreateMul(b.CreateZExt(x, wide), b.CreateZExt(y, wide));
   return b.CreateTrunc(b.CreateLShr(product, width), x->getType());
@@ -288,6 +338,11 @@ Value* shift(LlvmBuilder& b, Op op, Value* x, Value* count, DType dtype) {
   Value* last = integer(count, ir::bit_width(dtype) - 1);
   if (op == Op::shift_right && ir::is_signed(dtype)) {
     return b.CreateAShr(x, b.CreateBinaryIntrinsic(intrinsic::umin, count, last));
+  }
+  if (!b.target.is_gpu()) {  // This is one instruction of AVX2.
+    Value* shifted = op == Op::shift_left ? b.CreateShl(x, count) : b.CreateLShr(x, count);
+    return b.CreateSelect(b.CreateICmpULT(count, integer(count, ir::bit_width(dtype))), shifted,
+                          integer(x, 0));
   }
   // NVPTX turns a select after the shift into one instruction, which sees 32 bits of the count.
   Value* kept = b.CreateSelect(b.CreateICmpULE(count, last), x, integer(x, 0));

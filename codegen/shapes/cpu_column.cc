@@ -23,7 +23,7 @@ class CpuColumnKernel {
         lanes_(lanes),
         writer_(job, rows.shape, 1, lanes),
         b_(writer_.builder),
-        totals_(Writer::count_passes(job)) {}
+        totals_(count_passes(job)) {}
 
   ir::Launch write() && {
     const int64_t bands = ceil_div(rows_.inner, kBandWidth);  // In each run of kept elements.
@@ -145,7 +145,8 @@ class CpuColumnKernel {
 
 ir::Launch lower_cpu_column(const Job& job, int lanes) {
   const ir::Rows rows = reduced_rows(job);
-  return CpuColumnKernel(job, rows, rows.inner < lanes ? 1 : lanes).write();
+  return CpuColumnKernel(job, rows, rows.inner < lanes ? 1 : widened_lanes(job, lanes, rows.inner))
+      .write();
 }
 
 }  // namespace lazyfuse::codegen

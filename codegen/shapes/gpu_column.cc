@@ -13,14 +13,18 @@ namespace {
 using ir::ceil_div;
 using ir::Index;
 
+// A thread with this many scalars to load takes them without masks, which would cost more than the
+// loads. It can afford to wait for the last few one by one.
+constexpr int64_t kDeep = 256;
+
 // How many threads of a block lie side by side. Narrower blocks are more, and fill the GPU better.
 int block_width(const ir::Rows& rows, int64_t strips) {
   constexpr int kNarrowest = 8;  // 128 bytes.
   constexpr int64_t kEnoughBlocks = 512;
-  int width = power_of_two(strips, kBlockThreads);
+  int width = static_cast<int>(std::min<int64_t>(strips, kBlockThreads));
   while (width > kNarrowest && ceil_div(strips, width) * rows.parts < kEnoughBlocks &&
          4 * kBlockThreads / width <= rows.length / rows.parts) {
-    width /= 2;
+    width = static_cast<int>(std::bit_ceil<unsigned>(width)) / 2;
   }
   return width;
 }
@@ -48,18 +52,20 @@ class ColumnKernel {
     const Val end = min(start + share, b_.size(strips));
     const Val first_row = part * b_.size(depth);
     end_row_ = min(first_row + b_.size(depth), b_.size(rows_.length));
+    is_deep_ = lanes_ == 1 && depth / (kBlockThreads / width) >= kDeep;
     width_ = b_.size(width);
     turns_ = b_.size(b_.threads() / width);
-    const Val turn = b_.thread() >> (b_.size(std::countr_zero<unsigned>(width)) & 31);
-    first_row_ = first_row + turn;
+    Val turn = b_.thread();
+    member_ = split_off(turn, width);
+    first_row_ = select(turn < turns_, first_row + turn, end_row_);
     const Val part_start = part * b_.size(rows_.results);
 
     b_.loop(start, end, width_, [&](Val first) {
-      const Val strip = first + (b_.thread() & (width_ - 1));
+      const Val strip = first + member_;
       const Val valid = strip < end;
       const Val column = select(valid, strip, first) * lanes_;
       const Index result = strip_index(column, rows_.results);
-      for (int pass = 0; pass < Writer::count_passes(job_); ++pass) walk_pass(pass, result, valid);
+      for (int pass = 0; pass < count_passes(job_); ++pass) walk_pass(pass, result, valid);
       const Index stored =
           rows_.parts == 1 ? result : strip_index(part_start + column, rows_.results * rows_.parts);
       writer_.finish_rows(stored, lanes_, valid & equal(turn, 0));
@@ -75,19 +81,30 @@ class ColumnKernel {
 
   void walk_pass(int pass, const Index& result, Val valid) {
     const int batch = std::clamp(16 / lanes_, 1, 8);
+    const Val end = select(valid, end_row_, 0);
+    const auto cell = [&](Val row, std::optional<Val> is_inside) {
+      const Index along = writer_.indexer.variable(row, {0, rows_.length - 1});
+      return Cell{rows_.place(writer_.algebra, result, along), lanes_, is_inside};
+    };
     writer_.begin_pass(pass, lanes_);
-    b_.loop(first_row_, select(valid, end_row_, 0), turns_ * batch, [&](Val first) {
-      std::vector<Cell> cells;
-      for (int k = 0; k < batch; ++k) {
-        const Val row = k == 0 ? first : first + turns_ * k;
-        const std::optional<Val> is_inside = k == 0 ? std::nullopt : std::optional(row < end_row_);
-        const Index along = writer_.indexer.variable(
-            is_inside ? select(*is_inside, row, first) : row, {0, rows_.length - 1});
-        cells.push_back({rows_.place(writer_.algebra, result, along), lanes_, is_inside});
-      }
-      writer_.visit(cells);
-    });
-    writer_.end_pass([&](std::span<Partial> partials) { reduce_strided(b_, partials, width_); });
+    if (is_deep_) {
+      b_.batched_loop(first_row_, end, turns_, batch, [&](std::span<const Val> rows) {
+        std::vector<Cell> cells;
+        for (const Val row : rows) cells.push_back(cell(row, {}));
+        writer_.visit(cells);
+      });
+    } else {
+      b_.loop(first_row_, end, turns_ * batch, [&](Val first) {
+        std::vector<Cell> cells{cell(first, {})};
+        for (int k = 1; k < batch; ++k) {
+          const Val row = first + turns_ * k;
+          cells.push_back(cell(select(row < end, row, first), row < end));
+        }
+        writer_.visit(cells);
+      });
+    }
+    writer_.end_pass(
+        [&](std::span<Partial> partials) { reduce_strided(b_, partials, width_, member_); });
   }
 
   const Job& job_;
@@ -95,8 +112,10 @@ class ColumnKernel {
   int lanes_;
   Writer writer_;
   Builder& b_;
+  bool is_deep_ = false;
   Val width_;
-  Val turns_;  // How many threads share a strip.
+  Val member_;  // This thread's place across the block.
+  Val turns_;   // How many threads share a strip.
   Val first_row_;
   Val end_row_;
 };

@@ -25,7 +25,9 @@ class MapKernel {
   ir::Launch write() && {
     if (job_.group.elements == 1) return std::move(writer_).finish(1);
     const int64_t blocks = job_.target.is_gpu() ? walk_on_gpu() : walk_on_cpu();
-    return std::move(writer_).finish(blocks);
+    ir::Launch launch = std::move(writer_).finish(blocks);
+    if (most_blocks(job_) == kMostBlocks) return launch;
+    return with_resident_blocks(job_, 5, std::move(launch));
   }
 
  private:
@@ -142,6 +144,7 @@ class MapKernel {
     const Val first_row = row_and_column(start).first;
     const Val last_row = row_and_column(end - 1).first;
     const bool is_aligned = (rows_ == 1 || length_ % lanes_ == 0) && interior_.low % lanes_ == 0;
+    if (is_aligned && is_whole() && results_outgrow_caches(job_)) writer_.elements.stream_results();
 
     b_.loop(first_row, last_row + 1, 1, [&](Val row) {
       const Val length = b_.size(length_);
@@ -187,8 +190,11 @@ ir::Launch lower_map(const Job& job, int lanes) {
   }
   const ir::Rows rows(job.group.elements / length, length);
   const ir::Range inside = interior(job, rows);
+  // Wide vectors would leave much of a short row to the scalar loop.
+  const bool has_edges = rows.results > 1 && (inside.count() < length || length % lanes != 0);
+  if (lanes > 8 && has_edges && inside.count() < 8 * lanes) return lower_map(job, lanes / 2);
   if (lanes > 1 && inside.count() < std::min(2 * int64_t{lanes}, length)) return lower_map(job, 1);
-  return MapKernel(job, rows, inside, lanes).write();
+  return MapKernel(job, rows, inside, widened_lanes(job, lanes, inside.count())).write();
 }
 
 }  // namespace lazyfuse::codegen

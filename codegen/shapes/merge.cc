@@ -13,21 +13,9 @@ Entry Entry::of(Val key, Val position) {
   return {(cast(key, uint64) << 32) | cast(low, uint64)};
 }
 
-Entry Entry::last(Builder& builder, DType key_dtype, int lanes) {
-  return of(splat(builder.constant(key_dtype, ir::highest(key_dtype)), lanes),
-            splat(builder.constant(uint32, ir::highest(uint32)), lanes));
-}
-
-Entry Entry::folded(int lanes) const {
-  if (high.lanes() == lanes) return *this;
-  const int half = high.lanes() / 2;
-  const auto half_from = [&](int first) {
-    Entry part{extract(high, first, half)};
-    if (low) part.low = extract(*low, first, half);
-    return part;
-  };
-  const Entry lower = half_from(0);
-  return min(lower, half_from(half)).folded(lanes);
+Entry Entry::last(Builder& builder, DType key_dtype) {
+  return of(builder.constant(key_dtype, ir::highest(key_dtype)),
+            builder.constant(uint32, ir::highest(uint32)));
 }
 
 Val Entry::position() const {
@@ -121,9 +109,13 @@ void RunPair::merge(Val first, Val last, Val taken,
   });
 }
 
-Val sort_slots(Builder& b, const Slots& slots, Val count, Val levels, int spare) {
+namespace {
+
+// An odd level finds its runs in the spare slots.
+Val merge_levels(Builder& b, const Slots& slots, Val count, int first_level, Val levels,
+                 int spare) {
   const bool is_alone = b.threads() == 1;
-  b.loop(b.number(0), levels, 1, [&](Val level) {
+  b.loop(b.number(first_level), levels, 1, [&](Val level) {
     const Val source = (level & 1) * spare;
     const Val target = source ^ spare;
     const Val width = b.number(1) << (level & 15);
@@ -144,6 +136,34 @@ Val sort_slots(Builder& b, const Slots& slots, Val count, Val levels, int spare)
     b.barrier();
   });
   return (levels & 1) * spare;
+}
+
+}  // namespace
+
+Val sort_slots(Builder& b, const Slots& slots, Val count, Val levels, int spare) {
+  return merge_levels(b, slots, count, 0, levels, spare);
+}
+
+// In place of the first levels, each entry counts those of its run that precede it.
+Val sort_few_slots(Builder& b, const Slots& slots, Val count, Val levels, int spare) {
+  constexpr int kLevels = 5;
+  constexpr int kWidth = 1 << kLevels;
+  constexpr int kBatch = 8;
+  b.loop(b.thread(), count, b.threads(), [&](Val slot) {
+    const Entry own = slots.load(slot);
+    const Val begin = slot & -kWidth;
+    const Val end = min(begin + kWidth, count);
+    const Val rank = b.variable(begin);
+    b.batched_loop(begin, end, b.number(1), kBatch, [&](std::span<const Val> others) {
+      for (const Val other : others) {
+        const Val so_far = b.read(rank);
+        b.assign(rank, select(precedes(slots.load(other), own), so_far + 1, so_far));
+      }
+    });
+    slots.store(b.read(rank) + kLevels % 2 * spare, own);
+  });
+  b.barrier();
+  return merge_levels(b, slots, count, kLevels, max(levels, kLevels), spare);
 }
 
 }  // namespace lazyfuse::codegen

@@ -11,10 +11,9 @@ namespace lazyfuse::codegen {
 // A key and its position, which breaks ties. Where both fit 64 bits, they share a register.
 struct Entry {
   static Entry of(Val key, Val position);
-  static Entry last(Builder& builder, DType key_dtype, int lanes = 1);  // No other comes after it.
+  static Entry last(Builder& builder, DType key_dtype);  // No other comes after it.
 
   Val position() const;
-  Entry folded(int lanes) const;  // Fewer lanes, each the least of several.
 
   Val high;
   std::optional<Val> low{};
@@ -70,5 +69,9 @@ struct RunPair {
 // these and as many from `spare` on; the result starts at the slot returned. Every thread of the
 // block calls this with the same numbers, after a barrier; another one ends it.
 Val sort_slots(Builder& builder, const Slots& slots, Val count, Val levels, int spare);
+
+// The same for one stretch in which no two entries tie. It does more work and waits less, which
+// pays where entries are no more than threads.
+Val sort_few_slots(Builder& builder, const Slots& slots, Val count, Val levels, int spare);
 
 }  // namespace lazyfuse::codegen

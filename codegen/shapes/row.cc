@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/shapes/row_cache.h"
 #include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 
@@ -20,29 +21,13 @@ struct Schedule {
   bool has_column_sums = false;
   std::vector<ir::Id> prefetched{};  // Buffers whose next row a team asks for during this one.
 
-  int threads = 1;               // In a block.
-  int team = 1;                  // Of these, for one row.
-  int batch = 1;                 // Vectors that a thread takes at once.
-  bool in_registers = false;     // One batch covers the row.
-  std::vector<ir::Id> cached{};  // Buffers whose row the first pass copies to shared memory,
-  int64_t cache_length = 0;      // which has room for this many columns.
+  int threads = 1;            // In a block.
+  int team = 1;               // Of these, for one row.
+  int batch = 1;              // Vectors that a thread takes at once.
+  bool in_registers = false;  // One batch covers the row.
+  CachePlan cache{};
+  bool streams = false;  // Results go past a CPU's caches.
 };
-
-// Two sizes of cache: with the smaller, two blocks share a multiprocessor.
-void plan_cache(const Job& job, const ir::Rows& rows, Schedule& schedule) {
-  constexpr int64_t kOtherSharedBytes = 8192;
-  const std::vector<ir::Id> dense = dense_reads(job, rows);
-  int64_t column_bytes = 0;
-  for (const ir::Id id : dense) column_bytes += element_size(job.graph()[id].dtype);
-  if (dense.empty()) return;
-  for (const int64_t bytes : {job.target.shared_bytes / 2, job.target.shared_bytes}) {
-    const int64_t length = (bytes - kOtherSharedBytes) / column_bytes / 64 * 64;
-    if (length < rows.length) continue;
-    schedule.cached = dense;
-    schedule.cache_length = length;
-    return;
-  }
-}
 
 void plan_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) {
   const int64_t vectors = ceil_div(schedule.interior.count() / schedule.lanes, rows.parts);
@@ -56,7 +41,6 @@ void plan_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) 
     schedule.threads = std::max(schedule.team, kBlockThreads);
   } else if (schedule.passes > 1) {
     schedule.threads = schedule.team = 1024;
-    plan_cache(job, rows, schedule);
   } else {
     schedule.threads = kBlockThreads;
     schedule.team = std::min(schedule.team, kBlockThreads);
@@ -67,9 +51,8 @@ void plan_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) 
 
 Schedule plan_schedule(const Job& job, const ir::Rows& rows, int lanes) {
   Schedule schedule{.lanes = lanes, .interior = {0, rows.length - 1}};
-  schedule.passes = Writer::count_passes(job);
-  schedule.has_column_sums =
-      std::ranges::count(job.group.roots, ir::Level::column_sum, &ir::Root::level) > 0;
+  schedule.passes = count_passes(job);
+  schedule.has_column_sums = has_column_sums(job);
   if (lanes > 1) {
     schedule.interior = interior(job, rows);
     const bool is_whole = schedule.interior.count() == rows.length;
@@ -80,7 +63,11 @@ Schedule plan_schedule(const Job& job, const ir::Rows& rows, int lanes) {
       return plan_schedule(job, rows, 1);
     }
   }
+  constexpr int64_t kLeastRaggedRow = 4096;  // Whose ends, in parts of lines, do not matter.
+  schedule.streams = results_outgrow_caches(job) && rows.inner == rows.length &&
+                     (!schedule.ragged || rows.length >= kLeastRaggedRow);
   if (job.target.is_gpu()) plan_gpu_threads(job, rows, schedule);
+  if (schedule.passes > 1 && !schedule.in_registers) schedule.cache = plan_cache(job, rows);
   return schedule;
 }
 
@@ -93,13 +80,11 @@ class RowKernel {
         writer_(job, rows.shape, plan_.threads, plan_.lanes),
         b_(writer_.builder),
         team_(team_is_block() ? b_.number(plan_.threads) : b_.size(plan_.team)),
-        member_(b_.thread() & (team_ - 1)) {
-    for (const ir::Id id : plan_.cached) {
-      caches_.push_back(b_.shared_array(job.graph()[id].dtype, plan_.cache_length));
-    }
-  }
+        member_(b_.thread() & (team_ - 1)),
+        cache_(job, rows, plan_.cache, writer_) {}
 
   ir::Launch write() && {
+    if (plan_.streams) writer_.elements.stream_results();
     const int64_t tasks = rows_.results * rows_.parts;  // A task is a row, or a part of one.
     const int teams = plan_.threads / plan_.team;
     const int64_t least =
@@ -119,7 +104,7 @@ class RowKernel {
     if (team_is_block()) {
       b_.loop(start, end, 1, [&](Val task) { walk_task(task, {}); });
     } else {
-      const Val own_team = b_.thread() >> (b_.size(std::countr_zero<unsigned>(plan_.team)) & 31);
+      const Val own_team = b_.thread() >> b_.shift_for(plan_.team);
       b_.loop(start, end, b_.size(teams), [&](Val first) {
         const Val task = first + own_team;
         const Val valid = task < end;
@@ -163,7 +148,7 @@ class RowKernel {
 
   // Whether each row's vectors start wherever the flat domain is aligned.
   bool is_skewed() const {
-    return plan_.ragged && job_.target.is_gpu() && rows_.inner == rows_.length;
+    return plan_.ragged && (job_.target.is_gpu() || plan_.streams) && rows_.inner == rows_.length;
   }
 
   Cell vector_cell(const Row& row, Val vector, std::optional<Val> valid) {
@@ -179,47 +164,34 @@ class RowKernel {
             valid};
   }
 
-  // A block that fills its cache is alone on its multiprocessor, and must keep many loads in
-  // flight. Reading the cache needs no batch.
-  int batch_size(int pass) const {
-    if (caches_.empty()) return plan_.batch;
-    return pass == 0 ? std::max<int>(1, 8 / caches_.size()) : 1;
-  }
-
-  // The thread's vectors from `first` on. Any at or past `end` stand on a valid one.
-  std::vector<Cell> batch(const Row& row, Val first, Val end, int pass) {
+  // The thread's vectors from `first` on. Any at or past `end` stand on the row's first.
+  std::vector<Cell> batch(const Row& row, Val first, Val end) {
     std::vector<Cell> cells;
-    std::vector<Val> vectors;
-    for (int k = 0; k < batch_size(pass); ++k) {
+    for (int k = 0; k < plan_.batch; ++k) {
       const Val vector = k == 0 ? first : first + team_ * k;
-      const bool is_inside = k == 0 && !plan_.in_registers;
-      // In a loop the stand-in is the thread's own, since only its own part of the cache is safe.
-      vectors.push_back(
-          is_inside ? vector
-                    : select(vector < end, vector, plan_.in_registers ? b_.number(0) : first));
       cells.push_back(
-          vector_cell(row, vectors.back(), is_inside ? row.valid : both(row.valid, vector < end)));
+          k == 0 && !plan_.in_registers
+              ? vector_cell(row, vector, row.valid)
+              : vector_cell(row, select(vector < end, vector, 0), both(row.valid, vector < end)));
     }
-    for (size_t i = 0; i < caches_.size(); ++i) use_cache(i, cells, vectors, pass);
     return cells;
   }
 
-  void use_cache(size_t which, const std::vector<Cell>& cells, const std::vector<Val>& vectors,
-                 int pass) {
-    const ir::Id id = plan_.cached[which];
-    std::vector<Val> loaded;
-    for (size_t k = 0; k < cells.size(); ++k) {
-      const Index position = writer_.algebra.flatten(cells[k].place, rows_.shape);
-      if (pass == 0) {
-        loaded.push_back(writer_.elements.load(id, position));
-      } else {
-        const Val cached = b_.load(caches_[which], vectors[k] * plan_.lanes, plan_.lanes, true);
-        writer_.elements.provide_load(id, position, cached);
-      }
+  void walk_vectors(const Row& row, Val begin, Val end, int pass) {
+    if (plan_.cache.kept.empty()) {
+      b_.loop(begin, end, team_ * plan_.batch,
+              [&](Val first) { writer_.visit(batch(row, first, end)); });
+      return;
     }
-    for (size_t k = 0; k < loaded.size(); ++k) {
-      b_.store(caches_[which], vectors[k] * plan_.lanes, loaded[k], true);
+    const auto each_vector = [&](absl::FunctionRef<void(const Cell&, Val)> use) {
+      b_.loop(begin, end, team_,
+              [&](Val vector) { use(vector_cell(row, vector, row.valid), vector * plan_.lanes); });
+    };
+    if (pass == 0 && cache_.holds_inputs()) {
+      each_vector([&](const Cell& cell, Val spot) { cache_.deposit_inputs(cell, spot); });
+      b_.settle();
     }
+    each_vector([&](const Cell& cell, Val spot) { cache_.visit(pass, cell, spot); });
   }
 
   void walk_edges(const Row& row, std::optional<Val> is_first_part) {
@@ -263,14 +235,13 @@ class RowKernel {
       writer_.elements.load(id, at);
     }
     const std::vector<Cell> held =
-        plan_.in_registers ? batch(row, begin, end, 0) : std::vector<Cell>{};
+        plan_.in_registers ? batch(row, begin, end) : std::vector<Cell>{};
     for (int pass = 0; pass < plan_.passes; ++pass) {
       writer_.begin_pass(pass);
       if (plan_.in_registers) {
         writer_.visit(held);
       } else {
-        b_.loop(begin, end, team_ * batch_size(pass),
-                [&](Val first) { writer_.visit(batch(row, first, end, pass)); });
+        walk_vectors(row, begin, end, pass);
       }
       if (plan_.ragged) walk_edges(row, is_split ? std::optional(equal(part, 0)) : std::nullopt);
       if (pass == 0) prefetch_row(task + b_.size(plan_.threads / plan_.team));
@@ -298,7 +269,7 @@ class RowKernel {
                                                    {0, job_.group.elements}, plan_.lanes);
       positions.push_back(start + writer_.indexer.lane(plan_.lanes));
     }
-    writer_.finish_column_sums(positions, valid, team_);
+    writer_.finish_column_sums(positions, valid, team_, member_);
   }
 
   const Job& job_;
@@ -309,13 +280,16 @@ class RowKernel {
   Val team_;
   Val member_;    // This thread's number in its team.
   Val end_task_;  // Of this block.
-  std::vector<int> caches_;
+  RowCache cache_;
 };
 
 }  // namespace
 
 ir::Launch lower_row(const Job& job, int lanes) {
   const ir::Rows rows = reduced_rows(job);
+  if (has_short_rows(job, rows, lanes)) return lower_short_rows(job, rows);
+  const bool runs_hold = rows.inner == rows.length || rows.inner % 64 == 0;
+  if (runs_hold) lanes = widened_lanes(job, lanes, interior(job, rows).count());
   return RowKernel(job, rows, plan_schedule(job, rows, lanes)).write();
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/shapes/chain.h"
 #include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 #include "ir/order.h"
@@ -15,21 +16,26 @@ using ir::ceil_div;
 using ir::Index;
 using ir::kWarpSize;
 
+constexpr int64_t kLongestUnchained = 16384;
+constexpr size_t kFewValues = 32;
+
 struct Schedule {
   int threads = 1;
   int batch = 1;  // Vectors that a thread takes in a round.
   // Vectors lie along the lines if those are the last dim, else across them: one of these is 1.
   int lanes_along = 1;
   int lanes_across = 1;
-  int width = 1;  // A team has this many threads across its strip,
-  int depth = 1;  // and this many along it. Both are powers of two.
+  int width = 1;            // A team has this many threads across its strip,
+  int depth = 1;            // and this many along it. Both are powers of two.
+  int64_t tile = 1;         // Of a line, for one team.
+  bool is_chained = false;  // A tile is one round, and its carry comes from the blocks before it.
 
   int lanes() const { return lanes_along * lanes_across; }
 };
 
 Schedule plan_schedule(const Job& job, const ir::Lines& lines, int64_t tile, int lanes) {
   const bool is_gpu = job.target.is_gpu();
-  Schedule schedule;
+  Schedule schedule{.tile = tile};
   lanes = std::min(lanes, 8);
   if (lines.inner == 1) {
     if (lines.length % lanes == 0 && tile % lanes == 0) schedule.lanes_along = lanes;
@@ -42,6 +48,12 @@ Schedule plan_schedule(const Job& job, const ir::Lines& lines, int64_t tile, int
   if (!is_gpu) return schedule;
   schedule.threads = kBlockThreads;
   schedule.batch = 4;
+  if (lines.inner == 1 && lines.length > kLongestUnchained) {
+    schedule.is_chained = true;
+    // A block holds its tile while it waits for the carry, so much must be under way in each.
+    if (job.group.values.size() <= kFewValues) schedule.batch = 16;
+    tile = schedule.tile = int64_t{kBlockThreads} * schedule.batch * schedule.lanes_along;
+  }
   schedule.width = power_of_two(lines.inner / schedule.lanes_across, kWarpSize);
   const int64_t batches = ceil_div(tile / schedule.lanes_along, schedule.batch);
   schedule.depth = power_of_two(batches, kBlockThreads / schedule.width);
@@ -56,21 +68,28 @@ class ScanKernel {
         scan_(ir::Scan::of(value_)),
         lines_(value_.shape, scan_.dim),
         plan_(plan_schedule(job, lines_, scan_.tile, lanes)),
-        tiles_(ceil_div(lines_.length, scan_.tile)),
+        tiles_(ceil_div(lines_.length, plan_.tile)),
         strips_(ceil_div(lines_.inner / plan_.lanes_across, plan_.width)),
         writer_(job, lines_.shape(), plan_.threads, plan_.lanes()),
         b_(writer_.builder),
         width_bits_(lines_.inner == 1 ? b_.number(0) : bits_of(plan_.width)),
-        team_bits_(bits_of(plan_.width * plan_.depth)),
+        team_bits_(plan_.is_chained ? b_.number(std::countr_zero<unsigned>(kBlockThreads))
+                                    : bits_of(plan_.width * plan_.depth)),
         width_(b_.number(1) << width_bits_),
         team_(b_.number(1) << team_bits_),
         member_(b_.thread() & (team_ - 1)) {}
 
   ir::Launch write() && {
     const int64_t tasks = lines_.outer * tiles_ * strips_;
+    if (results_outgrow_caches(job_) && plan_.lanes_along > 1) writer_.elements.stream_results();
+    if (plan_.is_chained) {
+      chain_.emplace(b_, scan_.combine, value_.dtype, lines_.outer, tiles_);
+      walk_tile(b_.block(), b_.constant(bool_, 1));
+      return with_resident_blocks(job_, 2, std::move(writer_).finish(tasks));
+    }
     const int teams = plan_.threads / (plan_.width * plan_.depth);
     const int64_t least =
-        is_alone() ? ceil_div(kCpuBlockElements, scan_.tile * plan_.lanes_across) : teams;
+        is_alone() ? ceil_div(kCpuBlockElements, plan_.tile * plan_.lanes_across) : teams;
     const int64_t per_block = ceil_div(ceil_div(tasks, least), most_blocks(job_)) * least;
 
     const Val share = b_.size(per_block);
@@ -96,10 +115,7 @@ class ScanKernel {
     return b_.constant(value_.dtype, ir::neutral_element(scan_.combine, value_.dtype));
   }
 
-  // The mask shows LLVM that a shift by this is in range.
-  Val bits_of(int power) {
-    return is_alone() ? b_.number(0) : b_.size(std::countr_zero<unsigned>(power)) & 15;
-  }
+  Val bits_of(int power) { return is_alone() ? b_.number(0) : b_.shift_for(power); }
 
   Val operand(int position, const ir::Place& place, const Shape& shape) {
     const ir::Id id = value_.operands[position];
@@ -107,7 +123,7 @@ class ScanKernel {
   }
 
   Val carry_into(const Index& outer, Val tile, const Index& inner) {
-    if (tiles_ == 1) return neutral();
+    if (tiles_ == 1 || chain_) return neutral();
     const int64_t last = tiles_ - 2;
     const Val earlier = max(tile - 1, 0);
     const Val at = scan_.reversed ? b_.size(last) - earlier : earlier;
@@ -129,7 +145,7 @@ class ScanKernel {
     }
     const Val tile = tiles_ == 1 ? b_.number(0) : split_off(task, tiles_);
     const Index outer = lines_.outer == 1 ? 0 : indexer.variable(task, {0, lines_.outer - 1});
-    const Val tile_length = b_.size(scan_.tile);
+    const Val tile_length = b_.size(plan_.tile);
     const Val start = tile * tile_length;
     const Val end = min(start + tile_length, b_.size(lines_.length));
 
@@ -138,11 +154,13 @@ class ScanKernel {
     const Val first_carry = splat(carry_into(outer, tile, inner), plan_.lanes_across);
     const Val carry = b_.variable(cast(first_carry, widens ? float64 : value_.dtype));
 
-    // A thread's vectors lie a team apart along a row, and one below the other down columns.
+    // Along a row, a warp takes one stretch, in which a thread's vectors lie a warp apart. Down
+    // columns they lie one below the other.
     const int lanes = plan_.lanes_along;
     const Val team_step = (team_ >> width_bits_) * lanes;
-    const Val own = (member_ >> width_bits_) * (lines_.inner == 1 ? lanes : plan_.batch);
-    const Val step = lines_.inner == 1 ? team_step : b_.number(1);
+    const Val in_row = (member_ & -kWarpSize) * plan_.batch + (member_ & (kWarpSize - 1));
+    const Val own = lines_.inner == 1 ? in_row * lanes : (member_ >> width_bits_) * plan_.batch;
+    const Val step = lines_.inner == 1 ? min(team_, kWarpSize) * lanes : b_.number(1);
     b_.loop(b_.number(0), is_alone() ? end - start : tile_length, team_step * plan_.batch,
             [&](Val round) {
               std::vector<Cell> cells;
@@ -155,15 +173,30 @@ class ScanKernel {
                 cells.push_back({{outer, along + indexer.lane(lanes), inner}, plan_.lanes()});
                 if (!is_alone()) cells.back().valid = valid & (wanted < end);
               }
-              scan_round(cells, carry);
+              scan_round(cells, tile, carry);
             });
   }
 
-  void scan_round(const std::vector<Cell>& cells, Val carry) {
+  void scan_round(const std::vector<Cell>& cells, Val tile, Val carry) {
     std::vector<Val> values(cells.size());
     for (size_t k = 0; k < cells.size(); ++k) {
       values[k] = splat(operand(0, cells[k].place, lines_.shape()), plan_.lanes());
     }
+    const Running team = join_warps(scan_in_warp(values));
+
+    const DType wide = carry.type.dtype;
+    const Val so_far = chain_ ? chain_->carry_into(tile, team.total) : b_.read(carry);
+    const Val before = is_alone() ? so_far : combine(so_far, team.before);
+    for (size_t k = 0; k < cells.size(); ++k) {
+      const Val result = cast(combine(before, cast(values[k], wide)), value_.dtype);
+      writer_.elements.provide_result(job_.group.leader, result);
+      writer_.visit(std::span(&cells[k], 1));
+    }
+    b_.assign(carry, combine(so_far, cast(team.total, wide)));
+  }
+
+  // Scans in place what the team's threads in this warp hold, and gives its total.
+  Val scan_in_warp(std::vector<Val>& values) {
     // A total is that of a stretch of a line that one thread holds.
     std::vector<Val> totals;
     if (lines_.inner == 1) {
@@ -172,26 +205,34 @@ class ScanKernel {
       for (size_t k = 1; k < values.size(); ++k) values[k] = combine(values[k - 1], values[k]);
       totals.push_back(values.back());
     }
-    const std::vector<Running> running = scan_team(totals);
+    if (is_alone()) return totals[0];
 
-    const size_t stretch = cells.size() / totals.size();
-    const DType wide = carry.type.dtype;
-    Val so_far = b_.read(carry);
+    const std::vector<Running> running = scan_threads(totals);
+    const size_t stretch = values.size() / totals.size();
+    Val so_far = neutral();
     for (size_t i = 0; i < running.size(); ++i) {
-      const Val before = is_alone() ? so_far : combine(so_far, running[i].before);
-      for (size_t k = i * stretch; k < (i + 1) * stretch; ++k) {
-        const Val result = cast(combine(before, cast(values[k], wide)), value_.dtype);
-        writer_.elements.provide_result(job_.group.leader, result);
-        writer_.visit(std::span(&cells[k], 1));
-      }
-      so_far = combine(so_far, cast(running[i].total, wide));
+      const Val before = combine(so_far, running[i].before);
+      for (size_t k = i * stretch; k < (i + 1) * stretch; ++k)
+        values[k] = combine(before, values[k]);
+      so_far = combine(so_far, running[i].total);
     }
-    b_.assign(carry, so_far);
+    return so_far;
   }
 
   // Scans a vector in place, and gives its total.
   Val scan_lanes(Val& vector) {
     std::vector<Val> lanes(vector.lanes());
+    if (is_alone()) {  // A CPU's lanes work at once, so it takes fewer steps with more work.
+      const int direction = scan_.reversed ? -1 : 1;
+      for (int distance = 1; distance < vector.lanes(); distance *= 2) {
+        for (int lane = 0; lane < vector.lanes(); ++lane) {
+          const int from = lane - direction * distance;
+          lanes[lane] = from >= 0 && from < vector.lanes() ? extract(vector, from) : neutral();
+        }
+        vector = combine(b_.pack(lanes), vector);
+      }
+      return extract(vector, scan_.reversed ? 0 : vector.lanes() - 1);
+    }
     Val total;
     for (int i = 0; i < vector.lanes(); ++i) {
       const int lane = scan_.reversed ? vector.lanes() - 1 - i : i;
@@ -209,9 +250,7 @@ class ScanKernel {
     return b_.pack(lanes);
   }
 
-  std::vector<Running> scan_team(const std::vector<Val>& values) {
-    if (is_alone()) return {{neutral(), values[0]}};
-
+  std::vector<Running> scan_threads(const std::vector<Val>& values) {
     const Val thread = b_.thread();
     const Val in_warp = member_ & (kWarpSize - 1);
     std::vector<Val> sums(values.size());
@@ -229,39 +268,31 @@ class ScanKernel {
     for (const Val sum : sums) {
       const Val own = b_.read(sum);
       const Val before = select(in_warp < width_, neutral(), shuffle(own, thread - width_));
-      running.push_back({b_.variable(before), b_.variable(shuffle(own, last_of_line))});
+      running.push_back({before, shuffle(own, last_of_line)});
     }
-    b_.when(b_.number(kWarpSize) < team_, [&] { join_warps(running); });
-    for (Running& each : running) each = {b_.read(each.before), b_.read(each.total)};
     return running;
   }
 
-  // Takes variables that hold each warp's results, and leaves the team's in them.
-  void join_warps(const std::vector<Running>& running) {
+  Running join_warps(Val warp_total) {
+    if (is_alone()) return {neutral(), warp_total};
     const Val thread = b_.thread();
     const int lanes = plan_.lanes_across;
-    std::vector<int> totals;
-    std::vector<Val> earlier;
-    for (const Running& each : running) {
-      totals.push_back(b_.shared_array(value_.dtype, int64_t{plan_.threads} * lanes));
-      b_.store(totals.back(), thread * lanes, b_.read(each.total), true);
-      b_.assign(each.total, neutral());
-      earlier.push_back(b_.variable(splat(neutral(), lanes)));
-    }
-    b_.barrier();
-    const Val first = thread - member_ + (thread & (kWarpSize - 1));
-    b_.loop(first, first + team_, kWarpSize, [&](Val other) {
-      for (size_t i = 0; i < running.size(); ++i) {
-        const Val total = b_.read(running[i].total);
-        b_.assign(earlier[i], select(equal(other, thread), total, b_.read(earlier[i])));
-        b_.assign(running[i].total, combine(total, b_.load(totals[i], other * lanes, lanes, true)));
-      }
+    const Val before = b_.variable(splat(neutral(), lanes));
+    const Val total = b_.variable(warp_total);
+    b_.when(b_.number(kWarpSize) < team_, [&] {
+      const int totals = b_.shared_array(value_.dtype, int64_t{plan_.threads} * lanes);
+      b_.store(totals, thread * lanes, warp_total, true);
+      b_.assign(total, neutral());
+      b_.barrier();
+      const Val first = thread - member_ + (thread & (kWarpSize - 1));
+      b_.loop(first, first + team_, kWarpSize, [&](Val other) {
+        const Val so_far = b_.read(total);
+        b_.assign(before, select(equal(other, thread), so_far, b_.read(before)));
+        b_.assign(total, combine(so_far, b_.load(totals, other * lanes, lanes, true)));
+      });
+      b_.barrier();
     });
-    b_.barrier();
-    for (size_t i = 0; i < running.size(); ++i) {
-      const Val before = b_.read(earlier[i]);
-      b_.assign(running[i].before, combine(before, b_.read(running[i].before)));
-    }
+    return {b_.read(before), b_.read(total)};
   }
 
   const Job& job_;
@@ -273,6 +304,7 @@ class ScanKernel {
   int64_t strips_;
   Writer writer_;
   Builder& b_;
+  std::optional<Chain> chain_;
   Val width_bits_;
   Val team_bits_;
   Val width_;

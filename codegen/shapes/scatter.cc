@@ -65,11 +65,13 @@ class ScatterKernel {
     return std::min(ir::round_up(least, unit), ir::round_up(count(), stride));
   }
 
+  Val neutral() {
+    return b_.constant(scatter_.dtype, ir::neutral_element(scatter_.combine(), scatter_.dtype));
+  }
+
   void clear_bins() {
-    const Val neutral =
-        b_.constant(scatter_.dtype, ir::neutral_element(scatter_.combine(), scatter_.dtype));
     const Val end = b_.size(bin_count());
-    b_.loop(b_.thread(), end, threads(), [&](Val bin) { b_.store(bins_, bin, neutral); });
+    b_.loop(b_.thread(), end, threads(), [&](Val bin) { b_.store(bins_, bin, neutral()); });
     b_.barrier();
   }
 
@@ -100,9 +102,14 @@ class ScatterKernel {
     const Index start = indexer.variable(first, {0, count() - lanes}, lanes);
     ir::Place place = writer_.algebra.unflatten(start + indexer.lane(lanes), shape_);
     const ir::Id positions = scatter_.operands[scatter_.operands.size() - 2];
-    const Val position = cast(writer_.elements.at(positions, place), b_.index_dtype());
-    const Val value = splat(writer_.elements.at(scatter_.operands.back(), place), lanes);
-    const Val is_somewhere = !(position < 0);
+    Val position = cast(writer_.elements.at(positions, place), b_.index_dtype());
+    Val value = splat(writer_.elements.at(scatter_.operands.back(), place), lanes);
+    Val is_somewhere = !(position < 0);
+    if (has_own_bins() && !uses_atomics()) {  // Combining nothing costs a CPU less than a branch.
+      position = max(position, 0);
+      value = select(is_somewhere, value, neutral());
+      is_somewhere = b_.constant(bool_, 1);
+    }
 
     const int64_t extent = bin_count() / (shape_[0] * shape_[2]);
     place[1] = indexer.variable(position, {0, extent - 1});

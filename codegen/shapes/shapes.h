@@ -12,6 +12,8 @@ namespace lazyfuse::codegen {
 ir::Launch lower_map(const Job& job, int lanes);
 ir::Launch lower_transpose(const Job& job, Transposition transposition, int lanes);
 ir::Launch lower_row(const Job& job, int lanes);
+bool has_short_rows(const Job& job, const ir::Rows& rows, int lanes);
+ir::Launch lower_short_rows(const Job& job, const ir::Rows& rows);
 ir::Launch lower_gpu_column(const Job& job, int lanes);
 ir::Launch lower_cpu_column(const Job& job, int lanes);
 ir::Launch lower_scan(const Job& job, int lanes);
@@ -21,13 +23,18 @@ ir::Launch lower_scatter(const Job& job, int lanes);
 inline constexpr int kBlockThreads = 256;
 
 // The last block of a launch adds one partial total for each block, while the others idle.
-inline constexpr int64_t kMostBlocksWithTotals = 8192;
+inline constexpr int64_t kMostBlocksWithTotals = 16384;
 inline constexpr int64_t kMostBlocks = int64_t{1} << 30;
 
 // About how many elements make a block on the CPU: enough to be worth handing to a thread.
 inline constexpr int64_t kCpuBlockElements = 16384;
 
 int64_t most_blocks(const Job& job);
+
+// Left alone, ptxas saves registers by waiting for each load before it issues the next. This lets
+// it use all that leave room for so many blocks; a long chain of ops, which may need more, is left
+// alone.
+ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch);
 
 // The least power of two that is at least `wanted`; but no more than `most`, which is one too.
 inline int power_of_two(int64_t wanted, int most) {

@@ -3,6 +3,7 @@
 // and what passes is sorted, or a stretch of two sorted halves is merged.
 #include <algorithm>
 #include <bit>
+#include <functional>
 
 #include "codegen/shapes/merge.h"
 #include "codegen/shapes/shapes.h"
@@ -53,9 +54,12 @@ class SortKernel {
 
   ir::Launch write(int lanes) && {
     const int64_t blocks = sort_.op == ir::Op::merge ? merge_halves()
-                           : runs_.is_sifted()       ? sift_and_sort(lanes)
-                                                     : sort_whole_runs();
-    return std::move(writer_).finish(blocks);
+                           : !runs_.is_sifted()      ? sort_whole_runs()
+                           : job_.target.is_gpu()    ? sift_and_sort(lanes)
+                                                     : keep_least(lanes);
+    ir::Launch launch = std::move(writer_).finish(blocks);
+    const bool sifts = sort_.op == ir::Op::argsort && runs_.is_sifted();
+    return sifts ? with_resident_blocks(job_, 6, std::move(launch)) : launch;
   }
 
  private:
@@ -83,8 +87,8 @@ class SortKernel {
   }
 
   Val key_at(const Run& run, Val position, int lanes = 1) {
-    const Index along =
-        writer_.indexer.variable(run.start + position, {0, from_.length - lanes}, lanes);
+    const Index along = writer_.indexer.variable(run.start + position, {0, from_.length - lanes},
+                                                 job_.target.is_gpu() ? lanes : 1);
     const ir::Place place{run.outer, along + writer_.indexer.lane(lanes), run.inner};
     return writer_.elements.at(sort_.operands[0],
                                writer_.algebra.reshape(place, from_.shape(), keys_.shape));
@@ -135,23 +139,25 @@ class SortKernel {
     return ceil_div(run_count_, per_block);
   }
 
-  // Vectors are dealt to the groups in turn. One past the run's end repeats its batch's first.
+  // Vectors are dealt to the groups in turn. One past the run's end repeats its batch's first. A
+  // vector's least key goes with its last position, which orders it the same among other vectors.
   Entry least_of_group(const Run& run, Val group, int lanes) {
     const int turn = kSieveGroups * lanes;
-    const int batch = b_.threads() == 1 ? 1 : std::max(4, 8 / lanes);
-    const int lanes_kept = b_.threads() == 1 ? lanes : 1;  // Only a CPU's lanes work at once.
-    const EntryVariable least(Entry::last(b_, keys_.dtype, lanes_kept));
+    const int batch = std::max(4, 8 / lanes);
+    // An empty group's entry comes after all others, and ties with none.
+    const Val none = b_.constant(keys_.dtype, ir::highest(keys_.dtype));
+    const EntryVariable least(Entry::of(none, !group));
     b_.loop(group * lanes, run.length, turn * batch, [&](Val first) {
       std::vector<Entry> entries;
       for (int k = 0; k < batch; ++k) {
         const Val wanted = first + k * turn;
         const Val start = k == 0 ? first : select(wanted < run.length, wanted, first);
-        const Val keys = splat(key_at(run, start, lanes), lanes);
-        entries.push_back(Entry::of(keys, start + b_.lane_index(lanes)));
+        const Val key = combine_lanes(ir::Op::min, key_at(run, start, lanes));
+        entries.push_back(Entry::of(key, start + (lanes - 1)));
       }
-      for (const Entry& each : entries) least.assign(min(least.read(), each.folded(lanes_kept)));
+      for (const Entry& each : entries) least.assign(min(least.read(), each));
     });
-    return least.read().folded(1);
+    return least.read();
   }
 
   // No two entries tie, so exactly `kept` groups have a minimum at or below the bound, and only
@@ -170,7 +176,7 @@ class SortKernel {
     b_.when(equal(b_.thread(), 0), [&] { b_.store(passed, zero, b_.constant(int32, 0)); });
     b_.barrier();
     const Val ranked =
-        sort_slots(b_, minima, groups, b_.number(levels_for(kSieveGroups)), kSieveGroups);
+        sort_few_slots(b_, minima, groups, b_.number(levels_for(kSieveGroups)), kSieveGroups);
 
     const int lane_bits = levels_for(lanes);
     // A line's last run may be too short to fill `kept` groups.
@@ -195,8 +201,42 @@ class SortKernel {
     for (int reach = 1; reach < slot_count_; reach *= 2) {
       levels = select(count <= reach, levels, levels + 1);
     }
-    const Val sorted = sort_slots(b_, slots, count, levels, slot_count_);
+    const Val sorted = sort_few_slots(b_, slots, count, levels, slot_count_);
     share_out(run.kept, [&](Val rank) { visit(run, rank, slots.load(sorted + rank).position()); });
+    return run_count_;
+  }
+
+  // A CPU keeps the least entries so far in order. Few vectors hold a key that may join them.
+  int64_t keep_least(int lanes) {
+    if (from_.inner > 1) lanes = 1;
+    const Slots slots(b_, keys_.dtype, kSieveGroups);
+    const Val zero = b_.number(0);
+    const Run run = locate(b_.block());
+    b_.loop(zero, run.kept, 1, [&](Val rank) { slots.store(rank, Entry::last(b_, keys_.dtype)); });
+    const auto insert = [&](const Entry& entry) {
+      const EntryVariable loose(entry);
+      b_.loop(zero, run.kept, 1, [&](Val rank) {
+        const Entry held = slots.load(rank);
+        const Entry other = loose.read();
+        slots.store(rank, min(held, other));
+        loose.assign(select(precedes(held, other), other, held));
+      });
+    };
+
+    // Looks into ever narrower vectors. The line's last may repeat keys, which then only cost time.
+    const std::function<void(Val, Val, int)> search = [&](Val begin, Val end, int width) {
+      const Val last_vector = b_.size(from_.length - width) - run.start;
+      b_.loop(begin, end, width, [&](Val first) {
+        const Val keys = key_at(run, min(first, last_vector), width);
+        const Entry least = Entry::of(combine_lanes(ir::Op::min, keys), first);
+        b_.when(precedes(least, slots.load(run.kept - 1)), [&] {
+          if (width == 1) return insert(least);
+          search(first, min(first + width, end), std::max(width / 8, 1));
+        });
+      });
+    };
+    search(zero, run.length, lanes);
+    share_out(run.kept, [&](Val rank) { visit(run, rank, slots.load(rank).position()); });
     return run_count_;
   }
 
@@ -254,6 +294,7 @@ ir::Launch lower_sort(const Job& job, int lanes) {
   // Only the sieve takes vectors, and only of keys, however wide the results are.
   const ir::Value& keys = job.graph()[job.graph()[job.group.leader].operands[0]];
   if (lanes > 1) lanes = job.target.vector_bytes / static_cast<int>(element_size(keys.dtype));
+  if (lanes > 1 && !job.target.is_gpu()) lanes = std::min(4 * lanes, 64);
   return SortKernel(job).write(lanes);
 }
 

@@ -1,4 +1,5 @@
 // Every schedule of every kernel shape, against the oracle.
+#include <absl/strings/str_split.h>
 #include <gtest/gtest.h>
 
 #include <random>
@@ -50,8 +51,8 @@ TEST(MapKernel, TotalsOverManyBlocks) {
 }
 
 TEST(TransposeKernel, TilesOfEveryShape) {
-  for (const Shape& shape :
-       {Shape{128, 64}, Shape{67, 131}, Shape{2000, 3}, Shape{16, 600}, Shape{3, 72, 40}}) {
+  for (const Shape& shape : {Shape{128, 64}, Shape{67, 131}, Shape{2000, 3}, Shape{16, 600},
+                             Shape{3, 72, 40}, Shape{261, 150}}) {
     for (const DType dtype : {uint8, bfloat16, float32, int64}) {
       SCOPED_TRACE(::testing::Message() << dtype << shape);
       const Tensor turned =
@@ -75,6 +76,43 @@ TEST(RowKernel, EverySchedule) {
     const Tensor centred = x - amax(x, 1, {.keepdim = true});
     expect_correct({centred * sum(abs(centred), 1, {.keepdim = true}), sum(amin(x, 1))});
   }
+}
+
+TEST(RowKernel, KeepsCostlyResultsBetweenPasses) {
+  for (const int64_t length : {9001, 20000, 40000}) {
+    SCOPED_TRACE(length);
+    const Tensor x = normals({2, length});
+    const Tensor classes = choices({2}, length);
+    expect_correct(with_grad([&](const Tensors& a) { return cross_entropy(a[0], classes); }, {x}));
+    expect_correct({softmax(x.to(bfloat16) * 2)});
+
+    // The input outlives two results, and a third is needed at another position.
+    const auto total = [](const Tensor& each) { return amax(each, 1, {.keepdim = true}); };
+    const Tensor first = tanh(x - total(x));
+    const Tensor second = exp(first - total(first));
+    expect_correct({second * total(second + flip(sin(x), 1)) + x});
+  }
+}
+
+TEST(RowKernel, ComputesAnExponentialOnce) {
+  const std::string ptx = explain({softmax(normals({2, 50000}))}, {.target = "sm_90"}).ptx();
+  const std::vector<std::string> between_them = absl::StrSplit(ptx, "ex2.approx");
+  EXPECT_EQ(between_them.size() - 1, 4);  // One for each lane.
+  EXPECT_NE(ptx.find("cp.async"), std::string::npos);
+}
+
+TEST(ShortRowsKernel, TilesWithRaggedEnds) {
+  for (const Shape& shape : {Shape{777, 3}, Shape{301, 37}, Shape{17, 19, 5}}) {
+    for (const DType dtype : {uint8, bfloat16, float64}) {
+      SCOPED_TRACE(::testing::Message() << dtype << shape);
+      const Tensor x = choices(shape, 9, dtype);
+      const Tensor y = amax(x, -1, {.keepdim = true}) - x + choices({shape[-1]}, 9, dtype);
+      expect_correct({y, y > 4, amin(y * flip(x, 0), -1), amax(y)});
+    }
+  }
+  const Tensor classes = choices({300}, 10);
+  expect_correct(with_grad([&](const Tensors& a) { return cross_entropy(a[0], classes); },
+                           {normals({300, 10})}));
 }
 
 TEST(RowKernel, ColumnSumsBesideRowReductions) {

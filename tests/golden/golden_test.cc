@@ -127,7 +127,7 @@ std::vector<Case> order_cases() {
   return {
       {"cumsum_dx", 2,
        [] { return with_dx([](const Tensor& x) { return relu(cumsum(x * x, 1)); }); }},
-      {"cumsum_long", 3,
+      {"cumsum_long", 1,
        [] { return Tensors{cumsum(choices({70000}, 100, int32) & 3, 0, {.dtype = int32})}; }},
       {"topk", 1,
        [] {

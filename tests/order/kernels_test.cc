@@ -25,7 +25,7 @@ Tensors both(const ValuesIndices& result) { return {result.values, result.indice
 TEST(ScanKernel, EveryScheduleInBothDirections) {
   const std::vector<Line> lines{{{700, 2}, 1, 1},  {{300, 3}, 1, 1},   {{70, 16}, 1, 1},
                                 {{9, 131}, 1, 1},  {{3, 1024}, 1, 1},  {{2, 4099}, 1, 1},
-                                {{9000}, 0, 1},    {{70001}, 0, 3},    {{2, 66000}, 1, 3},
+                                {{9000}, 0, 1},    {{140001}, 0, 1},   {{2, 66000}, 1, 1},
                                 {{3, 700}, 0, 1},  {{5, 37, 3}, 1, 1}, {{2, 70, 132}, 1, 1},
                                 {{1100, 4}, 0, 1}, {{35001, 2}, 0, 3}, {{2, 2100, 32}, 1, 3}};
   for (const Line& line : lines) {
@@ -47,6 +47,16 @@ TEST(ScanKernel, EveryWayOfCombining) {
     expect_correct({cumsum(x, dim, {.dtype = dtype}), cumprod(factors, 1 - dim, {.dtype = dtype}),
                     cummax(x, dim).indices, cummin(x, 1 - dim).values});
   }
+}
+
+TEST(ScanKernel, ChainsTilesOfEveryWidthOfElement) {
+  for (const DType dtype : {bool_, int8, int64, float64}) {
+    SCOPED_TRACE(dtype);
+    const Tensor x = (choices({2, 35000}, 9) - 5).to(dtype);
+    const Tensor y = cumsum(x, 1, {.dtype = dtype});
+    expect_correct({y, sum(y)});
+  }
+  expect_correct({cummin(normals({20001}), 0).values});
 }
 
 TEST(ScanKernel, FusesViewsBeforeAndTotalsAfter) {

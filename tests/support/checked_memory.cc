@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace lazyfuse::testing {
 
@@ -29,6 +30,7 @@ void CheckedMemory::begin_block(int threads) {
   first_epoch_ = ++epoch_;
   unsent_.clear();
   received_.assign(threads, Received::no);
+  withheld_.assign(threads, {});
   for (Array& array : arrays_) {
     if (array.declared.space == Space::shared) std::ranges::fill(array.cells, Cell{});
   }
@@ -74,6 +76,18 @@ void CheckedMemory::store(size_t array, int64_t index, int thread, Bits value) {
   set_element(target.bytes, target.declared.dtype, index, value);
   if (target.lies_over) {
     set_element(arrays_[*target.lies_over].bytes, target.declared.dtype, index, value);
+  }
+}
+
+void CheckedMemory::withhold(size_t array, int64_t index, int thread) {
+  Cell& cell = at(array, index).cells[index];
+  cell.defined = false;
+  withheld_[thread].push_back(&cell);
+}
+
+void CheckedMemory::settle(int thread) {
+  for (Cell* cell : std::exchange(withheld_[thread], {})) {
+    *cell = {.write = {epoch_, thread}, .read = {}, .defined = true};
   }
 }
 

@@ -34,6 +34,9 @@ class CheckedMemory {
 
   Bits load(size_t array, int64_t index, int thread);
   void store(size_t array, int64_t index, int thread, Bits value);
+  // An element that the thread has stored is undefined until it settles.
+  void withhold(size_t array, int64_t index, int thread);
+  void settle(int thread);
   Bits await(size_t array, int64_t index);
   Bits atomic(ir::Op combine, size_t array, int64_t index, int thread, Bits value);
 
@@ -82,7 +85,8 @@ class CheckedMemory {
   int64_t epoch_ = 0;
   int64_t first_epoch_ = 0;  // Of the running block.
   std::vector<Unsent> unsent_;
-  std::vector<Received> received_;  // By thread.
+  std::vector<Received> received_;  // These two are by thread.
+  std::vector<std::vector<Cell*>> withheld_;
 };
 
 }  // namespace lazyfuse::testing

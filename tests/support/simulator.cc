@@ -180,10 +180,13 @@ class Interpreter {
           result[lane] = memory_.load(immediate, index(instruction, lane, result.size()), thread);
         }
         break;
-      case Code::store: {
+      case Code::store:
+      case Code::deposit: {
         const std::span<Bits> value = operand(1);
         for (size_t lane = 0; lane < value.size(); ++lane) {
-          memory_.store(immediate, index(instruction, lane, value.size()), thread, value[lane]);
+          const int64_t element = index(instruction, lane, value.size());
+          memory_.store(immediate, element, thread, value[lane]);
+          if (instruction.code == Code::deposit) memory_.withhold(immediate, element, thread);
         }
         break;
       }
@@ -196,6 +199,7 @@ class Interpreter {
       case Code::variable:
       case Code::read: std::ranges::copy(operand(0), result.begin()); break;
       case Code::assign: std::ranges::copy(operand(1), operand(0).begin()); break;
+      case Code::settle: memory_.settle(thread); break;
       case Code::fence: memory_.fence(thread); break;
       default: throw KernelFault("the simulator does not know this instruction");
     }
