@@ -177,7 +177,7 @@ Value* call_sleef(LlvmBuilder& b, const char* function, DType dtype, const Value
 }
 
 // In line, since a call spills every vector register and takes longer than the arithmetic. With
-// x = n ln 2 + r, a polynomial gives exp(r). Every result is within one ulp.
+// x = n ln 2 + r, a polynomial gives exp(r). Every result is the nearest float, or the next.
 Value* cpu_exp_float32(LlvmBuilder& b, Value* x) {
   constexpr double kLog2E = 0x1.715476p0;
   constexpr std::array kLn2Parts{0x1.62e43p-1, -0x1.05c61p-29};

@@ -86,8 +86,16 @@ class TransposeKernel {
 
   void locate(Val tile, const Shape& grid) {
     corner_.resize(grid.size());
-    for (int dim = last_dim(); dim > 0; --dim) corner_[dim] = split_off(tile, grid[dim]);
-    corner_[0] = tile;
+    // Tiles share cache lines with their neighbours both ways, so the shorter way is walked first.
+    const bool is_down_first = grid[plan_.dim] < grid[-1];
+    const Val first = split_off(tile, is_down_first ? grid[plan_.dim] : grid[-1]);
+    const Val second = split_off(tile, is_down_first ? grid[-1] : grid[plan_.dim]);
+    const Val goes_down = b_.parameter(bool_, {.value = is_down_first ? 1U : 0U});
+    corner_[plan_.dim] = select(goes_down, first, second);
+    corner_.back() = select(goes_down, second, first);
+    for (int dim = last_dim() - 1; dim >= 0; --dim) {
+      if (dim != plan_.dim) corner_[dim] = split_off(tile, grid[dim]);
+    }
     const auto scale = [&](int dim, int extent) {
       corner_[dim] = corner_[dim] * b_.size(extent);
       return min(b_.size(plan_.shape[dim]) - corner_[dim], b_.size(extent));
@@ -228,7 +236,8 @@ ir::Launch lower_transpose(const Job& job, Transposition transposition, int lane
     bytes += tile.capacity * element_size(job.graph()[read.id].dtype);
     return bytes > kMostSharedBytes;
   });
-  return TransposeKernel(job, transposition, tile, lanes).write();
+  ir::Launch launch = TransposeKernel(job, transposition, tile, lanes).write();
+  return tile.element_bytes == 1 ? with_resident_blocks(job, 6, std::move(launch)) : launch;
 }
 
 }  // namespace lazyfuse::codegen
