@@ -15,8 +15,9 @@ FreeBlocks::iterator choose(FreeBlocks& free, const Lifetime& lifetime) {
   const int64_t most = lifetime.last == Lifetime::kResult ? lifetime.bytes : 2 * lifetime.bytes;
   auto block = free.lower_bound(lifetime.bytes);
   if (block != free.end() && block->first <= most) return block;
-  if (block != free.begin() && 2 * (--block)->first >= lifetime.bytes) return block;
-  return free.end();
+  if (block == free.begin()) return free.end();
+  --block;
+  return 2 * block->first >= lifetime.bytes ? block : free.end();
 }
 
 }  // namespace
