@@ -4,6 +4,7 @@
 #include "codegen/shapes/shapes.h"
 #include "codegen/shapes/tile.h"
 #include "ir/check.h"
+#include "ir/library_product.h"
 
 namespace lazyfuse::codegen {
 namespace {
@@ -51,6 +52,9 @@ ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch) {
 }
 
 ir::Launch lower(const ir::Plan& plan, const ir::Group& group, const ir::Target& target) {
+  if (group.leader != ir::kNone && ir::calls_library(plan.graph[group.leader])) {
+    return ir::library_launch(plan, group);
+  }
   ir::Launch launch = lower_widest({plan, group, target});
   auto argument = launch.arguments.begin();
   for (ir::Array& array : launch.kernel.arrays) {

@@ -12,8 +12,8 @@
 #include "codegen/launches.h"
 #include "frontend/dot.h"
 #include "frontend/fusion_switch.h"
-#include "frontend/kernel_cache.h"
 #include "frontend/pending.h"
+#include "frontend/planning_target.h"
 #include "frontend/program.h"
 #include "frontend/record.h"
 
@@ -61,6 +61,7 @@ std::string each_kernel(const detail::Explanation& explanation, Emitter emit) {
   std::string text;
   for (const ir::Launch& launch : explanation.lowered.launches) {
     const ir::Kernel& kernel = launch.kernel;
+    if (kernel.calls_library) continue;
     ir::verify(kernel);
     absl::StrAppend(&text, text.empty() ? "" : "\n", emit(kernel, explanation.target));
   }
@@ -72,13 +73,14 @@ std::string each_kernel(const detail::Explanation& explanation, Emitter emit) {
 Report explain(const std::vector<Tensor>& tensors, ExplainOptions options) {
   const std::vector<ir::NodeRef> nodes = nodes_on_one_device(tensors);
   const Device device = nodes.empty() ? Device::cpu() : nodes[0]->device;
-  const ir::Target target = options.target.empty() ? frontend::target_of(runtime::backend(device))
-                                                   : named_target(options.target);
   std::unique_lock lock(ir::graph_mutex());
   frontend::Pending pending = frontend::collect(nodes, frontend::Companions::include);
   lock.unlock();
-  ir::Plan plan =
-      frontend::verified_plan(frontend::decode(pending.key), target, frontend::fusion_enabled());
+  const ir::Graph graph = frontend::decode(pending.key);
+  const ir::Target target = options.target.empty()
+                                ? frontend::planning_target(runtime::backend(device), graph)
+                                : named_target(options.target);
+  ir::Plan plan = frontend::verified_plan(graph, target, frontend::fusion_enabled());
 
   Report report;
   codegen::Launches lowered = codegen::lower_plan(plan, target);

@@ -7,6 +7,7 @@
 
 #include "codegen/launches.h"
 #include "frontend/kernel_cache.h"
+#include "frontend/planning_target.h"
 #include "frontend/slots.h"
 #include "ir/check.h"
 #include "passes/pipeline.h"
@@ -37,7 +38,7 @@ ir::Plan verified_plan(const ir::Graph& graph, const ir::Target& target, bool fu
 
 Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse) : backend_(backend) {
   const runtime::StandardFloatMode mode;
-  const ir::Target target = target_of(backend);
+  const ir::Target target = planning_target(backend, graph);
   const ir::Plan plan = verified_plan(graph, target, fuse);
   const codegen::Launches lowered = codegen::lower_plan(plan, target);
   const std::vector<runtime::Function> functions = load_kernels(lowered.launches, backend);

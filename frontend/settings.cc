@@ -13,6 +13,7 @@
 #include "frontend/cache_folder.h"
 #include "frontend/evaluate.h"
 #include "frontend/fusion_switch.h"
+#include "frontend/planning_target.h"
 #include "lazyfuse/error.h"
 #include "lazyfuse/runtime.h"
 #include "runtime/backend.h"
@@ -143,6 +144,11 @@ namespace frontend {
 const std::string& cache_folder() {
   static const auto* const folder = new std::string(cache_folder_from_environment());
   return *folder;
+}
+
+bool cublaslt_enabled() {
+  static const bool enabled = is_on("LAZYFUSE_CUBLASLT");
+  return enabled;
 }
 
 bool fusion_enabled() {

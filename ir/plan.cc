@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "ir/check.h"
+#include "ir/library_product.h"
 
 namespace lazyfuse::ir {
 namespace {
@@ -119,6 +120,7 @@ void verify(const Plan& plan) {
 }
 
 std::string kernel_name(const Plan& plan, const Group& group) {
+  if (group.leader != kNone && calls_library(plan.graph[group.leader])) return "cublaslt_matmul";
   constexpr size_t kMostWords = 5;
   std::vector<std::string> words{name(group.shape)};
   const auto add_ops = [&](auto is_wanted) {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ir/access.h"
+#include "ir/library_product.h"
 
 namespace lazyfuse::ir {
 namespace {
@@ -26,7 +27,27 @@ int64_t position_in_memory(const Graph& graph, Id id, Place place,
   return algebra.flatten(place, graph[id].shape).offset;
 }
 
+bool library_product_is_valid(const Graph& graph, const Value& matmul) {
+  const auto [inner, left, right] = LibraryProduct::of(matmul);
+  const auto fits = [&](int operand, const MatrixLayout& layout, int64_t rows, int64_t columns) {
+    const int64_t last = layout.offset + (matmul.shape[0] - 1) * layout.batch_step +
+                         (rows - 1) * layout.row_step + (columns - 1) * layout.column_step;
+    return layout.offset >= 0 && last < graph[matmul.operands[operand]].numel();
+  };
+  return fits(0, left, matmul.shape[1], inner) && fits(1, right, inner, matmul.shape[2]);
+}
+
 }  // namespace
+
+bool has_tensor_cores(const Target& target, DType factors) {
+  if (factors == float16) return target.is_gpu();
+  return target.sm >= 80 && (factors == bfloat16 || factors == int8 || factors == uint8);
+}
+
+bool is_tensor_core_product(DType factors, DType result) {
+  if (is_half(factors)) return result == float32;
+  return (factors == int8 || factors == uint8) && is_integer(result) && element_size(result) <= 4;
+}
 
 ProductSizes::ProductSizes(const Graph& graph, const Value& matmul)
     : batch(graph[matmul.operands[0]].shape[0]),
@@ -36,12 +57,13 @@ ProductSizes::ProductSizes(const Graph& graph, const Value& matmul)
       span(matmul.attributes[0]) {}
 
 bool matmul_is_valid(const Graph& graph, const Value& matmul) {
-  if (matmul.operands.size() != 2 || rank(matmul.attributes) != 1) return false;
+  if (matmul.operands.size() != 2 || rank(matmul.shape) != 3) return false;
   const Value& a = graph[matmul.operands[0]];
   const Value& b = graph[matmul.operands[1]];
-  if (rank(matmul.shape) != 3 || rank(a.shape) != 3 || b.dtype != a.dtype || a.dtype == bool_) {
-    return false;
-  }
+  if (b.dtype != a.dtype || a.dtype == bool_) return false;
+  if (a.dtype != matmul.dtype && !is_tensor_core_product(a.dtype, matmul.dtype)) return false;
+  if (calls_library(matmul)) return is_float(a.dtype) && library_product_is_valid(graph, matmul);
+  if (rank(matmul.attributes) != 1 || rank(a.shape) != 3 || is_half(matmul.dtype)) return false;
   const auto [batch, rows, inner, columns, span] = ProductSizes(graph, matmul);
   if (span != inner && (span <= 0 || span % kSpanUnit != 0)) return false;
   const int64_t parts = span == inner ? 1 : ceil_div(inner, span);

@@ -118,6 +118,7 @@ bool is_valid(const Graph& graph, const Value& value) {
     case Op::scalar:
     case Op::literal: return value.operands.empty() && rank(value.attributes) == 1;
     case Op::iota: return value.operands.empty() && (value.dtype == int32 || value.dtype == int64);
+    case Op::matmul: return matmul_is_valid(graph, value);
     case Op::argsort:
     case Op::merge: return sort_is_valid(graph, value);
     case Op::random_bits:
@@ -147,7 +148,6 @@ bool is_valid(const Graph& graph, const Value& value) {
       return fresh.dtype == value.dtype && dims_are_valid(slice, from);
     }
     case Op::concat: return concat_is_valid(graph, value);
-    case Op::matmul: return matmul_is_valid(graph, value);
     case Op::scan: return scan_is_valid(graph, value);
     case Op::reduce_parts: return rank(value.shape) == 2;
     default: return dims_are_valid(value, from);

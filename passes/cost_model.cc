@@ -46,6 +46,17 @@ int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& ta
   return std::min(most, values / std::max(least_values, 2 * scatter.numel()));
 }
 
+bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes) {
+  constexpr int64_t kShortestSide = 64;   // Under this, memory bounds both kernels alike.
+  constexpr double kCallBytes = 8 << 20;  // A call and one more launch take as long as these.
+  // In this many multiply-adds, an H100 gains the time that it takes to move a byte.
+  const double terms_per_byte = dtype == float64 ? 2 : 64;
+  if (std::min({sizes.rows, sizes.inner, sizes.columns}) < kShortestSide) return false;
+  const double terms = static_cast<double>(sizes.batch * sizes.rows * sizes.columns) *
+                       static_cast<double>(sizes.inner);
+  return terms / terms_per_byte >= kCallBytes + 2 * static_cast<double>(unfused_bytes);
+}
+
 int64_t parts_for(const ir::Rows& rows, const ir::Target& target) {
   if (!target.is_gpu()) {
     constexpr int64_t kEnoughTasks = 64;

@@ -6,6 +6,7 @@
 
 #include "ir/access.h"
 #include "ir/graph.h"
+#include "ir/product.h"
 #include "ir/target.h"
 
 namespace lazyfuse::passes {
@@ -26,6 +27,10 @@ int64_t parts_for(const ir::Rows& rows, const ir::Target& target);
 
 // The same for a scatter of that many values, whose parts each have bins of their own.
 int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target);
+
+// Whether cuBLASLt beats the generated kernel at a product with sums of this dtype, though it needs
+// `unfused_bytes` more to be written and read back.
+bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes);
 
 // These bound the time to compile a kernel, its registers and its parameters.
 inline constexpr int64_t kMostWorkInRoot = 768;

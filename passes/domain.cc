@@ -1,5 +1,6 @@
 #include "passes/domain.h"
 
+#include "ir/library_product.h"
 #include "passes/cost_model.h"
 
 namespace lazyfuse::passes {
@@ -92,6 +93,7 @@ std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
     if (shape(b) != ir::KernelShape::map || shape(a) == ir::KernelShape::scatter || links.empty()) {
       return Reason::own_kernel;
     }
+    if (ir::calls_library(graph_[a.leader])) return Reason::own_kernel;
     if (b.elements != a.elements && b.elements > 1) obstacle = Reason::other_shape;
   } else if (a.elements == b.elements) {
     if ((a.rows && b.rows && a.rows != b.rows) ||

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/library_product.h"
 #include "ir/product.h"
+#include "passes/library_products.h"
 #include "passes/rewrite.h"
 
 namespace lazyfuse::passes {
@@ -80,12 +82,53 @@ Id sum_of_parts(GraphBuilder& graph, const Value& matmul, const ProductSizes& si
   return graph.add(Op::reshape, matmul, matmul.shape, {sums});
 }
 
+// The same view of the narrow values that `value` widens, or kNone. `twins` has those of the values
+// before it.
+Id narrow_twin(GraphBuilder& graph, Value value, const std::vector<Id>& twins) {
+  if (value.op == Op::cast) {
+    const Value narrow = graph[value.operands[0]];
+    const bool widens = ir::is_tensor_core_product(narrow.dtype, value.dtype);
+    return widens && narrow.shape == value.shape ? value.operands[0] : ir::kNone;
+  }
+  if (!ir::is_movement(value.op) || twins[value.operands[0]] == ir::kNone) return ir::kNone;
+  value.dtype = graph[twins[value.operands[0]]].dtype;
+  for (Id& operand : value.operands) {
+    const Value wide = graph[operand];
+    const bool is_zero = wide.op == Op::literal && wide.bits() == 0;
+    operand = is_zero ? graph.literal(value, wide.shape, 0) : twins[operand];
+    if (operand == ir::kNone || graph[operand].dtype != value.dtype) return ir::kNone;
+  }
+  return graph.add(value);
+}
+
+// Tensor cores take the factors as they were before they were widened.
+void narrow_factors(ir::Plan& plan, const ir::Target& target) {
+  std::vector<Id> twins;
+  rewrite(plan, [&](GraphBuilder& graph, Id id, Value value) {
+    if (value.op == Op::matmul && !is_thin(ProductSizes(plan.graph, plan.graph[id]))) {
+      const Id a = twins[value.operands[0]];
+      const Id b = twins[value.operands[1]];
+      if (a != ir::kNone && b != ir::kNone && graph[a].dtype == graph[b].dtype &&
+          ir::has_tensor_cores(target, graph[a].dtype)) {
+        value.operands = {a, b};
+      }
+    }
+    const Id twin = narrow_twin(graph, value, twins);
+    const Id added = graph.add(value);
+    twins.resize(std::max<size_t>(twins.size(), added + 1), ir::kNone);
+    twins[added] = twin;
+    return added;
+  });
+}
+
 }  // namespace
 
 void reshape_products(ir::Plan& plan, const ir::Target& target) {
   if (std::ranges::count(plan.graph.values, Op::matmul, &Value::op) == 0) return;
+  if (target.is_gpu()) narrow_factors(plan, target);
+  if (target.has_cublaslt) choose_library_products(plan);
   rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
-    if (value.op != Op::matmul) return graph.add(value);
+    if (value.op != Op::matmul || ir::calls_library(value)) return graph.add(value);
     const Value& old = plan.graph[id];
     const ProductSizes sizes(plan.graph, old);
     if (is_thin(sizes)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "ir/library_product.h"
 #include "passes/cost_model.h"
 #include "passes/in_place.h"
 #include "passes/split_lines.h"
@@ -74,6 +75,11 @@ class RootChooser {
       roots_.is_root[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
     }
     for (Id id = 0; id < graph_.size(); ++id) {
+      if (ir::calls_library(graph_[id])) {
+        for (const Id factor : graph_[id].operands) {
+          roots_.is_root[factor] = graph_[factor].op != Op::input;
+        }
+      }
       if (graph_[id].op != Op::scatter) continue;
       const Id base = base_of(graph_, id);
       roots_.is_root[base] = graph_[base].op != Op::input;

@@ -21,6 +21,7 @@ struct Function {
   void* entry = nullptr;
   int threads = 1;
   int64_t shared_bytes = 0;
+  bool calls_library = false;  // As in ir::Kernel.
 };
 
 struct Grid {
@@ -35,6 +36,8 @@ class Backend : protected Memory {
 
   // None for the CPU, whose target is the code generator's to tell.
   virtual std::optional<ir::Target> gpu_target() const = 0;
+  // Whether it can run kernels that call cuBLASLt. The first call loads that, which is slow.
+  virtual bool load_cublaslt() { return false; }
 
   // Both are done with the host's memory when they return.
   virtual void upload(Address to, const void* from, int64_t bytes) = 0;

@@ -10,6 +10,7 @@
 
 #include "ir/batch.h"
 #include "lazyfuse/error.h"
+#include "runtime/cublaslt.h"
 #include "runtime/cuda_driver.h"
 
 namespace lazyfuse::runtime {
@@ -45,6 +46,16 @@ class Gpu final : public Backend {
 
   std::optional<ir::Target> gpu_target() const override { return target_; }
 
+  bool load_cublaslt() override {
+    std::call_once(cublaslt_tried_, [&] {
+      const Current current(*this);
+      int version = 0;
+      check(driver_.cuDriverGetVersion(&version), "cuDriverGetVersion");
+      cublaslt_ = Cublaslt::open(version);
+    });
+    return cublaslt_ != nullptr;
+  }
+
   void upload(Address to, const void* from, int64_t bytes) override {
     if (bytes == 0) return;
     const Current current(*this);
@@ -69,6 +80,7 @@ class Gpu final : public Backend {
   }
 
   Function load(const ir::Kernel& kernel, const std::string& code) override {
+    if (kernel.calls_library) return {.calls_library = true};
     const Current current(*this);
     std::array<char, 2048> log{};
     std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
@@ -96,11 +108,12 @@ class Gpu final : public Backend {
   }
 
   void launch(const Function& function, Grid grid, std::span<uint64_t> words) override {
+    const Current current(*this);
+    if (function.calls_library) return cublaslt_->multiply(words, CU_STREAM_LEGACY);
     // The driver reads as many bytes as each parameter has, and those are a word's low ones.
     // A table is one parameter, which starts at the first word.
     absl::FixedArray<void*, ir::kTableBytes / sizeof(uint64_t)> parameters(words.size());
     for (size_t i = 0; i < words.size(); ++i) parameters[i] = &words[i];
-    const Current current(*this);
     check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
                                  function.threads, 1, 1, function.shared_bytes, CU_STREAM_LEGACY,
                                  parameters.data(), nullptr),
@@ -190,6 +203,9 @@ class Gpu final : public Backend {
   std::mutex starting_;
   std::atomic<CUcontext> context_ = nullptr;  // Set once the counter is ready.
   CUdeviceptr counter_ = 0;
+
+  std::once_flag cublaslt_tried_;
+  std::unique_ptr<Cublaslt> cublaslt_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "codegen/shapes/shapes.h"
-#include "codegen/shapes/tile.h"
+#include "codegen/shapes/slab_loader.h"
 
 namespace lazyfuse::codegen {
 namespace {
@@ -44,17 +44,14 @@ class Slabs {
  public:
   // `seat` is the thread's position along the block's side.
   Slabs(Tile& tile, const Factor& factor, Val seat, bool may_use_vectors)
-      : tile_(tile),
-        factor_(factor),
-        b_(*seat.builder),
+      : b_(*seat.builder),
+        along_inner_(factor.along_inner),
         share_(factor.side / kSide),
         run_(std::min(share_, kLanes)),
         pitch_(factor.side + kLanes),  // Spreads a transposing store over the banks.
         array_(b_.shared_array(tile.dtype, int64_t{2} * kDepth * pitch_)),
-        seat_(seat) {
-    const int64_t length = factor.along_inner ? tile.sizes.inner : factor.extent;
-    lanes_ = may_use_vectors && length % run_ == 0 ? run_ : 1;
-  }
+        seat_(seat),
+        loader_(tile, factor, kDepth, may_use_vectors ? run_ : 1) {}
 
   int run() const { return run_; }
   int runs() const { return share_ / run_; }
@@ -62,31 +59,16 @@ class Slabs {
   Val first() const { return seat_ * run_; }
   int gap() const { return kSide * run_; }
 
-  // Past an edge it reads the nearest elements, so that no load needs a branch.
-  void fetch(Val start) {
-    const Val last_outer = b_.size(factor_.extent - (factor_.along_inner ? 1 : lanes_));
-    const Val last_inner = tile_.inner_end - (factor_.along_inner ? lanes_ : 1);
-    fetched_.clear();
-    for (int n = 0; n < share_ / lanes_; ++n) {
-      const auto [outer, inner] = piece(n);
-      fetched_.push_back(tile_.fetch(factor_, min(factor_.first + outer, last_outer),
-                                     min(start + inner, last_inner), lanes_));
-    }
-  }
+  void fetch(Val start) { loader_.fetch(start); }
 
   void stash(Val start, Val slab) {
-    for (int n = 0; n < share_ / lanes_; ++n) {
-      const auto [outer, inner] = piece(n);
-      const Val values = select(start + inner < tile_.inner_end, fetched_[n], tile_.zeros(lanes_));
+    loader_.unload(start, [&](Val outer, Val inner, Val values) {
       const Val position = cast((slab * kDepth + inner) * pitch_ + outer, int64);
-      if (!factor_.along_inner) {
-        b_.store(array_, position, values, true);
-        continue;
-      }
-      for (int lane = 0; lane < lanes_; ++lane) {
+      if (!along_inner_) return b_.store(array_, position, values, true);
+      for (int lane = 0; lane < values.lanes(); ++lane) {
         b_.store(array_, position + lane * pitch_, extract(values, lane));
       }
-    }
+    });
   }
 
   // The elements that the thread's patch needs at one step of a slab.
@@ -101,26 +83,14 @@ class Slabs {
   }
 
  private:
-  // The outer and inner position in the slab of the thread's nth load. Neighbouring threads load
-  // neighbours in memory.
-  std::pair<Val, Val> piece(int n) const {
-    const int threads_in_line = (factor_.along_inner ? kDepth : factor_.side) / lanes_;
-    const Val along = (b_.thread() & (threads_in_line - 1)) * lanes_;
-    const Val line = (b_.thread() >> std::countr_zero<unsigned>(threads_in_line)) +
-                     n * (kBlockThreads / threads_in_line);
-    return factor_.along_inner ? std::pair(line, along) : std::pair(along, line);
-  }
-
-  Tile& tile_;
-  const Factor& factor_;
   Builder& b_;
+  bool along_inner_;
   int share_;  // Of the outer dim, for each thread. It loads as many elements of each slab.
   int run_;
   int pitch_;
   int array_;
   Val seat_;
-  int lanes_;  // Of a load from global memory.
-  std::vector<Val> fetched_;
+  SlabLoader loader_;
 };
 
 class GpuMatmulKernel {
@@ -208,6 +178,7 @@ class GpuMatmulKernel {
 }  // namespace
 
 ir::Launch lower_gpu_matmul(const Job& job, int lanes) {
+  if (Tile::uses_tensor_cores(job)) return lower_tensor_core_matmul(job, lanes);
   return GpuMatmulKernel(job, choose_patch(job), lanes > 1).write();
 }
 

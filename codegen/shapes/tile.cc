@@ -7,9 +7,18 @@ namespace lazyfuse::codegen {
 using ir::ceil_div;
 using ir::Index;
 
+namespace {
+
+DType dtype_of_factors(const Job& job) {
+  return job.graph()[job.graph()[job.group.leader].operands[0]].dtype;
+}
+
+}  // namespace
+
 Tile::Tile(const Job& job, Writer& writer, int rows, int columns)
     : sizes(job.graph(), job.graph()[job.group.leader]),
       dtype(sum_dtype(job)),
+      factor_dtype(uses_tensor_cores(job) ? dtype_of_factors(job) : dtype),
       job_(job),
       writer_(writer) {
   Builder& b = writer.builder;
@@ -46,6 +55,10 @@ DType Tile::sum_dtype(const Job& job) {
   return element_size(dtype) < 4 ? int32 : dtype;
 }
 
+bool Tile::uses_tensor_cores(const Job& job) {
+  return ir::has_tensor_cores(job.target, dtype_of_factors(job));
+}
+
 Index Tile::run(Val first, int64_t extent, int lanes) {
   if (extent == 1) return 0;
   const ir::Range starts{0, std::max<int64_t>(extent - lanes, 0)};
@@ -56,7 +69,7 @@ Val Tile::fetch(const Factor& factor, Val outer, Val inner, int lanes) {
   const Index i = run(outer, factor.extent, factor.along_inner ? 1 : lanes);
   const Index k = run(inner, sizes.inner, factor.along_inner ? lanes : 1);
   const ir::Place place{operand_matrix_, factor.is_left ? i : k, factor.is_left ? k : i};
-  return splat(cast(writer_.elements.at(factor.id, place), dtype), lanes);
+  return splat(cast(writer_.elements.at(factor.id, place), factor_dtype), lanes);
 }
 
 Val Tile::zeros(int lanes) { return splat(writer_.builder.constant(dtype, 0), lanes); }

@@ -24,6 +24,9 @@ class Tile {
   // What a product's sums are kept in. Narrow integers wrap once, at the end.
   static DType sum_dtype(const Job& job);
 
+  // Whether the factors stay as narrow as they are, for tensor cores.
+  static bool uses_tensor_cores(const Job& job);
+
   // Neighbours along the dim that the factor lies along, from a multiple of `lanes` on.
   Val fetch(const Factor& factor, Val outer, Val inner, int lanes);
   Val zeros(int lanes);
@@ -32,7 +35,8 @@ class Tile {
   void deliver(Val row, Val column, Val sums);
 
   ir::ProductSizes sizes;
-  DType dtype;
+  DType dtype;         // Of the sums.
+  DType factor_dtype;  // Of what fetch() gives.
   int64_t blocks;
   Factor left;
   Factor right;
@@ -49,6 +53,7 @@ class Tile {
 };
 
 ir::Launch lower_gpu_matmul(const Job& job, int lanes);
+ir::Launch lower_tensor_core_matmul(const Job& job, int lanes);
 ir::Launch lower_cpu_matmul(const Job& job, int lanes);
 
 }  // namespace lazyfuse::codegen

@@ -11,6 +11,7 @@
 #include "codegen/launches.h"
 #include "ir/batch.h"
 #include "passes/pipeline.h"
+#include "tests/support/matrix_units.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -82,6 +83,9 @@ class Interpreter {
         case Code::when: when(reg, active); break;
         case Code::compute: compute(reg, active); break;
         case Code::shuffle: shuffle(reg, active); break;
+        case Code::load_matrices:
+        case Code::load_transposed:
+        case Code::mma: run_in_warps(instruction, active); break;
         case Code::barrier:
           require(std::ssize(active) == kernel_.threads, "a barrier is divergent");
           memory_.barrier();
@@ -155,6 +159,33 @@ class Interpreter {
         require(lane >= 0 && lane < size, "a shuffle names no thread of its warp");
         lanes(reg, thread_)[0] = lanes(instruction.operands[0], first + static_cast<int>(lane))[0];
       }
+    }
+  }
+
+  void run_in_warps(const Instruction& instruction, const Threads& active) {
+    const auto of_warp = [&](Reg reg) {
+      const ir::Type type = kernel_.body[reg].type;
+      const std::span<Bits> first = lanes(reg, thread_);
+      return WarpRegister{type.dtype, {first.data(), first.size() * ir::kWarpSize}};
+    };
+    const auto& operands = instruction.operands;
+    for (size_t i = 0; i < active.size(); i += ir::kWarpSize) {
+      const int first = thread_ = active[i];
+      const size_t last = i + ir::kWarpSize - 1;
+      require(first % ir::kWarpSize == 0 && last < active.size() &&
+                  active[last] == first + ir::kWarpSize - 1,
+              "a warp's matrix instruction is divergent");
+      if (instruction.code == Code::mma) {
+        multiply_matrices(of_warp(operands[0]), of_warp(operands[1]), of_warp(operands[2]),
+                          of_warp(reg_));
+        continue;
+      }
+      const auto load = [&](int row, int element, int reader) {
+        const int64_t start = number(operands[0], first + row);
+        require(start % instruction.type.lanes == 0, "an access is misaligned");
+        return memory_.load(instruction.immediate, start + element, first + reader);
+      };
+      load_matrices(instruction.code == Code::load_transposed, load, of_warp(reg_));
     }
   }
 

@@ -1,0 +1,52 @@
+// cuBLASLt on one GPU, opened at run time. That GPU's context must be current in every call.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "ir/library_product.h"
+#include "runtime/cublaslt_api.h"
+
+namespace lazyfuse::runtime {
+
+class Cublaslt {
+ public:
+  // The newest version that the driver can run, or null if none loads and starts.
+  static std::unique_ptr<Cublaslt> open(int driver_version);
+  Cublaslt(const lt::Functions& functions, lt::Object handle) : lt_(functions), handle_(handle) {}
+
+  // The words are an ir::LibraryCall. Any thread may call it.
+  void multiply(std::span<const uint64_t> words, void* stream);
+
+ private:
+  using Owned = std::unique_ptr<void, lt::Destroy>;
+  using Key = std::array<uint64_t, sizeof(ir::LibraryCall) / sizeof(uint64_t)>;
+  struct Matrices;
+
+  // All that a call needs but for the addresses.
+  struct Recipe {
+    Owned operation;
+    Owned a;
+    Owned b;
+    Owned d;
+    lt::Choice choice{};
+  };
+
+  Recipe prepare(const Matrices& a, const Matrices& b, const Matrices& d, int64_t batch) const;
+  Owned describe_operation(bool is_double, const Matrices& a, const Matrices& b) const;
+  Owned describe(const Matrices& matrices, int64_t batch) const;
+  Owned describe_preference(const Matrices& a, const Matrices& b, const Matrices& d) const;
+  template <class T>
+  void set(lt::SetAttribute setter, const Owned& object, int attribute, T value) const;
+  void check(lt::Status status) const;
+
+  lt::Functions lt_;
+  lt::Object handle_;
+  std::mutex mutex_;
+  absl::flat_hash_map<Key, Recipe> recipes_;  // Making one can outlast a product.
+};
+
+}  // namespace lazyfuse::runtime

@@ -1,0 +1,57 @@
+#include "tests/support/matrix_units.h"
+
+#include <array>
+
+#include "ir/target.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+using Line = std::array<double, 32>;  // Along the inner dim.
+
+// The rows of a, or the columns of b.
+std::array<Line, 16> lines_of(WarpRegister factor) {
+  const size_t per_word = 4 / element_size(factor.dtype);
+  const size_t words = factor.lanes.size() / ir::kWarpSize / per_word;
+  const size_t bands = words / 2;  // Of 8 lines.
+  std::array<Line, 16> lines{};
+  for (size_t i = 0; i < factor.lanes.size(); ++i) {
+    const size_t thread = i / per_word / words;
+    const size_t word = i / per_word % words;
+    const size_t inner = (word / bands * 4 + thread % 4) * per_word + i % per_word;
+    lines[word % bands * 8 + thread / 4][inner] =
+        static_cast<double>(to_real(factor.lanes[i], factor.dtype));
+  }
+  return lines;
+}
+
+}  // namespace
+
+void load_matrices(bool transposed, absl::FunctionRef<Bits(int row, int element, int reader)> load,
+                   WarpRegister result) {
+  const auto per_cell = static_cast<int>(2 / element_size(result.dtype));
+  for (int i = 0; i < std::ssize(result.lanes); ++i) {
+    const int cell = i / per_cell % 8;
+    const int thread = i / per_cell / 8;
+    int row = thread / 4;
+    int column = thread % 4 * 2 + cell % 2;
+    if (transposed) std::swap(row, column);
+    result.lanes[i] = load(cell / 2 * 8 + row, column * per_cell + i % per_cell, thread);
+  }
+}
+
+void multiply_matrices(WarpRegister a, WarpRegister b, WarpRegister sums, WarpRegister result) {
+  const std::array<Line, 16> rows = lines_of(a);
+  const std::array<Line, 16> columns = lines_of(b);
+  for (size_t i = 0; i < sums.lanes.size(); ++i) {
+    const size_t thread = i / 4;
+    const Line& row = rows[thread / 4 + i % 4 / 2 * 8];
+    const Line& column = columns[thread % 4 * 2 + i % 2];
+    auto sum = static_cast<double>(to_real(sums.lanes[i], sums.dtype));
+    for (size_t k = 0; k < row.size(); ++k) sum += row[k] * column[k];
+    result.lanes[i] = sums.dtype == float32 ? round_to(sum, float32)
+                                            : ir::from_integer(static_cast<int64_t>(sum), int32);
+  }
+}
+
+}  // namespace lazyfuse::testing
