@@ -22,6 +22,7 @@
 ABSL_FLAG(std::string, first_call, "", "Time only each first call, with this disk cache");
 ABSL_FLAG(bool, sweep, false, "Run the awkward sizes and dtypes instead of the main rows");
 ABSL_FLAG(bool, scaling, false, "Time the host on ever larger graphs instead");
+ABSL_FLAG(bool, products, false, "Run a matrix product in each dtype instead of the main rows");
 
 namespace lazyfuse::bench {
 namespace {
@@ -187,7 +188,9 @@ class Session {
 int run_all(bool first_call_only) {
   const int64_t shrink = default_device().is_cuda() ? 1 : 16;
   Session session((int64_t{1} << 28) / shrink, first_call_only);
-  for (const Workload& workload : (absl::GetFlag(FLAGS_sweep) ? sweep : workloads)(shrink)) {
+  auto* rows = absl::GetFlag(FLAGS_sweep) ? sweep : workloads;
+  if (absl::GetFlag(FLAGS_products)) rows = products;
+  for (const Workload& workload : rows(shrink)) {
     const auto run = [&session, workload](benchmark::State& state) {
       session.run(workload, state);
     };

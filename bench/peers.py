@@ -87,6 +87,9 @@ if PEER == "jax":
     def matmul(a: Any, b: Any) -> Any:
         return jnp.matmul(a, b, precision="highest")  # By default a GPU rounds them to TF32.
 
+    def matmul_of_bytes(a: Any, b: Any) -> Any:
+        return jnp.matmul(a, b.T, preferred_element_type="int32")
+
     def wait(out: Any) -> None:
         jax.block_until_ready(out)
 
@@ -165,6 +168,9 @@ else:
     def matmul(a: Any, b: Any) -> Any:
         return a @ b
 
+    def matmul_of_bytes(a: Any, b: Any) -> Any:
+        return torch._int_mm(a, b.T)
+
     def wait(out: Any) -> None:
         if DEVICE == "cuda":
             torch.cuda.synchronize()
@@ -216,6 +222,21 @@ class Workload:
 N, B, R = 2**26 // SHRINK, 16 // SHRINK, 8192 // SHRINK
 IMG, PADDED, M = B * 64 * 256 * 256, B * 64 * 260 * 260, R * 8192
 SIDE = 4096 if SHRINK == 1 else 1024
+
+
+def product(dtype: str, bytes_an_element: int) -> Workload:
+    def make() -> Callable[[], Any]:
+        a, b = (normal(SIDE, SIDE, dtype=dtype) for _ in range(2))
+        return plain(matmul_of_bytes if dtype == "int8" else matmul, a, b)
+
+    return Workload(bytes_an_element * SIDE**2, make, 2 * SIDE**3)
+
+
+# These run only when they are named.
+PRODUCTS = {
+    f"matmul_{dtype}": product(dtype, size)
+    for dtype, size in {"float64": 24, "float32": 12, "float16": 6, "bfloat16": 6, "int8": 6}.items()
+}
 WORKLOADS = {
     "act_loss": Workload(
         12 * N, lambda: loss_and_grad(lambda x, t: huber(hardswish(x), t), 1, normal(N), normal(N))
@@ -270,9 +291,7 @@ WORKLOADS = {
     "scatter_add": Workload(
         8 * N, lambda: plain(scatter_add, ints(1, 4096), ints(4096, N), ints(8, N))
     ),
-    "matmul": Workload(
-        12 * SIDE**2, lambda: plain(matmul, normal(SIDE, SIDE), normal(SIDE, SIDE)), 2 * SIDE**3
-    ),
+    "matmul": PRODUCTS["matmul_float32"],
     "adamw": Workload(28 * sum(s[0] * (s[1] if s[1:] else 1) for s in GPT2), adamw),
     "small": Workload(
         12 * 1024,
@@ -292,14 +311,15 @@ def seconds_per_call(run: Callable[[], Any], calls: int) -> float:
 def measure(name: str) -> dict[str, Any]:
     row: dict[str, Any] = {"peer": PEER, "device": DEVICE, "workload": name}
     try:
-        run = WORKLOADS[name].make()
+        workload = (WORKLOADS | PRODUCTS)[name]
+        run = workload.make()
         row["first_ms"] = round(1e3 * seconds_per_call(run, 1), 1)
         calls = max(2, min(200, int(0.03 / seconds_per_call(run, 3))))
         median = statistics.median(seconds_per_call(run, calls) for _ in range(7))
         row["us"] = round(1e6 * median, 1)
-        row["useful_gb_s"] = round(WORKLOADS[name].fewest_bytes / median / 1e9, 1)
-        if WORKLOADS[name].flops:
-            row["tflop_s"] = round(WORKLOADS[name].flops / median / 1e12, 3)
+        row["useful_gb_s"] = round(workload.fewest_bytes / median / 1e9, 1)
+        if workload.flops:
+            row["tflop_s"] = round(workload.flops / median / 1e12, 3)
     except Exception as error:  # noqa: BLE001 (a peer that cannot run a workload is a result too)
         row["error"] = repr(error)[:200]
     return row

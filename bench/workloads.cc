@@ -65,12 +65,24 @@ Workload adamw(int64_t shrink) {
   return {"adamw", 28 * elements, make_inputs, step, /*flops=*/0, /*returns_state=*/true};
 }
 
-Workload product(int64_t side) {
-  return {"matmul", 12 * side * side, normals({{side, side}, {side, side}}),
-          [](const Tensors& in) { return Tensors{matmul(in[0], in[1])}; }, 2 * side * side * side};
+// Bytes are summed into int32, with the right factor transposed, as cuBLAS likes them best.
+Workload product(std::string name, DType dtype, int64_t shrink) {
+  const int64_t side = shrink == 1 ? 4096 : 1024;
+  const auto job = [dtype](const Tensors& in) {
+    if (dtype != int8) return Tensors{matmul(in[0], in[1])};
+    return Tensors{matmul(in[0].to(int32), transpose(in[1]).to(int32))};
+  };
+  return {std::move(name), (dtype == int8 ? 6 : 3 * element_size(dtype)) * side * side,
+          normals({{side, side}, {side, side}}, dtype), job, 2 * side * side * side};
 }
 
 }  // namespace
+
+std::vector<Workload> products(int64_t shrink) {
+  return {product("matmul_float64", float64, shrink), product("matmul_float32", float32, shrink),
+          product("matmul_float16", float16, shrink), product("matmul_bfloat16", bfloat16, shrink),
+          product("matmul_int8", int8, shrink)};
+}
 
 std::vector<Workload> workloads(int64_t shrink) {
   const int64_t n = (int64_t{1} << 26) / shrink;
@@ -112,7 +124,7 @@ std::vector<Workload> workloads(int64_t shrink) {
        [](const Tensors& in) { return Tensors{cumsum(in[0] & 3, -1, {.dtype = int32})}; }},
       {"argmax", 4 * n, normals({square}),
        [](const Tensors& in) { return Tensors{argmax(abs(in[0]), -1)}; }},
-      product(shrink == 1 ? 4096 : 1024),
+      product("matmul", float32, shrink),
       {"topk", 4 * n, normals({square}),
        [](const Tensors& in) {
          auto [values, indices] = topk(in[0], 16);

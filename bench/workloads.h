@@ -27,6 +27,9 @@ struct Workload {
 // `shrink` divides each leading dim.
 std::vector<Workload> workloads(int64_t shrink);
 
+// A large matrix product in each dtype.
+std::vector<Workload> products(int64_t shrink);
+
 // Awkward sizes, offsets and dtypes, none of which should fall far below the speed of a copy.
 std::vector<Workload> sweep(int64_t shrink);
 
