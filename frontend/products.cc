@@ -7,6 +7,7 @@
 #include "frontend/call.h"
 #include "frontend/formulas.h"
 #include "ir/product.h"
+#include "ir/tape.h"
 #include "lazyfuse/reductions.h"
 
 namespace lazyfuse {
@@ -107,6 +108,99 @@ Expr windows(const Call& call, const Expr& x, const Sliding& sliding, ir::Border
   return reshape(permute(view, {0, 3, 4, 1, 2}), shape);
 }
 
+// The windows of images as the columns of matrices, which filters multiply.
+class Patches {
+ public:
+  Patches(const Call& call, const Expr& images, const Sliding& sliding, int64_t groups)
+      : call_(call), groups_(groups) {
+    const Expr all = windows(call, images, sliding, ir::Border::constant);
+    const int64_t count = images.ndim() == 4 ? images->shape[0] : 1;
+    taps_ = images->shape[-3] / groups * all->shape[1];
+    pixels_ = all->shape[2] * all->shape[3];
+    result_ = replace_last(images->shape, 3, {0, all->shape[2], all->shape[3]});
+
+    // A product for each image comes out in the right order, but its gradient is a weight for each
+    // image. Where that would outweigh the result, the images lie side by side in one product.
+    apart_ = taps_ > pixels_ ? 1 : count;
+    together_ = taps_ > pixels_ ? count : 1;
+    columns_ = as_matrices(all, taps_);
+  }
+
+  Expr filtered(const Expr& filters) const {
+    const int64_t outputs = filters->shape[0];
+    Shape shape = result_;
+    shape[-3] = outputs;
+    call_.checked(shape);
+    const Expr rows = reshape(filters, {groups_, outputs / groups_, taps_});
+    const Expr y = multiply(call_, rows, columns_, {apart_, groups_});
+    return reshape(permute(reshape(y, {apart_, outputs, together_, pixels_}), {0, 2, 1, 3}), shape);
+  }
+
+  Expr filter_gradient(const Expr& dy, const Shape& filters) const {
+    const Expr each = multiply(call_, as_matrices(dy, filters[0] / groups_),
+                               permute(columns_, {0, 1, 3, 2}), {apart_, groups_});
+    return reshape(apart_ == 1 ? each : sum(each, only(0)), filters);
+  }
+
+ private:
+  // Of `rows` planes for each image and group.
+  Expr as_matrices(const Expr& planes, int64_t rows) const {
+    const Expr split = reshape(planes, {apart_, together_, groups_, rows, pixels_});
+    return reshape(permute(split, {0, 2, 3, 1, 4}), {apart_, groups_, rows, together_ * pixels_});
+  }
+
+  const Call& call_;
+  int64_t groups_;
+  int64_t taps_;
+  int64_t pixels_;
+  int64_t apart_;
+  int64_t together_;
+  Shape result_;  // But for its channels.
+  Expr columns_;
+};
+
+// With a stride of 1 it is a convolution too: by the filters, mirrored and with their inputs and
+// outputs exchanged.
+Expr image_gradient(const Call& call, const Expr& dy, const Expr& filters, Sliding sliding,
+                    int64_t groups) {
+  const Shape& shape = filters->shape;
+  const int64_t taps = shape[2] * shape[3];
+  const Expr split = reshape(filters, {groups, shape[0] / groups, shape[1], taps});
+  Window backward(split->shape);
+  backward.narrow(3, taps - 1, taps, -1);
+  const Expr mirrored = reshape(permute(slice(split, backward), {0, 2, 1, 3}),
+                                {groups * shape[1], shape[0] / groups, shape[2], shape[3]});
+  for (const int axis : {0, 1}) {
+    sliding.padding[axis] =
+        (sliding.size[axis] - 1) * sliding.dilation[axis] - sliding.padding[axis];
+  }
+  return Patches(call, dy, sliding, groups).filtered(mirrored);
+}
+
+// The primitives' own derivatives store a gradient for each element of each window, and then fold
+// those. That is slower than image_gradient() unless the images have far fewer channels.
+Expr convolve(const Call& call, const Expr& images, const Expr& filters, const Sliding& sliding,
+              int64_t groups) {
+  constexpr int64_t kMostOutputsPerChannel = 8;
+  if (!is_traced(images) || images->numel() == 0 || filters->numel() == 0 ||
+      sliding.stride != Pair{1, 1} || sliding.size == Pair{1, 1} ||
+      filters->shape[0] > kMostOutputsPerChannel * images->shape[-3]) {
+    return Patches(call, images, sliding, groups).filtered(filters);
+  }
+  const Expr y = Patches(call, detach(images), sliding, groups).filtered(detach(filters));
+  return with_rule(y, {images, filters}, [sliding, groups](const Pullback& at) {
+    const Call backward("conv2d", at.y()->where);
+    const Expr dy = broadcast(at.dy(), at.y()->shape);
+    Exprs gradients(2);
+    if (at.wants(0)) gradients[0] = image_gradient(backward, dy, at.x(1), sliding, groups);
+    if (at.wants(1)) {
+      gradients[1] =
+          Patches(backward, at.x(0), sliding, groups).filter_gradient(dy, at.x(1)->shape);
+    }
+    return gradients;
+  });
+}
+
 Expr pool_windows(const Call& call, const Expr& x, const Shape& window, const PoolOptions& options,
                   ir::Border border) {
   require_images(call, x);
@@ -180,25 +274,10 @@ Tensor conv2d(In x, In weight, ConvOptions options) {
                         pair_of(call, "stride", options.stride, 1),
                         pair_of(call, "padding", options.padding, 0),
                         pair_of(call, "dilation", options.dilation, 1)};
-  const Expr patches = windows(call, as_factor(call, images, dtype), sliding, ir::Border::constant);
-  const int64_t count = images.ndim() == 4 ? images->shape[0] : 1;
-  const int64_t taps = filters->shape[1] * patches->shape[1];
-  const int64_t pixels = patches->shape[2] * patches->shape[3];
-  const Shape shape =
-      call.checked(replace_last(images->shape, 3, {outputs, patches->shape[2], patches->shape[3]}));
-
-  // A product for each image comes out in the right order, but its gradient is a weight for each
-  // image. Where that would outweigh the result, the images lie side by side in one product.
-  const int64_t apart = taps > pixels ? 1 : count;
-  const int64_t together = taps > pixels ? count : 1;
-  const Expr columns =
-      permute(reshape(patches, {apart, together, groups, taps, pixels}), {0, 2, 3, 1, 4});
-  Expr y =
-      multiply(call, reshape(as_factor(call, filters, dtype), {groups, outputs / groups, taps}),
-               reshape(columns, {apart, groups, taps, together * pixels}), {apart, groups});
-  y = reshape(permute(reshape(y, {apart, outputs, together, pixels}), {0, 2, 1, 3}), shape);
+  Expr y = convolve(call, as_factor(call, images, dtype), as_factor(call, filters, dtype), sliding,
+                    groups);
   if (bias.defined()) {
-    y = y + broadcast(reshape(as_factor(call, bias, dtype), {outputs, 1, 1}), shape);
+    y = y + broadcast(reshape(as_factor(call, bias, dtype), {outputs, 1, 1}), y->shape);
   }
   return Call::finish(cast(y, dtype));
 }

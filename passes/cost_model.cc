@@ -10,6 +10,7 @@ int64_t work_of(const ir::Value& value) {
   if (ir::is_library_math(value.op)) return 12;
   switch (value.op) {
     case Op::random_bits: return 24;
+    case Op::fold_windows:
     case Op::reduce_range: return 32;
     case Op::rem: return 16;
     case Op::div:

@@ -30,12 +30,15 @@ class CpuMatmulKernel {
         right_slab_(b_.shared_array(tile_.dtype, int64_t{line_} * line_)) {}
 
   ir::Launch write() && {
+    const bool gathers_left = lanes_ > 1 && tile_.is_scattered(tile_.left, lanes_);
+    const bool gathers_right = lanes_ > 1 && tile_.is_scattered(tile_.right, lanes_);
+    if (gathers_left) tile_.left.along_inner = false;
     const Val rows = covered(tile_.left);
     const Val columns = covered(tile_.right);
     b_.loop(tile_.inner_begin, tile_.inner_end, line_, [&](Val start) {
       const Val depth = min(tile_.inner_end - start, line_);
-      pack(tile_.left, start, depth);
-      pack(tile_.right, start, depth);
+      gathers_left ? gather(tile_.left, start, depth) : pack(tile_.left, start, depth);
+      gathers_right ? gather(tile_.right, start, depth) : pack(tile_.right, start, depth);
       count(rows, kPatchRows, [&](Val row) {
         count(columns, panel_,
               [&](Val column) { multiply(row, column, depth, tile_.inner_begin < start); });
@@ -84,12 +87,31 @@ class CpuMatmulKernel {
     return outer * outer_stride(factor) + inner * inner_stride(factor);
   }
 
+  int slab_of(const Factor& factor) const { return factor.is_left ? left_slab_ : right_slab_; }
+
   // The last row or column is repeated as far as a patch reaches past it.
-  void pack(const Factor& factor, Val start, Val depth) {
-    const int slab = factor.is_left ? left_slab_ : right_slab_;
-    const Val extent = covered(factor);
+  Val padded_extent(const Factor& factor) {
     const int patch = factor.is_left ? kPatchRows : panel_;
-    const Val padded = b_.divide(extent + (patch - 1), patch) * patch;
+    return b_.divide(covered(factor) + (patch - 1), patch) * patch;
+  }
+
+  // For elements that are loaded one by one anyway. Along the inner loop each lane keeps its row or
+  // column, so the divisions that find that in memory are done once.
+  void gather(const Factor& factor, Val start, Val depth) {
+    count(padded_extent(factor), width_, [&](Val outer) {
+      const Val sources =
+          min(at(factor.first, outer) + b_.lane_index(width_), b_.size(factor.extent - 1));
+      count(depth, 1, [&](Val inner) {
+        const Val values = tile_.fetch(factor, sources, at(start, inner), 1);
+        b_.store(slab_of(factor), slab_position(factor, outer, inner), splat(values, width_));
+      });
+    });
+  }
+
+  void pack(const Factor& factor, Val start, Val depth) {
+    const int slab = slab_of(factor);
+    const Val extent = covered(factor);
+    const Val padded = padded_extent(factor);
     const int stride = factor.along_inner ? inner_stride(factor) : outer_stride(factor);
     const auto copy = [&](Val outer, Val inner, int lanes) {
       const Val source = min(at(factor.first, outer), b_.size(factor.extent - 1));

@@ -65,6 +65,25 @@ Index Tile::run(Val first, int64_t extent, int lanes) {
   return writer_.indexer.variable(first, starts, lanes) + writer_.indexer.lane(lanes);
 }
 
+bool Tile::is_scattered(const Factor& factor, int lanes) const {
+  const Shape& shape = job_.graph()[factor.id].shape;
+  const int along = factor.along_inner == factor.is_left ? 2 : 1;
+  if (shape[along] < lanes) return false;
+  ir::IndexAlgebra algebra;
+  const Index lane = algebra.variable({0, lanes - 1}, 1, true);
+  ir::Place place;
+  for (const int64_t extent : shape) place.push_back(algebra.variable({0, extent - 1}));
+  place[along] = algebra.variable({0, shape[along] - lanes}, lanes) + lane;
+
+  ir::Footprint footprint(algebra, job_.graph());
+  footprint.trace(factor.id, place,
+                  [&](ir::Id id) { return std::ranges::binary_search(job_.group.reads, id); });
+  return std::ranges::any_of(footprint.reads(), [&](const ir::Footprint::Read& read) {
+    const Index step = algebra.per_lane_part(read.at);
+    return step != 0 && step != lane && step != lane * -1;
+  });
+}
+
 Val Tile::fetch(const Factor& factor, Val outer, Val inner, int lanes) {
   const Index i = run(outer, factor.extent, factor.along_inner ? 1 : lanes);
   const Index k = run(inner, sizes.inner, factor.along_inner ? lanes : 1);

@@ -27,7 +27,12 @@ class Tile {
   // Whether the factors stay as narrow as they are, for tensor cores.
   static bool uses_tensor_cores(const Job& job);
 
-  // Neighbours along the dim that the factor lies along, from a multiple of `lanes` on.
+  // Whether the neighbours that fetch() gives lie apart in memory, as those of an image's windows
+  // do.
+  bool is_scattered(const Factor& factor, int lanes) const;
+
+  // Neighbours along the dim that the factor lies along, from a multiple of `lanes` on. With
+  // one lane, `outer` may be a vector instead.
   Val fetch(const Factor& factor, Val outer, Val inner, int lanes);
   Val zeros(int lanes);
   Val multiply_add(Val a, Val b, Val sum);

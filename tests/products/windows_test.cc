@@ -113,6 +113,7 @@ TEST(Conv2d, ValuesAndGradients) {
       {{2, 4, 9, 8}, 8, 2, {{2, 3}, {2, 1}, {0, 2}, {3, 2}}},
       {{3, 4, 5, 5}, 6, 1, {{3, 3}, {2, 2}, {0, 0}}},  // More weights than pixels.
       {{2, 3, 8, 6}, 3, 3, {{2, 2}, {3, 3}, {3, 0}}},  // Depthwise, and with gaps between windows.
+      {{2, 4, 5, 4}, 6, 2, {{2, 3}, {1, 1}, {3, 1}, {2, 1}}},  // Padding wider than the window.
       {{2, 5, 4, 4}, 4, 1, {{1, 1}, {1, 1}, {0, 0}}},
   };
   for (const Convolution& c : table) {
@@ -136,6 +137,27 @@ TEST(Conv2d, IsOneKernelWithItsBiasAndActivation) {
     EXPECT_EQ(gpu_launches({y}), 1);
     expect_correct({y});
   }
+}
+
+TEST(Conv2d, MixedSecondDerivatives) {
+  // A stride of 2 takes the primitives' derivatives, and every other pixel is the same function.
+  const auto derivatives = [](const Tensors& arguments, int64_t stride) {
+    const auto f = [=](const Tensors& a) {
+      const Slice kept{.step = 3 - stride};
+      const Tensor y =
+          conv2d(a[0], a[1], {.stride = {stride}, .padding = {1}})(ellipsis, kept, kept);
+      return sum(y * y);
+    };
+    return grad([&](const Tensors& a) {
+      const Tensors first = grad(f)(a);
+      return sum(first[0] * a[0]) + 3 * sum(first[1]);
+    })(arguments);
+  };
+  const Tensors arguments{choices({2, 5, 5}, 3, float64), choices({3, 2, 3, 3}, 3, float64)};
+  const Tensors actual = derivatives(arguments, 1);
+  const Tensors expected = derivatives(arguments, 2);
+  for (const int i : {0, 1})
+    EXPECT_EQ(actual[i].to_vector<double>(), expected[i].to_vector<double>());
 }
 
 TEST(Conv2d, TakesOneImageOrNone) {
