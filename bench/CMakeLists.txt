@@ -4,4 +4,4 @@ lazyfuse_program(lazyfuse_bench main.cc scaling.cc sweep.cc workloads.cc)
 target_link_libraries(lazyfuse_bench PRIVATE lazyfuse_internals benchmark::benchmark
                       absl::flags absl::flags_parse)
 
-lazyfuse_bundle(PROGRAMS gpt2.py peers.py ${PROJECT_SOURCE_DIR}/scripts/bench)
+lazyfuse_bundle(PROGRAMS gpt2.py peers.py train_cnn.py ${PROJECT_SOURCE_DIR}/scripts/bench)

@@ -235,7 +235,13 @@ def product(dtype: str, bytes_an_element: int) -> Workload:
 # These run only when they are named.
 PRODUCTS = {
     f"matmul_{dtype}": product(dtype, size)
-    for dtype, size in {"float64": 24, "float32": 12, "float16": 6, "bfloat16": 6, "int8": 6}.items()
+    for dtype, size in {
+        "float64": 24,
+        "float32": 12,
+        "float16": 6,
+        "bfloat16": 6,
+        "int8": 6,
+    }.items()
 }
 WORKLOADS = {
     "act_loss": Workload(

@@ -17,4 +17,11 @@ if(LAZYFUSE_PHOTO)
   lazyfuse_bundle(FILES ${CMAKE_CURRENT_BINARY_DIR}/photo.jpg)
 endif()
 
+find_package(CLI11 REQUIRED)
+find_package(ZLIB REQUIRED)
+lazyfuse_program(train_cnn train_cnn.cc)
+target_link_libraries(train_cnn PRIVATE CLI11::CLI11 ZLIB::ZLIB)
+# Its time goes into kernels, and the parser of arguments is slow to optimise.
+target_compile_options(train_cnn PRIVATE -O1)
+
 add_subdirectory(gpt2)

@@ -42,6 +42,8 @@ add_test(NAME files COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/files_te
          $<TARGET_FILE:convert>)
 add_test(NAME gpt2 COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/gpt2_test.py
          $<TARGET_FILE:gpt2>)
+add_test(NAME train_cnn COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/train_cnn_test.py
+         $<TARGET_FILE:train_cnn>)
 
 # No test above touches the user's disk cache.
 get_directory_property(tests TESTS)
