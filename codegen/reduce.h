@@ -16,6 +16,11 @@ struct Partial {
   Val value;
 };
 
+// In which to combine very many values.
+inline DType long_total_dtype(ir::Op combine, DType dtype) {
+  return combine == ir::Op::add && dtype == float32 ? float64 : dtype;
+}
+
 Val combine_lanes(ir::Op combine, Val vector, int lanes_left = 1);
 
 class Accumulator {

@@ -24,13 +24,14 @@ Writer::Writer(const Job& job, const Shape& shape, int threads, int lanes)
   }
 }
 
-// A float32 sum is kept in float64 where a thread adds many values in a row: on the CPU, and for
-// totals. A GPU converts only once for each vector, so even a slow float64 unit keeps up.
+// A float32 sum is kept in float64 where a thread adds many values in a row: along a CPU's rows,
+// and for totals. A GPU converts only once for each vector, so even a slow float64 unit keeps up.
 void Writer::start_accumulator(const Root& root, int lanes) {
   const ir::Value& value = graph_[root.id];
-  const bool is_long = !job_.target.is_gpu() || root.level == Level::total;
-  const bool widens = is_long && value.combine() == ir::Op::add && value.dtype == float32;
-  const ir::Type type{widens ? float64 : value.dtype, lanes};
+  const bool is_long = root.level == Level::total ||
+                       (!job_.target.is_gpu() && job_.group.shape == ir::KernelShape::row);
+  const ir::Type type{is_long ? long_total_dtype(value.combine(), value.dtype) : value.dtype,
+                      lanes};
   const int in_register = job_.target.vector_bytes / std::min<int>(element_size(value.dtype), 4);
   accumulators_[root.id].emplace_back(builder, value.combine(), type,
                                       std::min(lanes_, in_register));

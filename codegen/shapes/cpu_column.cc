@@ -14,6 +14,7 @@ using ir::Index;
 
 constexpr int kBandWidth = 2048;
 constexpr int kRowsInSweep = 8;
+constexpr int kMostRowsInSweep = 32;  // Within a sweep, float32 is summed as it is.
 
 class CpuColumnKernel {
  public:
@@ -86,8 +87,9 @@ class CpuColumnKernel {
     writer_.end_pass([&](std::span<Partial> partials) {
       std::vector<int>& arrays = totals_[pass];
       for (size_t i = 0; i < partials.size(); ++i) {
-        if (i == arrays.size())
-          arrays.push_back(b_.shared_array(partials[i].value.type.dtype, kBandWidth));
+        Val& value = partials[i].value;
+        value = cast(value, long_total_dtype(partials[i].combine, value.type.dtype));
+        if (i == arrays.size()) arrays.push_back(b_.shared_array(value.type.dtype, kBandWidth));
         use(partials[i], arrays[i]);
       }
     });
@@ -111,7 +113,8 @@ class CpuColumnKernel {
           [&](Partial& neutral, int array) { b_.store(array, strip.in_band, neutral.value); });
     });
     // A narrow band is one stream however many rows it takes.
-    const Val rows_in_sweep = b_.size(std::max<int64_t>(kRowsInSweep, kBandWidth / rows_.inner));
+    const Val rows_in_sweep =
+        b_.size(std::clamp<int64_t>(kBandWidth / rows_.inner, kRowsInSweep, kMostRowsInSweep));
     b_.loop(first_row, end_row, rows_in_sweep, [&](Val first) {
       each_strip([&](const Strip& strip) {
         recall(pass, strip);

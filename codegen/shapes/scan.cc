@@ -150,9 +150,9 @@ class ScanKernel {
     const Val end = min(start + tile_length, b_.size(lines_.length));
 
     // A CPU's rounds are many and short, so it carries a float32 sum as float64.
-    const bool widens = is_alone() && scan_.combine == ir::Op::add && value_.dtype == float32;
+    const DType wide = is_alone() ? long_total_dtype(scan_.combine, value_.dtype) : value_.dtype;
     const Val first_carry = splat(carry_into(outer, tile, inner), plan_.lanes_across);
-    const Val carry = b_.variable(cast(first_carry, widens ? float64 : value_.dtype));
+    const Val carry = b_.variable(cast(first_carry, wide));
 
     // Along a row, a warp takes one stretch, in which a thread's vectors lie a warp apart. Down
     // columns they lie one below the other.
