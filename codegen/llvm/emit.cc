@@ -112,8 +112,11 @@ class Emitter {
       }
     }
     llvm::AllocaInst* shared =
-        b_.CreateAlloca(llvm::ArrayType::get(b_.getInt8Ty(), ir::shared_bytes(kernel_)));
+        b_.CreateAlloca(llvm::ArrayType::get(b_.getInt8Ty(), ir::shared_bytes(kernel_) + 1));
     shared->setAlignment(llvm::Align(ir::kArrayAlignment));
+    // The probes overwrite r11, even where LLVM has moved them past code that uses it. A use of the
+    // frame keeps them at the entry.
+    b_.CreateStore(b_.getInt8(0), shared, /*isVolatile=*/true);
     entry.shared = shared;
     return entry;
   }
