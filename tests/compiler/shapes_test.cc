@@ -2,8 +2,6 @@
 #include <absl/strings/str_split.h>
 #include <gtest/gtest.h>
 
-#include <random>
-
 #include "ir/shape.h"
 #include "tests/support/check.h"
 #include "tests/support/inputs.h"
@@ -147,73 +145,6 @@ TEST(Reductions, EverySetOfDims) {
       if ((mask >> dim & 1) != 0) dims.push_back(dim);
     }
     expect_correct({x - amax(x, dims, {.keepdim = true}), sum(x, dims)});
-  }
-}
-
-// Random chains of views, pads, maps and reductions, on small integers so that sums are exact.
-class RandomProgram {
- public:
-  explicit RandomProgram(unsigned seed) : seed_(seed), engine_(seed) {}
-
-  Tensor input() {
-    Shape shape;
-    for (int64_t dim = between(0, 2); dim > 0; --dim) shape.push_back(between(1, 6));
-    shape.push_back(between(0, 1) == 0 ? 4 * between(1, 16) : between(1, 70));
-    return choices(shape, 5, float32);
-  }
-
-  Tensor run(Tensor x) {
-    engine_.seed(seed_);
-    for (int64_t steps = between(1, 6); steps > 0 && x.numel() < 20000; --steps) x = step(x);
-    return x;
-  }
-
- private:
-  int64_t between(int64_t low, int64_t high) {
-    return std::uniform_int_distribution<int64_t>(low, high)(engine_);
-  }
-
-  Tensor step(const Tensor& x) {
-    const int dim = static_cast<int>(between(0, x.ndim() - 1));
-    const int64_t extent = x.shape()[dim];
-    const int64_t some = between(1, extent);
-    switch (between(0, 10)) {
-      case 0: return transpose(x, dim, -1);
-      case 1: return flip(x, dim);
-      case 2: return reshape(x, {extent, -1});
-      case 3: return unfold(x, dim, std::min<int64_t>(some, 4), between(1, 3));
-      case 4: return cat({x, x * 2, flip(x, -1)}, dim);
-      case 5: return x + sum(x, dim, {.keepdim = true});
-      case 6: return sum(x, dim, {.keepdim = true});
-      case 7: return x - roll(x, some, dim);
-      case 8: return x(ellipsis, Slice{between(0, x.shape()[-1] - 1), {}, between(1, 3)});
-      default: break;
-    }
-    Shape widths;
-    for (int last = 1; last <= std::min(x.ndim(), 2); ++last) {
-      const int64_t length = x.shape()[-last];
-      for (int side = 0; side < 2; ++side) {
-        widths.push_back(between(length > 6 ? -1 : 0, std::min<int64_t>(length - 1, 3)));
-      }
-    }
-    const auto mode = static_cast<PadMode>(between(0, 3));
-    return mode == PadMode::constant ? pad(x, widths, mode, 3) : pad(x, widths, mode);
-  }
-
-  unsigned seed_;
-  std::mt19937 engine_;
-};
-
-TEST(RandomPrograms, ViewsPadsAndReductionsWithTheirGradients) {
-  const char* asked = std::getenv("LAZYFUSE_TEST_PROGRAMS");
-  const int count = asked != nullptr ? std::stoi(asked) : 120;
-  for (int seed = 0; seed < count && !HasFailure(); ++seed) {
-    SCOPED_TRACE(::testing::Message() << "seed " << seed);
-    RandomProgram program(seed);
-    const Tensor x = program.input();
-    const auto run = [&](const Tensor& input) { return program.run(input); };
-    const auto [y, dx] = vjp(run, x, choices(run(x).shape(), 5, float32));
-    expect_correct({y, dx, sum(y)});
   }
 }
 

@@ -297,11 +297,7 @@ std::string find_mismatch(const Expected& expected, std::string_view bytes) {
   }
   if (wrong > 0) return absl::StrCat(wrong, " of ", count, " elements are wrong:", examples);
 
-  if (2 * std::ranges::count(elements, anything(dtype)) > count) {
-    return "most elements could have any value, so this check proves nothing: choose inputs on "
-           "which the result does not hang on a rounding";
-  }
-  return "";
+  return 2 * std::ranges::count(elements, anything(dtype)) > count ? kInconclusive : "";
 }
 
 std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key) {

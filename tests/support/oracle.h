@@ -26,7 +26,11 @@ struct Expected {
 // One for each output of the graph.
 std::vector<Expected> run_oracle(const ir::Graph& graph, const Feed& feed, Math math);
 
-// What is wrong with these bytes, or nothing.
+inline constexpr const char* kInconclusive =
+    "most elements could have any value, so this check proves nothing: choose inputs on which the "
+    "result does not hang on a rounding";
+
+// What is wrong with these bytes, or kInconclusive, or nothing.
 std::string find_mismatch(const Expected& expected, std::string_view bytes);
 
 // Philox4x32-10.

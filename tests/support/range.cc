@@ -370,6 +370,11 @@ Range product_term(DType dtype, const Range& x, const Range& y) {
   const bool is_unrounded = x.is_exact() && y.is_exact() &&
                             std::fma(narrow(x.low), narrow(y.low), -narrow(term.low)) == 0;
   if (is_unrounded) return term;
+  // A fused product does not overflow, so what it is added to decides.
+  const auto is_finite = [&](const Range& each) {
+    return std::isfinite(to_real(each.low, dtype)) && std::isfinite(to_real(each.high, dtype));
+  };
+  if (is_finite(x) && is_finite(y) && !is_finite(term)) return anything(dtype);
   if (std::isfinite(low)) term.low = round_to(low - Format::of(dtype).ulp(low), dtype);
   if (std::isfinite(high)) term.high = round_to(high + Format::of(dtype).ulp(high), dtype);
   return term;

@@ -1,0 +1,57 @@
+// The choices that one step of a random program makes.
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "ir/dtype.h"
+#include "lazyfuse/lazyfuse.h"
+
+namespace lazyfuse::testing {
+
+// What a program's inputs hold.
+enum class Data : uint8_t {
+  small_integers,  // Whose sums are exact, so that the oracle allows no error.
+  ordinary,
+  hostile,  // With NaN, infinities, signed zeros, denormals and the ends of each range.
+};
+
+class Draw {
+ public:
+  Draw(uint64_t seed, Data data, const std::vector<Tensor>& pool)
+      : engine_(seed), data_(data), pool_(pool) {}
+
+  int64_t between(int64_t low, int64_t high);  // Both are included.
+  bool chance(int one_in) { return between(1, one_in) == 1; }
+  template <class T>
+  T one_of(std::initializer_list<T> all) {
+    return all.begin()[between(0, std::ssize(all) - 1)];
+  }
+
+  DType dtype();
+  Shape shape();
+  int dim(const Tensor& x);
+  std::vector<int> dims(const Tensor& x);
+  std::vector<Index> slices(const Tensor& x);
+
+  // Calls `use` with a C++ number of the dtype's kind.
+  Tensor with_number(DType dtype, const auto& use) {
+    return ir::is_float(dtype) ? use(real()) : use(between(ir::is_unsigned(dtype) ? 0 : -4, 7));
+  }
+
+  // These two are new, and already in memory.
+  Tensor input(const Shape& shape, DType dtype);
+  Tensor positions(const Shape& shape, int64_t extent);
+
+  Tensor recent();                 // Of the program's tensors so far; most often the last.
+  Tensor beside(const Tensor& x);  // One that broadcasts to `x`: an earlier one, if there is any.
+
+ private:
+  double real();
+
+  std::mt19937_64 engine_;
+  Data data_;
+  const std::vector<Tensor>& pool_;
+};
+
+}  // namespace lazyfuse::testing

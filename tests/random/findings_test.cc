@@ -1,0 +1,18 @@
+// What random programs have found, written out, since a seed means another program once the list of
+// ops changes.
+#include <gtest/gtest.h>
+
+#include "tests/support/check.h"
+#include "tests/support/inputs.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+TEST(Findings, TheProbesOfALargeStackFrameSpareEveryRegister) {
+  const Tensor drawn = bernoulli(choices({6, 5}, 2, int32));
+  const Tensor x = softshrink(drawn - full_like(drawn, 2));
+  expect_correct({relu6(x), argmin(x, 1)});
+}
+
+}  // namespace
+}  // namespace lazyfuse::testing

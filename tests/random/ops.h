@@ -1,0 +1,20 @@
+// Every public op, as a step of a random program.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "tests/random/draw.h"
+
+namespace lazyfuse::testing {
+
+struct RandomOp {
+  std::string name;
+  // Draws the other arguments. It throws ArgumentError if the op does not suit `x`.
+  std::function<Tensor(const Tensor& x, Draw& draw)> apply;
+};
+
+// In families of ops that are alike.
+const std::vector<std::vector<RandomOp>>& random_ops();
+
+}  // namespace lazyfuse::testing

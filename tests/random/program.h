@@ -1,0 +1,33 @@
+// A random program is a list of steps, each with a seed of its own, so that it is still a program
+// when some are left out.
+#pragma once
+
+#include <set>
+
+#include "tests/random/ops.h"
+
+namespace lazyfuse::testing {
+
+struct RandomProgram {
+  struct Step {
+    const RandomOp* op;
+    uint64_t seed;
+    bool is_result;  // The last step's tensor is one anyway.
+  };
+
+  explicit RandomProgram(uint64_t seed);
+
+  // The results, still pending. Steps that do not suit their operand are passed over, and the names
+  // of the others are added to `used`.
+  std::vector<Tensor> record(std::set<std::string>* used = nullptr) const;
+
+  uint64_t seed;
+  Data data;
+  int gradients;  // How often the program is differentiated.
+  std::vector<Step> steps;
+};
+
+// A program that still fails, and from which nothing more can be left out.
+RandomProgram shrink(RandomProgram program, const std::function<bool(const RandomProgram&)>& fails);
+
+}  // namespace lazyfuse::testing
