@@ -32,6 +32,10 @@ struct Candidate {
   Id b;
 };
 
+bool is_too_much_code(const Cluster& a, const Cluster& b) {
+  return a.work + b.work > kMostWorkInKernel || a.guards + b.guards > kMostGuardsInKernel;
+}
+
 // How many earlier kernels of a kind each kernel tries to join.
 constexpr size_t kPartnersTried = 4;
 
@@ -176,8 +180,7 @@ class Fuser {
 
     const size_t new_buffers =
         std::ranges::count_if(second.buffers, [&](Id id) { return !first.buffers.contains(id); });
-    if (first.work + second.work > kMostWorkInKernel ||
-        first.guards + second.guards > kMostGuardsInKernel ||
+    if (is_too_much_code(first, second) ||
         first.buffers.size() + new_buffers > kMostBuffersInKernel) {
       return Reason::too_large;
     }
@@ -187,6 +190,7 @@ class Fuser {
   bool try_merge(Id root_a, Id root_b) {
     Id kept = cluster_of_[root_a];
     Id gone = cluster_of_[root_b];
+    if (is_too_much_code(clusters_.at(kept), clusters_.at(gone))) return false;  // A quick refusal.
     if (clusters_.at(kept).roots.size() < clusters_.at(gone).roots.size()) std::swap(kept, gone);
     std::variant<Domain, Reason> joined = join(kept, gone);
     if (std::holds_alternative<Reason>(joined) || !order_.merge(kept, gone)) return false;
