@@ -187,14 +187,16 @@ class Oracle {
     std::vector<Elements> terms;
     for (const Range& first : operand(value, 0)) terms.push_back({first});
     size_t next = 0;
+    bool is_certain = true;
     for_each_position(graph_[value.operands[1]].shape, [&](const Position& place) {
       const Range& chosen = operand(value, 1)[next];
       const Range& term = operand(value, 2)[next++];
-      ir::check(chosen.is_exact(), "a scatter's position hangs on a rounding");
+      is_certain = is_certain && chosen.is_exact();
       const int64_t position = ir::to_integer(chosen.low, graph_[value.operands[1]].dtype);
-      if (position < 0) return;
+      if (position < 0 || !is_certain) return;
       terms[(place[0] * value.shape[1] + position) * value.shape[2] + place[2]].push_back(term);
     });
+    if (!is_certain) return Elements(terms.size(), anything(value.dtype));
     Elements result;
     for (const Elements& some : terms) {
       const bool assigns = value.combine() == Op::identity;
