@@ -14,6 +14,10 @@ namespace {
 using ir::Id;
 using ir::Op;
 
+// A value with this many users is stored, or planning and compiling it for each would take too
+// long.
+constexpr int kMostUses = 128;
+
 // One evaluation of a value. Two paths through different views evaluate it twice.
 struct Step {
   Id id;
@@ -44,21 +48,20 @@ int64_t times_written_out(const ir::Value& value) {
   return std::min<int64_t>(times, 3);
 }
 
-// Whether each value's elements are needed more than once, by several ops or through a broadcast.
-std::vector<bool> find_reused(const ir::Graph& graph) {
+// By how many ops each value's elements are needed, up to kMostUses. A broadcast counts double.
+std::vector<int> count_uses(const ir::Graph& graph) {
   std::vector<int> uses(graph.size());
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const ir::Value& value = graph[id];
-    const bool repeats = value.op == Op::expand || value.op == Op::unfold ||
-                         (ir::is_movement(value.op) && uses[id] > 1);
-    for (const Id operand : value.operands) uses[operand] += repeats ? 2 : 1;
+    const bool repeats = value.op == Op::expand || value.op == Op::unfold;
+    const int each = std::max(repeats ? 2 : 1, ir::is_movement(value.op) ? uses[id] : 1);
+    for (const Id operand : value.operands)
+      uses[operand] = std::min(uses[operand] + each, kMostUses);
     if (value.op == Op::gather && value.numel() > graph[value.operands[0]].numel()) {
       ++uses[value.operands[0]];
     }
   }
-  std::vector<bool> reused(graph.size());
-  for (Id id = 0; id < graph.size(); ++id) reused[id] = uses[id] > 1;
-  return reused;
+  return uses;
 }
 
 class RootChooser {
@@ -70,7 +73,7 @@ class RootChooser {
         cones_(graph.size()) {}
 
   Roots choose(bool fuse) {
-    const std::vector<bool> reused = find_reused(graph_);
+    const std::vector<int> uses = count_uses(graph_);
     for (const Id output : graph_.outputs) {
       roots_.is_root[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
     }
@@ -92,9 +95,11 @@ class RootChooser {
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
       const bool is_copy =
           value.op == Op::pad || value.op == Op::assign_slice || value.op == Op::concat;
+      const bool is_reused = uses[id] > 1;
       if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
-          (!fuse && (computes || is_copy)) || (reused[id] && rewrites_whole_base(id)) ||
-          (computes && reused[id] && is_worth_storing(value, roots_.work[id], bytes_read(id)))) {
+          (!fuse && (computes || is_copy)) || (is_reused && rewrites_whole_base(id)) ||
+          (computes && is_reused && is_worth_storing(value, roots_.work[id], bytes_read(id))) ||
+          (computes && uses[id] >= kMostUses && value.numel() > 1)) {
         roots_.is_root[id] = true;
       }
     }
