@@ -33,6 +33,7 @@ void attach(const Pending& pending, Program::Results results) {
     if (!storage || node.storage) return;  // Another thread may have been quicker.
     node.storage = std::move(storage);
     node.companions.clear();
+    node.clear_growth();
     dropped.push_back(std::exchange(node.operands, {}));
   };
   for (const ir::NodeRef& output : pending.outputs) give(*output);
@@ -82,10 +83,7 @@ void evaluate(std::span<const ir::NodeRef> nodes) {
 }
 
 void flush_if_large(const ir::NodeRef& node) {
-  std::unique_lock lock(ir::graph_mutex());
-  if (!has_grown_large(node)) return;
-  lock.unlock();
-  evaluate({&node, 1});
+  if (has_grown_large(node)) evaluate({&node, 1});
 }
 
 ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device device) {

@@ -202,31 +202,14 @@ class Collector {
   ir::PooledVector<int> updates_;  // Places in visits_.
 };
 
-// Sets `depth` and `credit` of a new node and of those that its op recorded on the way. Credit is
-// exact, since each node passes its own to one user only. But that user may be a dead end, whereas
-// depth reaches every user.
-void note_growth(const NodeRef& root) {
-  const auto is_new = [](Node& node) { return node.marks.depth < 0; };
-  post_order(root, is_new, [](const NodeRef& node) {
-    int depth = 0;
-    int credit = 0;
-    for (const NodeRef& operand : node->operands) {
-      if (operand->storage) continue;
-      depth = std::max(depth, operand->marks.depth);
-      credit += std::exchange(operand->marks.credit, 0);
-    }
-    node->marks.depth = depth + 1;
-    node->marks.credit = credit + 1;
-  });
-}
-
 // Stops at kFlushSize, and clears the growth of what it counts.
 int count_pending(const NodeRef& root) {
   const uint64_t walk = new_walk();
   int count = 0;
   const auto enter = [&](Node& node) {
     if (count == kFlushSize || node.storage || node.marks.walk == walk) return false;
-    node.marks = {.walk = walk, .depth = 0, .credit = 0};
+    node.marks.walk = walk;
+    node.clear_growth();
     ++count;
     return true;
   };
@@ -271,8 +254,8 @@ Pending collect(std::span<const NodeRef> roots, Companions companions) {
 }
 
 bool has_grown_large(const NodeRef& node) {
-  note_growth(node);
-  if (std::max(node->marks.depth, node->marks.credit) < kCountInterval) return false;
+  if (node->growth() < kCountInterval) return false;
+  const std::scoped_lock lock(ir::graph_mutex());
   return count_pending(node) == kFlushSize;
 }
 

@@ -48,7 +48,7 @@ Pending collect(std::span<const ir::NodeRef> roots, Companions companions);
 inline constexpr int kFlushSize = 4096;
 
 // Whether that many are pending under a node just recorded. It takes constant time on average, and
-// so may notice a little late. The caller holds ir::graph_mutex().
+// so may notice a little late.
 bool has_grown_large(const ir::NodeRef& node);
 
 }  // namespace lazyfuse::frontend

@@ -75,11 +75,12 @@ Expr record(Op op, DType dtype, const Shape& shape, absl::Span<const Expr* const
   result.node->attributes = std::move(attributes);
   bool traced = false;
   for (const Expr* operand : operands) {
-    result.node->operands.push_back(operand->node);
+    result.node->add_operand(operand->node);
     traced = traced || is_traced(*operand);
   }
   if (traced && is_float(dtype)) {
-    Step step{.results = {result}};
+    Step step;
+    step.results.push_back(result);
     for (const Expr* operand : operands) step.operands.push_back(*operand);
     note(std::move(step));
   }

@@ -1,5 +1,6 @@
 #include "ir/node.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -7,7 +8,23 @@
 
 namespace lazyfuse::ir {
 
+constexpr std::memory_order kRelaxed = std::memory_order_relaxed;
+
 NodeRef new_node() { return std::allocate_shared_for_overwrite<Node>(Pooled<Node>()); }
+
+void Node::add_operand(const NodeRef& operand) {
+  operands.push_back(operand);
+  depth.store(std::max(depth.load(kRelaxed), operand->depth.load(kRelaxed) + 1), kRelaxed);
+  credit.store(credit.load(kRelaxed) + operand->credit.load(kRelaxed), kRelaxed);
+  operand->credit.store(0, kRelaxed);
+}
+
+int Node::growth() const { return std::max(depth.load(kRelaxed), credit.load(kRelaxed)); }
+
+void Node::clear_growth() {
+  depth.store(0, kRelaxed);
+  credit.store(0, kRelaxed);
+}
 
 Node::~Node() {
   if (operands.empty()) return;

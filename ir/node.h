@@ -3,6 +3,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <source_location>
@@ -56,9 +57,17 @@ struct Node : Operation {
   struct Marks {
     uint64_t walk = 0;  // The latest walk that reached the node,
     int place = 0;      // and where that put it.
-    int depth = -1;     // Growth since flush_if_large last counted; -1 if it never saw the node.
-    int credit = 0;
   } marks;
+
+  // How much was recorded under the node since that was last counted or evaluated. Credit is exact,
+  // since each node passes its own to one user only. But that user may be a dead end, whereas depth
+  // reaches every user. Threads may race for these, and then only delay a count.
+  std::atomic<int> depth = 1;
+  std::atomic<int> credit = 1;
+
+  void add_operand(const NodeRef& operand);  // While no other thread knows this node.
+  int growth() const;
+  void clear_growth();
 
   ~Node();  // Iterative: a chain may be a million nodes long.
 };

@@ -60,7 +60,7 @@ void note(Step step) {
 
 Expr untraced_copy(const Expr& x) {
   NodeRef node = make_node(Op::identity, x->dtype, x->shape, x->device);
-  node->operands.push_back(x.node);
+  node->add_operand(x.node);
   return {std::move(node)};
 }
 
@@ -69,7 +69,9 @@ Expr detach(const Expr& x) { return is_traced(x) ? untraced_copy(x) : x; }
 Expr with_rule(const Expr& value, Exprs operands, Rule rule) {
   if (std::ranges::none_of(operands, is_traced)) return value;
   Expr result = untraced_copy(value);
-  note({std::move(operands), {result}, std::move(rule)});
+  Step step{.operands = std::move(operands), .rule = std::move(rule)};
+  step.results.push_back(result);
+  note(std::move(step));
   return result;
 }
 
