@@ -73,6 +73,15 @@ class LlvmBuilder : public llvm::IRBuilder<> {
     return whole;
   }
 
+  llvm::BasicBlock* new_block(const char* name) {
+    return llvm::BasicBlock::Create(getContext(), name, GetInsertBlock()->getParent());
+  }
+
+  // All the threads of a launch.
+  llvm::SyncScope::ID launch_scope() {
+    return getContext().getOrInsertSyncScopeID(target.is_gpu() ? "device" : "");
+  }
+
   llvm::Module& module;
   const ir::Target target;
 

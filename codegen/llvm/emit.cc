@@ -1,13 +1,12 @@
 #include "codegen/llvm/emit.h"
 
-#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
-#include <llvm/IR/IntrinsicsX86.h>
 
 #include <algorithm>
 #include <bit>
 
 #include "codegen/llvm/builder.h"
+#include "codegen/llvm/memory.h"
 #include "codegen/llvm/numerics.h"
 #include "codegen/llvm/tensor_cores.h"
 #include "ir/batch.h"
@@ -20,21 +19,15 @@ using ir::Code;
 using ir::Instruction;
 using ir::Space;
 
-// NVPTX's address spaces.
-constexpr unsigned kGlobal = 1;
-constexpr unsigned kShared = 3;
-
 class Emitter {
  public:
   Emitter(const ir::Kernel& kernel, const ir::Target& target, llvm::Module& module)
-      : kernel_(kernel), gpu_(target.is_gpu()), b_(module, target) {}
+      : kernel_(kernel), gpu_(target.is_gpu()), b_(module, target), memory_(kernel, b_) {}
 
   void run() {
     bind(gpu_ ? open_gpu_entry() : open_cpu_entry());
     for (const Instruction& instruction : kernel_.body) registers_.push_back(emit(instruction));
-    if (std::ranges::count(kernel_.arrays, Space::streamed, &ir::Array::space) > 0) {
-      b_.CreateIntrinsic(llvm::Intrinsic::x86_sse_sfence, {});  // Nothing else orders such stores.
-    }
+    memory_.finish();
     b_.CreateRetVoid();
   }
 
@@ -61,7 +54,7 @@ class Emitter {
     function_ = llvm::Function::Create(llvm::FunctionType::get(b_.getVoidTy(), parameters, false),
                                        llvm::Function::ExternalLinkage, kernel_.name, b_.module);
     function_->setDoesNotThrow();
-    b_.SetInsertPoint(new_block("entry"));
+    b_.SetInsertPoint(llvm::BasicBlock::Create(b_.getContext(), "entry", function_));
   }
 
   Entry open_gpu_entry() {
@@ -151,10 +144,10 @@ class Emitter {
     block_ = entry.block;
     size_t word = 0;
     for (int array = 0; array < std::ssize(kernel_.arrays); ++array) {
-      arrays_.push_back(kernel_.arrays[array].space == Space::shared
-                            ? b_.CreateConstGEP1_64(b_.getInt8Ty(), entry.shared,
-                                                    ir::shared_offset(kernel_, array))
-                            : entry.words[word++]);
+      memory_.bind(kernel_.arrays[array].space == Space::shared
+                       ? b_.CreateConstGEP1_64(b_.getInt8Ty(), entry.shared,
+                                               ir::shared_offset(kernel_, array))
+                       : entry.words[word++]);
     }
     for (const DType dtype : kernel_.parameters) {
       parameters_.push_back(b_.from_bits(entry.words[word++], dtype));
@@ -184,17 +177,20 @@ class Emitter {
         return b_.extract(operands[0], static_cast<int>(instruction.immediate), type.lanes);
       case Code::pack: return b_.join(operands);
       case Code::load:
-        return copies_directly(registers_.size() + 1) ? nullptr : load(instruction, operands[0]);
-      case Code::store: store(instruction, operands[0], operands[1]); return nullptr;
-      case Code::deposit: deposit(instruction, operands[0], operands[1]); return nullptr;
-      case Code::prefetch: prefetch(address(instruction, operands[0], 0)); return nullptr;
+        return is_deposited(registers_.size()) ? nullptr : memory_.load(instruction, operands[0]);
+      case Code::store: memory_.store(instruction, operands[0], operands[1]); return nullptr;
+      case Code::deposit:
+        memory_.deposit(instruction, operands[0],
+                        registers_[kernel_.body[instruction.operands[1]].operands[0]]);
+        return nullptr;
+      case Code::prefetch: memory_.prefetch(instruction, operands[0]); return nullptr;
+      case Code::await: return memory_.await(instruction, operands[0]);
+      case Code::atomic: return memory_.atomic(instruction, operands[0], operands[1]);
       case Code::load_matrices:
       case Code::load_transposed:
-        return emit_load_matrices(b_, instruction, address(instruction, operands[0], 0));
+        return emit_load_matrices(b_, instruction, memory_.address(instruction, operands[0], 0));
       case Code::mma:
         return emit_mma(b_, kernel_.body[instruction.operands[0]].type.dtype, operands);
-      case Code::await: return await(instruction, operands[0]);
-      case Code::atomic: return atomic(instruction, operands[0], operands[1]);
       case Code::variable: return variable(operands[0]);
       case Code::read: return b_.CreateLoad(b_.register_type(type), operands[0]);
       case Code::assign: return b_.CreateStore(operands[1], operands[0]);
@@ -204,9 +200,9 @@ class Emitter {
       case Code::barrier:
         return gpu_call(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b_.getInt32(0)});
       case Code::shuffle: return shuffle(operands[0], operands[1], type.dtype);
-      case Code::settle:
-        return has_direct_copies() ? gpu_call(llvm::Intrinsic::nvvm_cp_async_wait_all) : nullptr;
-      case Code::fence: return b_.CreateFence(llvm::AtomicOrdering::AcquireRelease, launch_scope());
+      case Code::settle: memory_.settle(); return nullptr;
+      case Code::fence:
+        return b_.CreateFence(llvm::AtomicOrdering::AcquireRelease, b_.launch_scope());
     }
     ir::fail("unknown instruction");
   }
@@ -216,8 +212,8 @@ class Emitter {
     return b_.CreateIntrinsic(intrinsic, {}, arguments);
   }
 
-  llvm::SyncScope::ID launch_scope() {
-    return b_.getContext().getOrInsertSyncScopeID(gpu_ ? "device" : "");
+  bool is_deposited(size_t reg) const {
+    return reg + 1 < kernel_.body.size() && kernel_.body[reg + 1].code == Code::deposit;
   }
 
   // x86 keeps a vector of bools in narrow lanes between blocks, and then narrows all that meet it.
@@ -257,193 +253,6 @@ class Emitter {
     return b_.from_bits(bits, dtype);
   }
 
-  // ---- Memory
-
-  // How a load or store is cut into machine accesses.
-  struct Pieces {
-    int lanes;  // In each.
-    llvm::Align alignment;
-    bool is_volatile;
-  };
-
-  // A GPU has no unaligned vector access. Spelling out the scalars also keeps LLVM from merging
-  // such an access with an aligned one in another branch, at the weaker alignment.
-  Pieces cut(const Instruction& access, const Value* index, int lanes) const {
-    const ir::Array& array = kernel_.arrays[access.immediate];
-    const int size = static_cast<int>(element_size(array.dtype));
-    if (lanes_of(index) > 1 || (gpu_ && !access.aligned)) lanes = 1;
-    if (gpu_) lanes = std::min(lanes, b_.target.vector_bytes / size);
-    const int alignment = access.aligned ? std::min(lanes * size, ir::kArrayAlignment) : size;
-    return {lanes, llvm::Align(alignment), array.space == Space::exchange};
-  }
-
-  Value* address(const Instruction& access, Value* index, int lane) {
-    if (lanes_of(index) > 1) return address(access, b_.extract(index, lane), 0);
-    llvm::Type* element = b_.bits_type({kernel_.arrays[access.immediate].dtype});
-    Value* position = b_.CreateZExt(index, b_.getInt64Ty(), "", /*IsNonNeg=*/true);
-    Value* first = b_.CreateInBoundsGEP(element, arrays_[access.immediate], position);
-    return lane == 0 ? first : b_.CreateConstInBoundsGEP1_32(element, first, lane);
-  }
-
-  Value* load(const Instruction& access, Value* index) {
-    const auto [dtype, lanes] = access.type;
-    const Pieces pieces = cut(access, index, lanes);
-    const ir::Array& array = kernel_.arrays[access.immediate];
-    const bool read_only = gpu_ && array.space == Space::input;
-    const int64_t size = element_size(dtype);
-    const bool is_shared = gpu_ && kernel_.arrays[access.immediate].space == Space::shared;
-    if ((read_only || is_shared) && !access.aligned && lanes_of(index) == 1 && size < 4 &&
-        lanes * size >= 8) {
-      return b_.from_bits(load_through_words(access.type, address(access, index, 0)), dtype);
-    }
-    llvm::Type* type = b_.bits_type({dtype, pieces.lanes});
-    Values parts;
-    for (int lane = 0; lane < lanes; lane += pieces.lanes) {
-      Value* from = address(access, index, lane);
-      parts.push_back(b_.from_bits(
-          read_only ? load_read_only(type, from, array.overwritable)
-                    : b_.CreateAlignedLoad(type, from, pieces.alignment, pieces.is_volatile),
-          dtype));
-    }
-    return b_.join(parts);
-  }
-
-  // Many small elements at any address, shifted out of the 32-bit words that hold them. No word
-  // is read that holds none of them.
-  Value* load_through_words(ir::Type type, Value* from) {
-    const int bytes = type.lanes * static_cast<int>(element_size(type.dtype));
-    const auto word_holding = [&](int byte) {
-      Value* inside = b_.CreateAdd(b_.CreatePtrToInt(from, b_.getInt64Ty()), b_.getInt64(byte));
-      return b_.CreateIntToPtr(b_.CreateAnd(inside, ~uint64_t{3}), from->getType());
-    };
-    const auto load_word = [&](Value* at) -> Value* {
-      if (at->getType()->getPointerAddressSpace() == kShared)
-        return b_.CreateLoad(b_.getInt32Ty(), at);
-      return load_read_only(b_.getInt32Ty(), at);
-    };
-    Values words;
-    for (int word = 0; word < bytes / 4; ++word) {
-      words.push_back(load_word(b_.CreateConstGEP1_32(b_.getInt32Ty(), word_holding(0), word)));
-    }
-    words.push_back(load_word(word_holding(bytes - 1)));
-
-    Value* shift = b_.CreateShl(b_.CreatePtrToInt(from, b_.getInt32Ty()), 3);  // Modulo 32.
-    Values shifted;
-    for (size_t word = 0; word + 1 < words.size(); ++word) {
-      shifted.push_back(b_.CreateIntrinsic(llvm::Intrinsic::fshr, {b_.getInt32Ty()},
-                                           {words[word + 1], words[word], shift}));
-    }
-    return b_.CreateBitCast(b_.join(shifted), b_.bits_type(type));
-  }
-
-  // In assembly, so that the load stays whole and in place. LLVM sinks a load that it knows to be
-  // invariant toward its first use, and then a thread waits for its loads one after another.
-  // `.nc` promises that the launch never writes those bytes.
-  Value* load_read_only(llvm::Type* type, Value* from, bool overwritable = false) {
-    const auto run = [&](llvm::Type* result, const char* rest, const char* constraints) {
-      const std::string text = std::string(overwritable ? "ld.global" : "ld.global.nc") + rest;
-      auto* signature = llvm::FunctionType::get(result, {from->getType()}, false);
-      return b_.CreateCall(llvm::InlineAsm::get(signature, text, constraints, true), {from});
-    };
-    const auto words = [&](unsigned count, const char* text, const char* constraints) {
-      const llvm::SmallVector<llvm::Type*> fields(count, b_.getInt32Ty());
-      Value* all = run(llvm::StructType::get(b_.getContext(), fields), text, constraints);
-      Values parts;
-      for (unsigned i = 0; i < count; ++i) parts.push_back(b_.CreateExtractValue(all, i));
-      return b_.CreateBitCast(b_.join(parts), type);
-    };
-    switch (type->getPrimitiveSizeInBits().getFixedValue()) {
-      case 8: return b_.CreateTrunc(run(b_.getInt16Ty(), ".u8 $0, [$1];", "=h,l"), type);
-      case 16: return b_.CreateBitCast(run(b_.getInt16Ty(), ".b16 $0, [$1];", "=h,l"), type);
-      case 32: return b_.CreateBitCast(run(b_.getInt32Ty(), ".b32 $0, [$1];", "=r,l"), type);
-      case 64: return words(2, ".v2.b32 {$0, $1}, [$2];", "=r,=r,l");
-      default: return words(4, ".v4.b32 {$0, $1, $2, $3}, [$4];", "=r,=r,=r,=r,l");
-    }
-  }
-
-  void prefetch(Value* from) {  // A CPU finds its streams by itself.
-    if (gpu_) b_.CreateIntrinsic(llvm::Intrinsic::nvvm_prefetch_global_L2, {from});
-  }
-
-  void store(const Instruction& access, Value* index, Value* value) {
-    const Pieces pieces = cut(access, index, lanes_of(value));
-    Value* bits = b_.to_bits(value, kernel_.arrays[access.immediate].dtype);
-    const int bytes = static_cast<int>(bits->getType()->getPrimitiveSizeInBits() / 8);
-    if (kernel_.arrays[access.immediate].space == Space::streamed && pieces.lanes > 1 &&
-        bytes >= 16) {
-      return stream(bits, address(access, index, 0), std::min(bytes, b_.target.vector_bytes));
-    }
-    for (int lane = 0; lane < lanes_of(value); lane += pieces.lanes) {
-      Value* part = b_.extract(bits, lane, pieces.lanes);
-      b_.CreateAlignedStore(part, address(access, index, lane), pieces.alignment,
-                            pieces.is_volatile);
-    }
-  }
-
-  bool has_direct_copies() const { return b_.target.sm >= 80; }
-
-  // Whether the instruction is a deposit that needs no register. A load through registers takes
-  // room in the L1 cache while under way, and a block with much shared memory leaves little of
-  // that.
-  bool copies_directly(size_t reg) const {
-    if (!has_direct_copies() || reg >= kernel_.body.size()) return false;
-    if (kernel_.body[reg].code != Code::deposit) return false;
-    const Instruction& source = kernel_.body[reg - 1];
-    const int64_t bytes = source.type.lanes * element_size(source.type.dtype);
-    const bool is_whole = source.type.lanes == 1 || (source.aligned && kernel_.body[reg].aligned);
-    return is_whole && bytes >= 4 && bytes <= 16;
-  }
-
-  void deposit(const Instruction& access, Value* index, Value* value) {
-    if (!copies_directly(registers_.size())) return store(access, index, value);
-    const Instruction& source = kernel_.body[access.operands[1]];
-    const int64_t bytes = source.type.lanes * element_size(source.type.dtype);
-    gpu_call(bytes == 16  ? llvm::Intrinsic::nvvm_cp_async_cg_shared_global_16
-             : bytes == 8 ? llvm::Intrinsic::nvvm_cp_async_ca_shared_global_8
-                          : llvm::Intrinsic::nvvm_cp_async_ca_shared_global_4,
-             {address(access, index, 0), address(source, registers_[source.operands[0]], 0)});
-  }
-
-  // Only an aligned store can go past the caches.
-  void stream(Value* bits, Value* to, int alignment) {
-    llvm::BasicBlock* aligned = new_block("stream");
-    llvm::BasicBlock* unaligned = new_block("store");
-    llvm::BasicBlock* after = new_block("end");
-    Value* offset = b_.CreateAnd(b_.CreatePtrToInt(to, b_.getInt32Ty()), alignment - 1);
-    b_.CreateCondBr(b_.CreateIsNull(offset), aligned, unaligned);
-    b_.SetInsertPoint(aligned);
-    llvm::Metadata* one = llvm::ConstantAsMetadata::get(b_.getInt32(1));
-    b_.CreateAlignedStore(bits, to, llvm::Align(alignment))
-        ->setMetadata(llvm::LLVMContext::MD_nontemporal, llvm::MDNode::get(b_.getContext(), one));
-    b_.CreateBr(after);
-    b_.SetInsertPoint(unaligned);
-    b_.CreateAlignedStore(bits, to, llvm::Align(1));
-    b_.CreateBr(after);
-    b_.SetInsertPoint(after);
-  }
-
-  Value* await(const Instruction& access, Value* index) {
-    llvm::BasicBlock* again = new_block("await");
-    llvm::BasicBlock* after = new_block("end");
-    b_.CreateBr(again);
-    b_.SetInsertPoint(again);
-    Value* value = load(access, index);
-    b_.CreateCondBr(b_.CreateIsNull(value), again, after);
-    b_.SetInsertPoint(after);
-    return value;
-  }
-
-  Value* atomic(const Instruction& access, Value* index, Value* value) {
-    using Rmw = llvm::AtomicRMWInst;
-    const DType dtype = access.type.dtype;
-    Rmw::BinOp op = Rmw::Add;
-    if (access.op == ir::Op::min) op = ir::is_signed(dtype) ? Rmw::Min : Rmw::UMin;
-    if (access.op == ir::Op::max) op = ir::is_signed(dtype) ? Rmw::Max : Rmw::UMax;
-    return b_.CreateAtomicRMW(op, address(access, index, 0), value,
-                              llvm::Align(element_size(dtype)), llvm::AtomicOrdering::Monotonic,
-                              launch_scope());
-  }
-
   // ---- Regions
 
   struct Region {
@@ -453,13 +262,9 @@ class Emitter {
     Value* step = nullptr;
   };
 
-  llvm::BasicBlock* new_block(const char* name) {
-    return llvm::BasicBlock::Create(b_.getContext(), name, function_);
-  }
-
   Region& open_region(Value* condition, const char* name) {
-    llvm::BasicBlock* body = new_block(name);
-    llvm::BasicBlock* after = new_block("end");
+    llvm::BasicBlock* body = b_.new_block(name);
+    llvm::BasicBlock* after = b_.new_block("end");
     b_.CreateCondBr(condition, body, after);
     b_.SetInsertPoint(body);
     return regions_.emplace_back(Region{.after = after});
@@ -503,9 +308,9 @@ class Emitter {
   const ir::Kernel& kernel_;
   const bool gpu_;
   LlvmBuilder b_;
+  Memory memory_;
   llvm::Function* function_ = nullptr;
   Value* block_ = nullptr;
-  Values arrays_;
   Values parameters_;
   Values registers_;
   llvm::SmallVector<Region> regions_;
