@@ -2,7 +2,7 @@
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_FILE_NAME lazyfuse-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_CONTACT "The lazyfuse project")
-set(CPACK_PACKAGE_DESCRIPTION "The shared library, its C++20 headers, and its CMake and pkg-config files.")
+set(CPACK_PACKAGE_DESCRIPTION "The shared library, its command, its C++20 headers, and its CMake and pkg-config files.")
 set(CPACK_SOURCE_GENERATOR "")
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

@@ -16,6 +16,7 @@ if(NOT llvm_version MATCHES "^22\\.")
 endif()
 
 lazyfuse_ask_llvm(LAZYFUSE_LLVM_BIN --bindir)
+lazyfuse_ask_llvm(LAZYFUSE_LLVM_VERSION --version)
 lazyfuse_ask_llvm(llvm_headers --includedir)
 lazyfuse_ask_llvm(llvm_archives --libfiles nvptx nativecodegen passes linker bitreader orcjit)
 

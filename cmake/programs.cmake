@@ -1,4 +1,4 @@
-# The tests, examples and benchmark, and their place in the archive that scripts/bundle makes.
+# The programs, and their place in the archive that scripts/bundle makes.
 
 # For a program that reaches past the public headers. The library exports what these declare.
 add_library(lazyfuse_internals INTERFACE)

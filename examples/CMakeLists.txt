@@ -2,6 +2,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(stb IMPORTED_TARGET stb)
 
 lazyfuse_program(quickstart quickstart.cc)
+lazyfuse_program(entropy entropy.cc)
 
 if(stb_FOUND)
   lazyfuse_program(denoise denoise.cc)

@@ -63,8 +63,8 @@ bool evaluate_one_device(std::span<const ir::NodeRef> nodes) {
   lock.unlock();
 
   try {
-    const std::shared_ptr<const Program> program =
-        plan_cache().get(pending.key, runtime::backend(roots[0]->device), fusion_enabled());
+    const std::shared_ptr<const Program> program = plan_cache().get(
+        pending.key, runtime::backend(roots[0]->device), fusion_enabled(), &pending);
     attach(pending, program->run(pending));
   } catch (...) {
     lock.lock();

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <future>
 #include <mutex>
 #include <string>
@@ -14,6 +15,8 @@
 
 #include "codegen/compile.h"
 #include "frontend/cache_folder.h"
+#include "frontend/inspect/log.h"
+#include "frontend/inspect/switches.h"
 #include "runtime/disk_cache.h"
 #include "runtime/threads.h"
 
@@ -49,7 +52,9 @@ Entry& entry_of(const ir::Kernel& kernel, const runtime::Backend& backend) {
 }
 
 std::string compile(const ir::Kernel& kernel, runtime::Backend& backend) {
+  const auto start = std::chrono::steady_clock::now();
   std::string code = codegen::compile(kernel, target_of(backend));
+  if (inspect::switches().log) inspect::log_kernel(kernel, backend.allocator.device(), start);
   ++backend.kernels_compiled;
   return code;
 }

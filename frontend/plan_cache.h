@@ -21,7 +21,8 @@ class PlanCache {
   explicit PlanCache(int64_t capacity) : capacity_(capacity) {}
 
   // Plans and compiles on a miss, without holding up other threads.
-  std::shared_ptr<const Program> get(const GraphKey& graph, runtime::Backend& backend, bool fuse);
+  std::shared_ptr<const Program> get(const GraphKey& graph, runtime::Backend& backend, bool fuse,
+                                     const Pending* pending = nullptr);
 
  private:
   using Key = std::tuple<GraphKey, runtime::Backend*, bool>;

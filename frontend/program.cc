@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "codegen/launches.h"
+#include "frontend/inspect/watch.h"
 #include "frontend/kernel_cache.h"
 #include "frontend/planning_target.h"
 #include "frontend/slots.h"
 #include "ir/check.h"
-#include "passes/pipeline.h"
 #include "runtime/float_mode.h"
 
 namespace lazyfuse::frontend {
@@ -28,17 +28,20 @@ runtime::Address address_of(const std::shared_ptr<ir::Storage>& storage) {
 
 }  // namespace
 
-ir::Plan verified_plan(const ir::Graph& graph, const ir::Target& target, bool fuse) {
+ir::Plan verified_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
+                       const passes::Observer& observer) {
   const runtime::StandardFloatMode mode;  // Literals are folded here.
   ir::verify(graph);
-  ir::Plan plan = passes::make_plan(graph, target, fuse);
+  ir::Plan plan = passes::make_plan(graph, target, fuse, observer);
   ir::verify(plan);
   return plan;
 }
 
-Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse) : backend_(backend) {
+Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, const Pending* first)
+    : backend_(backend) {
   const runtime::StandardFloatMode mode;
   const ir::Target target = planning_target(backend, graph);
+  const inspect::Watch watch(first, backend.allocator.device(), target, fuse);
   const ir::Plan plan = verified_plan(graph, target, fuse);
   const codegen::Launches lowered = codegen::lower_plan(plan, target);
   const std::vector<runtime::Function> functions = load_kernels(lowered.launches, backend);
@@ -50,6 +53,7 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse) :
     const ir::Launch& launch = lowered.launches[i];
     Step& step = steps_.emplace_back();
     step.function = functions[i];
+    step.timing = watch.timing(i);
     step.grid.blocks = launch.blocks;
     for (const int position : lowered.groups[i]) {
       step.grid.elements += plan.groups[position].elements;
@@ -84,6 +88,7 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse) :
   for (const ir::Id id : plan.renamed) {
     held_slots_.push_back(id == ir::kNone ? ir::kNone : slots.of_value[id]);
   }
+  watch.finish();
 }
 
 Program::Results Program::run(Pending& pending) const {
@@ -104,7 +109,14 @@ Program::Results Program::run(Pending& pending) const {
 
   for (const Slot slot : written_slots_)
     static_cast<runtime::Buffer&>(*slots[slot]).checks = checks;
-  for (const Step& step : steps_) launch(step, slots, pending, checks.get());
+  for (const Step& step : steps_) {
+    const auto work = [&] { launch(step, slots, pending, checks.get()); };
+    if (step.timing) [[unlikely]] {
+      step.timing->add(backend_.time(work));
+    } else {
+      work();
+    }
+  }
   return results;
 }
 

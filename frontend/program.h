@@ -2,20 +2,24 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "frontend/inspect/profile.h"
 #include "frontend/pending.h"
 #include "ir/batch.h"
 #include "ir/kernel.h"
 #include "ir/plan.h"
 #include "ir/pool.h"
 #include "ir/target.h"
+#include "passes/pipeline.h"
 #include "runtime/backend.h"
 
 namespace lazyfuse::frontend {
 
 // passes::make_plan, with what goes in and what comes out verified.
-ir::Plan verified_plan(const ir::Graph& graph, const ir::Target& target, bool fuse);
+ir::Plan verified_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
+                       const passes::Observer& observer = {});
 
 class Program {
  public:
@@ -23,7 +27,9 @@ class Program {
   // that the plan does not store is null.
   using Results = Storages;
 
-  Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse);
+  // `first` is the evaluation that needs it, which a dump, a log or a profile describes.
+  Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse,
+          const Pending* first = nullptr);
 
   // `pending` has the structure of the constructor's graph. Its inputs are used up. It launches
   // nothing unless there is memory for everything.
@@ -52,6 +58,7 @@ class Program {
     std::vector<Fill> fills;
     std::vector<uint64_t> words;  // What the launch passes, with its numbers filled in.
     std::vector<Blank> blanks;
+    std::optional<inspect::Timing> timing;
   };
 
   void launch(const Step& step, const Storages& slots, const Pending& pending,

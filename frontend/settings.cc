@@ -13,6 +13,7 @@
 #include "frontend/cache_folder.h"
 #include "frontend/evaluate.h"
 #include "frontend/fusion_switch.h"
+#include "frontend/inspect/switches.h"
 #include "frontend/planning_target.h"
 #include "lazyfuse/error.h"
 #include "lazyfuse/runtime.h"
@@ -62,10 +63,10 @@ Device device_from_environment() {
   return Device::cuda(index);
 }
 
-bool is_on(const char* name) {
+bool is_on(const char* name, bool by_default = true) {
   const absl::string_view text = environment(name);
   if (!text.empty() && text != "0" && text != "1") reject_setting(name, "0 or 1");
-  return text != "0";
+  return text.empty() ? by_default : text == "1";
 }
 
 std::string cache_folder_from_environment() {
@@ -82,7 +83,19 @@ std::string cache_folder_from_environment() {
   return "";
 }
 
+inspect::Switches switches_from_environment() {
+  const std::string dump(environment("LAZYFUSE_DUMP"));
+  return {.dump_folder = dump.empty() ? "" : std::filesystem::absolute(dump),
+          .log = is_on("LAZYFUSE_LOG", false),
+          .profile = is_on("LAZYFUSE_PROFILE", false)};
+}
+
 }  // namespace
+
+const inspect::Switches& inspect::switches() {
+  static const auto* const switches = new Switches(switches_from_environment());
+  return *switches;
+}
 
 int cuda_device_count() { return runtime::gpu_count(); }
 

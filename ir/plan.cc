@@ -7,22 +7,10 @@
 
 #include "ir/check.h"
 #include "ir/library_product.h"
+#include "ir/plan_text.h"
 
 namespace lazyfuse::ir {
 namespace {
-
-const char* name(KernelShape shape) {
-  switch (shape) {
-    case KernelShape::map: return "map";
-    case KernelShape::row: return "row";
-    case KernelShape::column: return "column";
-    case KernelShape::scan: return "scan";
-    case KernelShape::sort: return "sort";
-    case KernelShape::scatter: return "scatter";
-    case KernelShape::matmul: return "matmul";
-  }
-  fail("unknown kernel shape");
-}
 
 int64_t total_bytes(const Graph& graph, const std::vector<Id>& ids) {
   int64_t bytes = 0;
@@ -48,18 +36,9 @@ std::string to_string(const Plan& plan, const Group& group) {
                     "\n");
   }
   for (const Id id : group.values) {
-    absl::StrAppend(&text, "  ", ir::to_string(plan.graph, id),
-                    plan.graph[id].backward ? "  (backward)\n" : "\n");
+    absl::StrAppend(&text, "  ", ir::to_string(plan.graph, id), "\n");
   }
-  for (const Root& root : group.roots) {
-    if (root.stored)
-      absl::StrAppend(&text, "  store %", root.id, ": ", describe(root.reason), "\n");
-    if (root.reuses != kNone) {
-      absl::StrAppend(&text, "    into ", root.copies ? "a copy of %" : "the buffer of %",
-                      root.reuses, "\n");
-    }
-  }
-  return text;
+  return text + stores_text(group);
 }
 
 }  // namespace
@@ -156,11 +135,37 @@ const char* describe(Reason reason) {
     case Reason::other_shape: return "its reader's kernel walks another number of elements";
     case Reason::other_dims: return "its reader's kernel reduces other dims";
     case Reason::split_reduction: return "these are the parts of a reduction that blocks share";
-    case Reason::own_kernel: return "it or its reader needs a kernel of another shape";
+    case Reason::own_kernel: return "a matmul, scan, sort or scatter needs a kernel of its own";
     case Reason::kernel_between: return "another kernel must run between it and its reader";
     case Reason::too_large: return "one kernel for it and its reader would be too large";
   }
   fail("unknown reason");
+}
+
+const char* name(KernelShape shape) {
+  switch (shape) {
+    case KernelShape::map: return "map";
+    case KernelShape::row: return "row";
+    case KernelShape::column: return "column";
+    case KernelShape::scan: return "scan";
+    case KernelShape::sort: return "sort";
+    case KernelShape::scatter: return "scatter";
+    case KernelShape::matmul: return "matmul";
+  }
+  fail("unknown kernel shape");
+}
+
+std::string stores_text(const Group& group) {
+  std::string text;
+  for (const Root& root : group.roots) {
+    if (root.stored)
+      absl::StrAppend(&text, "  store %", root.id, ": ", describe(root.reason), "\n");
+    if (root.reuses != kNone) {
+      absl::StrAppend(&text, "    into ", root.copies ? "a copy of %" : "the buffer of %",
+                      root.reuses, "\n");
+    }
+  }
+  return text;
 }
 
 std::string to_string(const Plan& plan) {

@@ -256,7 +256,7 @@ class Fuser {
   bool is_stored(Id root) const { return is_output_[root] || reader_elsewhere(root) != ir::kNone; }
 
   Reason reason_to_store(Id root, bool fused) {
-    if (is_output_[root]) return Reason::requested;
+    if (reader_elsewhere(root) == ir::kNone) return Reason::requested;
     if (graph_[root].op == ir::Op::reduce_parts) return Reason::split_reduction;
     if (!fused) return Reason::fusion_off;
     const auto joined = join(cluster_of_[root], cluster_of_[reader_elsewhere(root)]);

@@ -14,20 +14,25 @@
 
 namespace lazyfuse::passes {
 
-ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse) {
+ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
+                   const Observer& observer) {
   ir::Plan plan{graph, {}, std::vector<ir::Id>(graph.size())};
   std::iota(plan.renamed.begin(), plan.renamed.end(), 0);
+  const auto run = [&](const char* name, auto pass, const auto&... arguments) {
+    pass(plan, arguments...);
+    if (observer) observer(name, plan);
+  };
 
-  simplify(plan);
-  reshape_products(plan, target);
-  assign_in_place(plan);
-  plan_scatters(plan, target);
-  reduce_wide_borders(plan);
-  if (fuse) sum_beside_folds(plan);
-  split_reductions(plan, target);
-  split_lines(plan, target);
-  simplify(plan);
-  share_reshaped_outputs(plan);
+  run("simplify", simplify);
+  run("reshape_products", reshape_products, target);
+  run("assign_in_place", assign_in_place);
+  run("plan_scatters", plan_scatters, target);
+  run("reduce_wide_borders", reduce_wide_borders);
+  if (fuse) run("sum_beside_folds", sum_beside_folds);
+  run("split_reductions", split_reductions, target);
+  run("split_lines", split_lines, target);
+  run("simplify", simplify);
+  run("share_reshaped_outputs", share_reshaped_outputs);
   plan.groups = form_groups(plan.graph, choose_roots(plan.graph, fuse), target, fuse);
   reuse_buffers(graph, plan);
   return plan;

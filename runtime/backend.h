@@ -1,6 +1,8 @@
 // The one interface to a device: memory, copies, and loading and launching kernels.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -52,6 +54,8 @@ class Backend : protected Memory {
   virtual Address counter() = 0;
   virtual void launch(const Function& function, Grid grid, std::span<uint64_t> words) = 0;
   virtual void synchronize() = 0;
+  // Waits for what `work` launches, and gives the seconds that the device spent on it.
+  virtual double time(absl::FunctionRef<void()> work) = 0;
 
   Allocator allocator;
   std::atomic<int64_t> kernels_launched = 0;

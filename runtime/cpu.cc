@@ -4,6 +4,7 @@
 
 #include <array>
 #include <bit>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 
@@ -77,6 +78,12 @@ class Cpu final : public Backend {
   }
 
   void synchronize() override {}
+
+  double time(absl::FunctionRef<void()> work) override {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
 
  private:
   Address reserve(int64_t bytes) override {

@@ -6,6 +6,12 @@
 #include <string>
 #include <type_traits>
 
+// Newer headers name a version of it that drivers before CUDA 12.8 lack. All have the first.
+#ifdef cuEventElapsedTime
+#undef cuEventElapsedTime
+extern "C" CUresult CUDAAPI cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end);
+#endif
+
 namespace lazyfuse::runtime {
 
 // Every function that we call. cuda.h turns some of these names into versioned ones.
@@ -16,6 +22,8 @@ namespace lazyfuse::runtime {
   X(cuGetErrorString)                \
   X(cuDeviceGetCount)                \
   X(cuDeviceGet)                     \
+  X(cuDeviceGetName)                 \
+  X(cuDeviceTotalMem)                \
   X(cuDeviceGetAttribute)            \
   X(cuDevicePrimaryCtxRetain)        \
   X(cuCtxGetCurrent)                 \
@@ -30,6 +38,11 @@ namespace lazyfuse::runtime {
   X(cuModuleLoadDataEx)              \
   X(cuModuleGetFunction)             \
   X(cuFuncSetAttribute)              \
+  X(cuEventCreate)                   \
+  X(cuEventDestroy)                  \
+  X(cuEventRecord)                   \
+  X(cuEventSynchronize)              \
+  X(cuEventElapsedTime)              \
   X(cuLaunchKernel)                  \
   X(cuStreamSynchronize)
 

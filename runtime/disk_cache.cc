@@ -102,16 +102,17 @@ void create_folders(const std::filesystem::path& folder) {
   for (const std::filesystem::path& part : folder) mkdir((start /= part).c_str(), 0755);
 }
 
+struct Entry {
+  std::pair<int64_t, int64_t> written;
+  int64_t bytes;
+  std::string name;
+};
+
 // What a killed writer has left counts as an entry, and goes in its turn. Other files stay.
-void remove_oldest(const File& folder, int64_t bytes_to_keep) {
-  struct Entry {
-    std::pair<int64_t, int64_t> written;
-    int64_t bytes;
-    std::string name;
-  };
+std::vector<Entry> entries_of(const File& folder) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(
       fdopendir(openat(folder.descriptor(), ".", O_RDONLY | O_CLOEXEC)), closedir);
-  if (listing == nullptr) return;
+  if (listing == nullptr) return {};
   std::vector<Entry> entries;
   while (const dirent* file = readdir(listing.get())) {
     const std::string name = file->d_name;
@@ -123,6 +124,11 @@ void remove_oldest(const File& folder, int64_t bytes_to_keep) {
                          .name = name});
     }
   }
+  return entries;
+}
+
+void remove_oldest(const File& folder, int64_t bytes_to_keep) {
+  std::vector<Entry> entries = entries_of(folder);
   std::ranges::sort(entries, std::greater(), &Entry::written);
   for (const Entry& entry : entries) {
     bytes_to_keep -= entry.bytes;
@@ -173,6 +179,16 @@ void DiskCache::store(const std::string& key, const std::string& code) const {
       renameat(home.descriptor(), draft.c_str(), home.descriptor(), name.c_str()) != 0) {
     unlinkat(home.descriptor(), draft.c_str(), 0);
   }
+}
+
+DiskCache::Usage DiskCache::usage() const {
+  const File home(AT_FDCWD, folder, O_PATH | O_DIRECTORY);
+  Usage usage{.exists = home.descriptor() >= 0, .is_trusted = home.is_trusted()};
+  for (const Entry& entry : entries_of(home)) {
+    ++usage.entries;
+    usage.bytes += entry.bytes;
+  }
+  return usage;
 }
 
 }  // namespace lazyfuse::runtime

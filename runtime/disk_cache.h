@@ -18,6 +18,14 @@ struct DiskCache {
 
   // Creates the folder if need be, and makes room by removing the oldest entries.
   void store(const std::string& key, const std::string& code) const;
+
+  struct Usage {
+    bool exists = false;
+    bool is_trusted = false;  // If not, it is ignored.
+    int64_t entries = 0;      // Of any build.
+    int64_t bytes = 0;
+  };
+  Usage usage() const;
 };
 
 }  // namespace lazyfuse::runtime

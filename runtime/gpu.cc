@@ -126,6 +126,24 @@ class Gpu final : public Backend {
     check(driver_.cuStreamSynchronize(CU_STREAM_LEGACY), "cuStreamSynchronize");
   }
 
+  double time(absl::FunctionRef<void()> work) override {
+    const Current current(*this);
+    const auto new_event = [&] {
+      CUevent event = nullptr;
+      check(driver_.cuEventCreate(&event, CU_EVENT_DEFAULT), "cuEventCreate");
+      return std::unique_ptr<CUevent_st, CUresult (*)(CUevent)>(event, driver_.cuEventDestroy);
+    };
+    const auto start = new_event();
+    const auto end = new_event();
+    check(driver_.cuEventRecord(start.get(), CU_STREAM_LEGACY), "cuEventRecord");
+    work();
+    check(driver_.cuEventRecord(end.get(), CU_STREAM_LEGACY), "cuEventRecord");
+    check(driver_.cuEventSynchronize(end.get()), "cuEventSynchronize");
+    float milliseconds = 0;
+    check(driver_.cuEventElapsedTime(&milliseconds, start.get(), end.get()), "cuEventElapsedTime");
+    return milliseconds / 1e3;
+  }
+
  private:
   // Makes a context current while it lives, and then puts the caller's back.
   class Current {
@@ -211,6 +229,30 @@ class Gpu final : public Backend {
 }  // namespace
 
 int gpu_count() { return installation().gpus; }
+
+std::string describe_gpu(int index) {
+  const Driver& driver = installation().driver;
+  const auto check = [&](CUresult result) {
+    if (result != CUDA_SUCCESS) refuse(index, driver.describe(result));
+  };
+  CUdevice device = 0;
+  check(driver.cuDeviceGet(&device, index));
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver.cuDeviceGetAttribute(&value, which, device));
+    return value;
+  };
+  std::array<char, 256> name{};
+  size_t bytes = 0;
+  int version = 0;
+  check(driver.cuDeviceGetName(name.data(), name.size() - 1, device));
+  check(driver.cuDeviceTotalMem(&bytes, device));
+  check(driver.cuDriverGetVersion(&version));
+  return absl::StrCat(name.data(), ", compute capability ",
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR), ".",
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR), ", ", bytes >> 20,
+                      " MiB, driver for CUDA ", version / 1000, ".", version % 1000 / 10);
+}
 
 bool gpu_expected() { return installation().gpus > 0 || installation().broken; }
 

@@ -11,6 +11,9 @@ struct Driver;
 
 int gpu_count();
 
+// Its name, compute capability, memory and driver, in one line.
+std::string describe_gpu(int index);
+
 // Whether the machine shows signs of a GPU, be it usable or not.
 bool gpu_expected();
 

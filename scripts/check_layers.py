@@ -22,6 +22,10 @@ MAY_INCLUDE = {
         *("frontend/include", "frontend"),
     },
     "examples": {"ir/include", "frontend/include", "examples"},
+    "tools": {
+        *("ir/include", "ir", "absl", "runtime"),
+        *("frontend/include", "frontend", "tools"),
+    },
 }
 DEPENDENCIES = {"absl": "absl/", "llvm": "llvm(-c)?/", "cuda": "cuda", "tbb": "(oneapi|tbb)/"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

@@ -25,8 +25,9 @@ foreach(shard RANGE 1 ${shards})
 endforeach()
 
 if(TARGET denoise)
+  set(denoise $<TARGET_FILE:denoise>)
   add_test(NAME denoise COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/denoise_test.py
-           $<TARGET_FILE:denoise>)
+           ${denoise})
 endif()
 add_test(NAME package COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/package_test.py
          ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} ${LAZYFUSE_CUDA_ROOT}/bin/nvcc)
@@ -44,6 +45,12 @@ add_test(NAME gpt2 COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/gpt2_test
          $<TARGET_FILE:gpt2>)
 add_test(NAME train_cnn COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/train_cnn_test.py
          $<TARGET_FILE:train_cnn>)
+
+add_test(NAME command COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/inspect/command_test.py
+         $<TARGET_FILE:lazyfuse_command> $<TARGET_FILE:entropy> $<TARGET_FILE:quickstart>
+         ${denoise})
+add_test(NAME page COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/inspect/page_test.py
+         $<TARGET_FILE:lazyfuse_command>)
 
 # No test above touches the user's disk cache.
 get_directory_property(tests TESTS)

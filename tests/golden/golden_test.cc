@@ -1,12 +1,14 @@
 // Each case is an expression whose plan for an H100 is checked in beside this file as NAME.txt.
 // scripts/golden runs them, and with --update rewrites the plans.
+#include "frontend/inspect/golden.h"
+
 #include <gtest/gtest.h>
 
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
-#include <sstream>
 
+#include "frontend/inspect/explanation.h"
+#include "frontend/inspect/listing.h"
 #include "tests/support/check.h"
 #include "tests/support/inputs.h"
 
@@ -173,10 +175,23 @@ std::vector<Case> indexing_cases() {
 
 class Golden : public ::testing::TestWithParam<Case> {};
 
+// A file of the graph must give the same text again, and the same plan.
+ir::Plan plan_through_file(const Tensors& tensors) {
+  const ir::Listing listing = inspect::listing_of(tensors);
+  const std::string text = ir::to_lf(listing);
+  const ir::Listing again = ir::read_lf(text);
+  EXPECT_EQ(ir::to_lf(again), text);
+  const ir::Target target = inspect::named_target("sm_90");
+  const ir::Plan plan = inspect::Explanation(again, target, true).plan;
+  EXPECT_EQ(ir::to_string(plan), ir::to_string(inspect::Explanation(listing, target, true).plan));
+  return plan;
+}
+
 TEST_P(Golden, PlanAndNumbers) {
   const Tensors tensors = GetParam().build();
   const Report report = explain(tensors, {.target = "sm_90"});
   EXPECT_EQ(report.kernels.size(), GetParam().launches) << report;
+  const ir::Plan plan = plan_through_file(tensors);
   expect_correct(tensors);
   if (HasFailure()) return;
 
@@ -184,10 +199,9 @@ TEST_P(Golden, PlanAndNumbers) {
   if (!exists(folder))
     GTEST_SKIP() << "The numbers are right, but the plans are in the source tree";
   const std::filesystem::path path = folder / (std::string(GetParam().name) + ".txt");
-  if (std::getenv("LAZYFUSE_UPDATE_GOLDEN") != nullptr) std::ofstream(path) << report;
-  std::ostringstream expected;
-  expected << std::ifstream(path).rdbuf();
-  EXPECT_EQ(report.text(), expected.str()) << "If the new plan is better: scripts/golden --update";
+  if (std::getenv("LAZYFUSE_UPDATE_GOLDEN") != nullptr) inspect::write_golden(path, plan);
+  const std::string diff = inspect::diff_from_golden(path, plan);
+  EXPECT_TRUE(diff.empty()) << diff << "If the new plan is better: scripts/golden --update";
 }
 
 std::string case_name(const ::testing::TestParamInfo<Case>& info) { return info.param.name; }

@@ -45,6 +45,8 @@ class PackageTest(unittest.TestCase):
         self.call("cmake", "--build", "build")
         self.assert_runs("build/app")
 
+        self.assertRegex(self.call(prefix / "bin/lazyfuse", "info"), r"^lazyfuse +\d")
+
         library = next(prefix.glob("lib*/liblazyfuse.so"))
         major, minor, _ = library.resolve().name.split(".")[2:]
         self.assertIn(f"[liblazyfuse.so.{major}.{minor}]", self.call("readelf", "-d", library))

@@ -50,8 +50,8 @@ TEST(Evaluation, CapturesEachNodeOnceWithItsDataApart) {
   const Tensor shared = x + 7;
   const Capture captured = capture({clone(shared) * shared, x});
   EXPECT_EQ(ir::to_string(captured.graph),
-            "%0 = input {0} : int64[3]\n"
-            "%1 = scalar {0} : int64[]\n"
+            "%0 = input : int64[3]\n"
+            "%1 = scalar : int64[]\n"
             "%2 = add %0 %1 : int64[3]\n"
             "%3 = mul %2 %2 : int64[3]\n"
             "return %3 %0\n");

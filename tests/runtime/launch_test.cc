@@ -250,6 +250,7 @@ class SlowBackend final : public runtime::Backend {
   runtime::Address counter() override { return 0; }
   void launch(const runtime::Function&, runtime::Grid, std::span<uint64_t>) override {}
   void synchronize() override {}
+  double time(absl::FunctionRef<void()>) override { return 0; }
   runtime::Address reserve(int64_t) override { return 0; }
   void release(runtime::Address) override {}
 };

@@ -25,16 +25,22 @@ struct ExplainOptions {
   /// "cpu", "sm_75", "sm_80" or "sm_90", none of which needs a GPU. Empty means the tensors'
   /// device.
   std::string target{};
+  /// Whether `text()` names your files and lines, as `dot()` and `html()` always do.
+  bool source_lines = false;
 };
 
 /// A plan, in several forms. Each is made when it is asked for. A report keeps no tensor alive.
 struct Report {
   std::vector<KernelReport> kernels;  ///< One for each launch, in order.
 
-  /// Each kernel with its ops, and the reason for each value that it stores.
+  /// Each boundary between kernels with its cost, its reason and its remedy; then each kernel with
+  /// its ops, its bytes and its launch.
   std::string text() const;
   /// The graph for Graphviz, with a box around each kernel.
   std::string dot() const;
+  /// One page that needs no network, with each kernel's ops, source lines and code. It has the
+  /// graph too if Graphviz's `dot` is on the PATH.
+  std::string html() const;
   /// The optimised LLVM IR of each kernel.
   std::string llvm_ir() const;
   /// The PTX of each kernel. Throws ArgumentError if the plan is for the CPU.
@@ -45,6 +51,7 @@ struct Report {
   const detail::Explanation& explanation() const;
 
   std::shared_ptr<const detail::Explanation> explanation_;
+  bool source_lines_ = false;
 };
 
 /// Prints `report.text()`.

@@ -1,0 +1,153 @@
+#include "frontend/inspect/wording.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+#include <sstream>
+#include <utility>
+
+#include "frontend/program.h"
+#include "ir/check.h"
+#include "ir/plan_text.h"
+
+namespace lazyfuse::inspect {
+namespace {
+
+// Three digits, in the first unit that needs no more. Each unit is 1000 of the one before.
+std::string in_units(double amount, std::initializer_list<const char*> units) {
+  for (const char* unit : units | std::views::take(units.size() - 1)) {
+    if (amount < 999.5) return absl::StrFormat("%.3g %s", amount, unit);
+    amount /= 1000;
+  }
+  return absl::StrFormat("%.*f %s", amount < 10 ? 2 : 1, amount, *std::rbegin(units));
+}
+
+int64_t bytes_moved(const ir::Plan& plan) {
+  int64_t bytes = 0;
+  for (const ir::Group& group : plan.groups) {
+    bytes += ir::bytes_read(plan, group) + ir::bytes_written(plan, group);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::string counted(int64_t count, const std::string& noun) {
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string bytes_text(int64_t bytes) {
+  return in_units(static_cast<double>(bytes), {"B", "kB", "MB", "GB"});
+}
+
+std::string seconds_text(double seconds) { return in_units(seconds * 1e6, {"us", "ms", "s"}); }
+
+std::string html_text(absl::string_view text) {
+  return absl::StrReplaceAll(text,
+                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
+}
+
+std::string device_text(Device device) { return (std::ostringstream() << device).str(); }
+
+std::string type_text(const ir::Value& value) {
+  return ir::name(value.dtype) + ir::to_string(value.shape);
+}
+
+std::string op_text(const ir::Value& value) {
+  switch (value.op) {
+    case ir::Op::pad:
+    case ir::Op::fold_pad: return absl::StrCat(name(value.op), " ", name(value.border()));
+    case ir::Op::reduce:
+    case ir::Op::reduce_parts:
+    case ir::Op::scan: return absl::StrCat(name(value.op), " ", name(value.combine()));
+    default: return name(value.op);
+  }
+}
+
+std::string ops_text(const ir::Graph& graph, const std::vector<ir::Id>& ids) {
+  const auto works = [&](ir::Id id) { return does_work(graph[id]); };
+  const bool any_works = std::ranges::any_of(ids, works);
+  std::vector<std::pair<std::string, int>> counts;
+  for (const ir::Id id : ids) {
+    if (any_works && !works(id)) continue;
+    const std::string op = op_text(graph[id]);
+    const auto found = std::ranges::find(counts, op, &std::pair<std::string, int>::first);
+    ++(found == counts.end() ? counts.emplace_back(op, 0) : *found).second;
+  }
+  return absl::StrJoin(counts, ", ", [](std::string* text, const auto& entry) {
+    absl::StrAppend(text, entry.first, entry.second > 1 ? absl::StrCat(" ×", entry.second) : "");
+  });
+}
+
+std::string long_text(const ir::SourceLine& source) {
+  if (source.file.empty()) return "";
+  std::string file = source.file;
+  std::ranges::replace_if(file, absl::ascii_iscntrl, '?');
+  return absl::StrCat(file, ":", source.line);
+}
+
+std::string short_text(const ir::SourceLine& source) {
+  const std::string text = long_text(source);
+  return text.substr(text.rfind('/') + 1);
+}
+
+std::string target_name(const ir::Target& target) {
+  return target.is_gpu() ? absl::StrCat("sm_", target.sm) : "the CPU";
+}
+
+const char* remedy(ir::Reason reason) {
+  using enum ir::Reason;
+  switch (reason) {
+    case requested: return "leave it out of the evaluation, unless you need its value";
+    case fusion_off: return "unset LAZYFUSE_FUSE";
+    case other_index:
+      return "shift, transpose, broadcast or gather what it is made from, and not it; or, if it "
+             "is cheap and no reduction, do not ask for its value";
+    case whole_reduction:
+      return "reduce each row apart, use the result of an earlier step, or apply it after the "
+             "next reduction";
+    case other_shape:
+      return "give both the same number of elements, or leave the reader to a later evaluation "
+             "that has its size";
+    case other_dims: return "reduce the same dims in both";
+    case split_reduction:
+      return "only shorter reductions, or more of them, fill the device without parts";
+    case own_kernel:
+      return "such a kernel takes no reduction, but does take elementwise ops after a matmul, "
+             "around a scan or sort, and before a scatter; a call of cuBLASLt takes none";
+    case kernel_between: return "remove the boundaries around the kernel between";
+    case too_large: return "use fewer ops, borders or distinct tensors in one evaluation";
+  }
+  ir::fail("unknown reason");
+}
+
+std::string launch_text(const KernelFacts& facts, const ir::Target& target) {
+  const ir::Launch& launch = facts.launch;
+  const std::string work =
+      absl::StrCat(ir::name(facts.group.shape), " over ", counted(facts.group.elements, "element"),
+                   facts.batch > 1 ? absl::StrCat(" as a batch of ", facts.batch) : "", ", in ");
+  if (launch.kernel.calls_library) return work + "a call of cuBLASLt";
+  if (!target.is_gpu()) return work + counted(launch.blocks, "task");
+  const int64_t shared = ir::shared_bytes(launch.kernel);
+  return absl::StrCat(work, counted(launch.blocks, "block"), " of ",
+                      counted(launch.kernel.threads, "thread"),
+                      shared == 0 ? "" : ", with " + bytes_text(shared) + " of shared memory");
+}
+
+std::string summary_text(const Explanation& explanation) {
+  const int64_t kernels = std::ssize(explanation.kernels);
+  if (kernels == 0) return "There is nothing to compute.";
+  const ir::Plan unfused =
+      frontend::verified_plan(explanation.recorded.graph, explanation.target, false);
+  return absl::StrCat(counted(kernels, "kernel"), " for ", target_name(explanation.target),
+                      kernels == 1 ? " moves " : " move ",
+                      bytes_text(bytes_moved(explanation.plan)), ". Without fusion, ",
+                      counted(std::ssize(unfused.groups), "kernel"), " would move ",
+                      bytes_text(bytes_moved(unfused)), ".");
+}
+
+}  // namespace lazyfuse::inspect

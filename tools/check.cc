@@ -1,0 +1,130 @@
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+
+#include "frontend/capture.h"
+#include "frontend/fusion_switch.h"
+#include "frontend/inspect/compare.h"
+#include "frontend/inspect/system.h"
+#include "frontend/inspect/wording.h"
+#include "frontend/record.h"
+#include "lazyfuse/runtime.h"
+#include "lazyfuse/trees.h"
+#include "tools/commands.h"
+#include "tools/random_inputs.h"
+
+namespace lazyfuse::tools {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using ir::Id;
+using ir::Op;
+
+// Kernels trust a scatter's positions, which a file or random inputs need not deserve.
+void require_safe_scatters(const ir::Listing& listing, RandomInputs& inputs) {
+  for (Id id = 0; id < listing.graph.size(); ++id) {
+    const ir::Value& scatter = listing.graph[id];
+    if (scatter.op != Op::scatter) continue;
+    const Tensor tensor = inputs.record({scatter.operands[1]})[0];
+    const Shape& shape = tensor.shape();
+    const auto refuse = [&](const std::string& cause) {
+      throw ArgumentError(absl::StrCat(inspect::long_text(listing.sources[id]),
+                                       ": on random inputs, "
+                                       "this scatter's positions ",
+                                       cause, ", so it cannot be run"));
+    };
+    std::vector<bool> taken(scatter.combine() == Op::identity ? scatter.numel() : 0);
+    const std::vector<int64_t> positions = tensor.to_vector<int64_t>();
+    for (int64_t i = 0; i < std::ssize(positions); ++i) {
+      const int64_t position = positions[i];
+      if (position < -1 || position >= scatter.shape[1]) refuse(absl::StrCat("reach ", position));
+      if (position == -1 || taken.empty()) continue;
+      const int64_t outer = i / (shape[1] * shape[2]);
+      auto place = taken[(outer * scatter.shape[1] + position) * shape[2] + i % shape[2]];
+      if (place) refuse("repeat");
+      place = true;
+    }
+  }
+}
+
+struct Run {
+  std::vector<std::string> outputs;  // Their bytes.
+  int64_t kernels = 0;
+  double seconds = 0;  // The median, from eval until the device is idle.
+};
+
+Run run(const ir::Graph& graph, RandomInputs& inputs, bool fuse) {
+  constexpr size_t kFewestTimes = 3;
+  constexpr size_t kMostTimes = 101;
+  constexpr std::chrono::milliseconds kEnough(300);
+  Run result;
+  const auto evaluate = [&](const std::vector<Tensor>& tensors) {
+    const frontend::FusionScope scope(fuse);
+    synchronize();
+    const int64_t launched = stats().kernels_launched;
+    const Clock::time_point start = Clock::now();
+    eval(tensors);
+    synchronize();
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    result.kernels = stats().kernels_launched - launched;
+    return elapsed.count();
+  };
+
+  std::vector<Tensor> first = inputs.record(graph.outputs);
+  evaluate(first);
+  for (size_t i = 0; i < first.size(); ++i) {
+    const ir::Storage& storage = *frontend::node_of(first[i])->storage;
+    result.outputs.push_back(frontend::download(storage, graph[graph.outputs[i]].bytes()));
+  }
+  first.clear();
+
+  std::vector<double> times;
+  const Clock::time_point end = Clock::now() + kEnough;
+  while (times.size() < kFewestTimes || (times.size() < kMostTimes && Clock::now() < end)) {
+    times.push_back(evaluate(inputs.record(graph.outputs)));
+  }
+  std::ranges::sort(times);
+  result.seconds = times[times.size() / 2];
+  return result;
+}
+
+void print(const char* name, const Run& run) {
+  std::cout << absl::StrFormat("%-8s %s in %s\n", name, inspect::counted(run.kernels, "kernel"),
+                               inspect::seconds_text(run.seconds));
+}
+
+}  // namespace
+
+bool check(const CheckRequest& request) {
+  const ir::Listing listing = ir::read_lf(inspect::read_file(request.file), request.file);
+  const ir::Graph& graph = listing.graph;
+  RandomInputs inputs(listing, request.seed);
+  require_safe_scatters(listing, inputs);
+  const Run fused = run(graph, inputs, true);
+  const Run unfused = run(graph, inputs, false);
+
+  std::cout << "device   " << default_device() << "\n";
+  print("fused", fused);
+  print("unfused", unfused);
+  if (fused.kernels > 0)
+    std::cout << absl::StrFormat("speed-up %.2f\n", unfused.seconds / fused.seconds);
+
+  bool agrees = true;
+  const std::vector<double> tolerances = inspect::tolerances(graph);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const Id id = graph.outputs[i];
+    const bool is_chosen = tolerances[id] > 0 && request.tolerance >= 0;
+    const inspect::Verdict verdict =
+        inspect::compare(fused.outputs[i], unfused.outputs[i], graph[id].dtype,
+                         is_chosen ? request.tolerance : tolerances[id]);
+    std::cout << "output " << i << " " << inspect::type_text(graph[id]) << ": " << verdict.text
+              << "\n";
+    agrees = agrees && verdict.agrees;
+  }
+  return agrees;
+}
+
+}  // namespace lazyfuse::tools
