@@ -142,7 +142,8 @@ struct Trainer {
 
       if ((step + 1) % 100 == 0) {
         std::cout << "  step " << step + 1 << " of " << steps << ": loss " << loss.item<float>()
-                  << ", " << stats().bytes_in_use << " bytes in use" << std::endl;
+                  << ", " << stats().bytes_in_use << " bytes in use\n"
+                  << std::flush;
       }
     }
     ++epochs_done;

@@ -39,6 +39,12 @@ struct Mistake {
   std::function<void(Program&)> make;
 };
 
+void mma(Program& p, DType dtype, int lanes) {
+  const Reg a = p.constant(0, {dtype, lanes});
+  const Reg b = p.constant(0, {dtype, lanes / 2});
+  p.add({Code::mma, {float32, 4}, {a, b, p.constant(0, {float32, 4})}});
+}
+
 Reg real(Program& p, int lanes = 1) { return p.constant(1, {float32, lanes}); }
 Reg is_first(Program& p) { return p.compute(Op::equal, {p.thread(), p.constant(0)}); }
 Reg neighbour(Program& p) { return p.compute(Op::bit_xor, {p.thread(), p.constant(1)}); }
@@ -140,6 +146,12 @@ TEST(KernelVerifier, NamesEachMistake) {
       {"wrong types", [](Program& p) { p.assign(p.variable(0), real(p)); }},
       {"wrong types", [](Program& p) { p.add({Code::pack, {int32, 2}, {0, real(p)}}); }},
       {"wrong types", [](Program& p) { p.add({Code::shuffle, {float32, 2}, {real(p, 2), 0}}); }},
+      {"operands' dtype", [](Program& p) { mma(p, float32, 4); }},
+      {"wrong types", [](Program& p) { mma(p, float16, 16); }},
+      {"no shared array",
+       [](Program& p) { p.add({Code::load_matrices, {float32, 4}, {0}, kInput}); }},
+      {"small elements",
+       [](Program& p) { p.add({Code::load_transposed, {float32, 4}, {0}, kShared}); }},
       {"no array", [](Program& p) { p.store(9, 0, 0); }},
       {"writes an input", [](Program& p) { p.store(kInput, 0, real(p)); }},
       {"reads an output", [](Program& p) { p.load(kOutput, 0); }},
@@ -195,6 +207,15 @@ TEST(Simulator, CatchesEachPlantedFault) {
        }},
       {"shuffle is divergent",
        [](Program& p) { p.when(is_first(p), [&] { p.add({Code::shuffle, {}, {0, 0}}); }); }},
+      {"matrix instruction is divergent",
+       [](Program& p) { p.when(is_first(p), [&] { mma(p, float16, 8); }); }},
+      {"misaligned",
+       [](Program& p) {
+         p.add({Code::load_matrices,
+                {int8, 16},
+                {p.constant(8)},
+                static_cast<uint64_t>(p.shared(int8, 128))});
+       }},
       {"no thread of its warp", [](Program& p) { p.add({Code::shuffle, {}, {0, 0}}); }},
       {"not positive", [](Program& p) { p.loop(0, p.constant(1), p.constant(0), [](Reg) {}); }},
       {"overflows",
