@@ -41,6 +41,11 @@ add_executable(convert package/convert.cc)
 target_link_libraries(convert PRIVATE lazyfuse lazyfuse_options)
 add_test(NAME files COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/files_test.py
          $<TARGET_FILE:convert>)
+add_executable(ops_for_torch package/ops_for_torch.cc)
+target_compile_options(ops_for_torch PRIVATE -O0)
+target_link_libraries(ops_for_torch PRIVATE lazyfuse lazyfuse_options)
+add_test(NAME like_torch COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/torch_test.py
+         $<TARGET_FILE:ops_for_torch>)
 add_test(NAME gpt2 COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/gpt2_test.py
          $<TARGET_FILE:gpt2>)
 add_test(NAME train_cnn COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/train_cnn_test.py
