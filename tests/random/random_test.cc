@@ -4,6 +4,8 @@
 #include <gtest/gtest-spi.h>
 #include <gtest/gtest.h>
 
+#include "frontend/capture.h"
+#include "ir/lf/lf.h"
 #include "tests/random/program.h"
 #include "tests/support/check.h"
 #include "tests/support/oracle.h"
@@ -16,12 +18,19 @@ uint64_t setting(const char* name, uint64_t otherwise) {
   return text != nullptr ? std::stoull(text) : otherwise;
 }
 
+std::string as_lf(const std::vector<Tensor>& results) {
+  const frontend::Capture capture = frontend::capture(results);
+  return ir::to_lf({capture.graph, capture.scalars});
+}
+
 // What is wrong with the program's results, or kInconclusive, or nothing.
 std::string fault_of(const RandomProgram& program) {
   ::testing::TestPartResultArray failures;
   try {
     const ::testing::ScopedFakeTestPartResultReporter catcher(&failures);
     const std::vector<Tensor> results = program.record();
+    const std::string text = as_lf(results);
+    EXPECT_EQ(ir::to_lf(ir::read_lf(text)), text);
     expect_fused_equals_unfused(results);
     expect_correct(results);
   } catch (const std::exception& error) {
@@ -59,7 +68,8 @@ TEST_P(RandomPrograms, GiveWhatTheOracleDoes) {
     std::string names;
     for (const RandomProgram::Step& step : least.steps) absl::StrAppend(&names, " ", step.op->name);
     ADD_FAILURE() << "Seed " << seed << ", shrunk to" << names << " with " << least.gradients
-                  << " gradients: " << fault_of(least);
+                  << " gradients: " << fault_of(least) << "\n"
+                  << as_lf(least.record());
   }
   RecordProperty("proven", proven);
   RecordProperty("inconclusive", inconclusive);
