@@ -58,8 +58,8 @@ Schedule plan_schedule(const Job& job, const ir::Rows& rows, int lanes) {
     const bool is_whole = schedule.interior.count() == rows.length;
     schedule.ragged = !is_whole || rows.length % lanes != 0;
     const bool straddles_runs = rows.inner != rows.length && rows.inner % lanes != 0;
-    if (straddles_runs ||
-        (schedule.ragged && (schedule.has_column_sums || schedule.interior.count() < 2 * lanes))) {
+    if (straddles_runs) return plan_schedule(job, rows, lanes / 2);
+    if (schedule.ragged && (schedule.has_column_sums || schedule.interior.count() < 2 * lanes)) {
       return plan_schedule(job, rows, 1);
     }
   }
