@@ -24,8 +24,7 @@ dependencies:
   - cuda-nvvm-tools
   - cuda-nvtx-dev
   # Tools, examples and tests.
-  - cuda-nvcc-tools
-  - cuda-crt-dev_linux-64
+  - cuda-nvcc-impl
   - doxygen
   - graphviz
   - cli11

@@ -5,7 +5,9 @@ package_test.py builds the README's code.
 usage: docs_test.py LIBRARY COMPILER
 """
 
+import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -27,7 +29,7 @@ class DocsTest(unittest.TestCase):
         (self.folder / "guide.cc").write_text(program_of(page))
         headers = [f"-I{ROOT}/ir/include", f"-I{ROOT}/frontend/include"]
         command = [COMPILER, "-std=c++20", "-Wall", "-Wextra", "-Werror", *headers, "guide.cc"]
-        command += [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
+        command += [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}", *shlex.split(os.getenv("LDFLAGS", ""))]
         subprocess.run(command, cwd=self.folder, check=True)
         printed = subprocess.check_output("./a.out", cwd=self.folder, text=True)
         shown = "".join(block.text for block in blocks(page) if block.language == "text")

@@ -17,6 +17,7 @@ from pages import ROOT, first_block, program_of
 
 BUILD, COMPILER, NVCC = (Path(sys.argv.pop(1)).absolute() for _ in range(3))
 CACHE = (BUILD / "CMakeCache.txt").read_text().splitlines()
+IN_CONDA = "CONDA_PREFIX" in os.environ
 CMAKE = ["cmake", "-GNinja", f"-DCMAKE_CXX_COMPILER={COMPILER}"]
 
 
@@ -50,7 +51,7 @@ class PackageTest(unittest.TestCase):
         library = next(prefix.glob("lib*/liblazyfuse.so"))
         major, minor, _ = library.resolve().name.split(".")[2:]
         self.assertIn(f"[liblazyfuse.so.{major}.{minor}]", self.call("readelf", "-d", library))
-        if "CMAKE_BUILD_TYPE:STRING=Release" in CACHE:
+        if "CMAKE_BUILD_TYPE:STRING=Release" in CACHE and not IN_CONDA:  # Its LLVM is larger.
             self.assertLess(library.stat().st_size, 60e6)
         symbols = self.call("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
         self.assertGreater(len(symbols), 100)
@@ -64,14 +65,13 @@ class PackageTest(unittest.TestCase):
         self.assertTrue((prefix / "share/doc/lazyfuse/NOTICE").is_file())
         (found,) = prefix.glob("lib*/pkgconfig")
         flags = self.call("pkg-config", "--cflags", "--libs", "lazyfuse", PKG_CONFIG_PATH=found)
+        flags += os.getenv("LDFLAGS", "")
         self.call(
             COMPILER, "-std=c++20", "main.cc", *shlex.split(flags), f"-Wl,-rpath,{found.parent}"
         )
         self.assert_runs("a.out")
 
-    @unittest.skipUnless(
-        shutil.which("dpkg-shlibdeps") and "CONDA_PREFIX" not in os.environ, "needs Debian's build"
-    )
+    @unittest.skipUnless(shutil.which("dpkg-shlibdeps") and not IN_CONDA, "needs Debian's build")
     def test_debian_package(self):
         quick = "CPACK_DEBIAN_COMPRESSION_TYPE=none"
         self.call("cpack", "--config", BUILD / "CPackConfig.cmake", "-GDEB", "-B.", "-D", quick)
