@@ -24,6 +24,7 @@ using ir::Op;
 
 constexpr int kMostOpsDrawn = 80;
 
+constexpr char kLoad[] = R"(fillcolor="#e2e8f0", color="#475569")";
 constexpr char kMemory[] = R"(shape=cylinder, style=filled, fillcolor="#e2e8f0", color="#475569")";
 constexpr char kBoundary[] =
     R"(shape=cylinder, style=filled, fillcolor="#fee2e2", color="#dc2626")";
@@ -142,7 +143,11 @@ class Picture {
     const ir::Group& group = kernels_[kernel].group;
     nodes_ += dot::cluster_start(kernel, kernels_[kernel]);
     absl::flat_hash_map<Id, std::string> names;
-    for (const Id id : group.reads) names[id] = in_memory(id);
+    for (const Id id : group.reads) {
+      names[id] = absl::StrCat("k", kernel, "_", id);
+      draw_node(names[id], "load", id, kLoad);
+      draw_edge(in_memory(id), names[id], "");
+    }
     for (const Id id : drawn_values(group)) {
       names[id] = absl::StrCat("k", kernel, "_", id);
       const dot::Colours colours = graph_[id].backward ? dot::kBackward : dot::kForward;

@@ -25,7 +25,8 @@ class Reader {
       read_body();
     } catch (const lf::Mistake& mistake) {
       const auto starts_character = [](char c) { return (c & 0xc0) != 0x80; };
-      const auto column = 1 + std::count_if(line_.data(), mistake.where, starts_character);
+      const std::string_view before = line_.substr(0, mistake.where.data() - line_.data());
+      const auto column = 1 + std::ranges::count_if(before, starts_character);
       throw ArgumentError(absl::StrCat(path_, path_.empty() ? "" : ":", line_number_, ":", column,
                                        ": ", mistake.cause));
     }

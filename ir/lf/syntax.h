@@ -12,9 +12,8 @@
 
 namespace lazyfuse::ir::lf {
 
-// What is wrong, and at which byte of the file.
 struct Mistake {
-  const char* where;
+  std::string_view where;  // A piece of the line that is being read.
   std::string cause;
 };
 
@@ -26,7 +25,7 @@ struct Word {
   int64_t integer() const;
 
   [[noreturn]] void fail(const auto&... cause) const {
-    throw Mistake{text.data(), absl::StrCat(cause...)};
+    throw Mistake{text, absl::StrCat(cause...)};
   }
   void require(bool holds, const auto&... cause) const {
     if (!holds) fail(cause...);

@@ -116,7 +116,7 @@ TEST_F(VersionOne, WithAWordChangedIsRefusedOrCompiles) {
     // It ends with the changed line.
     const size_t line = changed.rfind('\n', start) + 1;
     const std::string name = changed.substr(line, changed.find(' ', line) - line);
-    changed = changed.substr(0, changed.find('\n', start)) + "\nreturn " + name;
+    changed.replace(changed.find('\n', start), std::string::npos, "\nreturn " + name);
     try {
       const char* target = ++accepted % 2 == 0 ? "cpu" : "sm_90";
       const inspect::Explanation lowered(read_lf(changed), inspect::named_target(target), true);
