@@ -24,12 +24,19 @@ ir::Launch lower_with(const Job& job, int lanes) {
   ir::fail("unknown kernel shape");
 }
 
+// Threads combine whole vectors of totals through shared memory, so narrower ones need less of it.
 ir::Launch lower_widest(const Job& job) {
-  try {
-    return lower_with(job, vector_lanes(job));
-  } catch (const NotVectorisable&) {
-    return lower_with(job, 1);
+  for (int lanes = vector_lanes(job); lanes > 1; lanes /= 2) {
+    try {
+      ir::Launch launch = lower_with(job, lanes);
+      if (!job.target.is_gpu() || ir::shared_bytes(launch.kernel) <= job.target.shared_bytes) {
+        return launch;
+      }
+    } catch (const NotVectorisable&) {
+      break;
+    }
   }
+  return lower_with(job, 1);
 }
 
 }  // namespace

@@ -79,7 +79,8 @@ CachePlan assign_slots(const ir::Graph& graph, std::vector<Kept> kept) {
 }  // namespace
 
 CachePlan plan_cache(const Job& job, const ir::Rows& rows) {
-  constexpr int64_t kOtherSharedBytes = 8192;
+  // A reduction takes a number for each warp. Few kernels need more than the first figure.
+  const int64_t other_bytes = std::max<int64_t>(8192, 512 * std::ssize(job.group.roots));
   const bool is_gpu = job.target.is_gpu();
   const std::vector<Id> inputs = is_gpu ? dense_reads(job, rows) : std::vector<Id>{};
   // With half of the shared memory, two blocks share a multiprocessor.
@@ -89,7 +90,7 @@ CachePlan plan_cache(const Job& job, const ir::Rows& rows) {
       int64_t column_bytes = 0;
       for (const DType dtype : plan.slots) column_bytes += element_size(dtype);
       if (column_bytes == 0) continue;
-      plan.length = (job.target.shared_bytes / share - kOtherSharedBytes) / column_bytes / 64 * 64;
+      plan.length = (job.target.shared_bytes / share - other_bytes) / column_bytes / 64 * 64;
       if (plan.length >= rows.length) return plan;
     }
   }

@@ -2,7 +2,10 @@
 #include <absl/strings/str_split.h>
 #include <gtest/gtest.h>
 
+#include "codegen/lower.h"
+#include "frontend/capture.h"
 #include "ir/shape.h"
+#include "passes/pipeline.h"
 #include "tests/support/check.h"
 #include "tests/support/inputs.h"
 
@@ -134,6 +137,24 @@ TEST(ColumnKernel, EverySchedule) {
     const Tensor x = normals(shape);
     expect_correct({sum(x, 1), x * 2, sum(x)});
     expect_correct({x - amax(x, 1, {.keepdim = true})});
+  }
+}
+
+TEST(Reductions, FitTheSharedMemoryOfTheSmallestGpu) {
+  const Tensor bytes = choices({128, 8192}, 9, uint8);
+  Tensor above = bytes;
+  for (int pass = 0; pass < 3; ++pass) above = bytes > sum(above, 0, {.keepdim = true});
+  const Tensor tall = choices({1024, 8192}, 9, uint8);
+  const Tensor row = normals({2, 6500}, float64);
+  Tensor centred = row;
+  for (int k = 0; k < 40; ++k) centred -= sum(row * k, 1, {.keepdim = true});
+
+  const ir::Target sm_75{.sm = 75, .shared_bytes = 64 << 10};
+  for (const Tensors& all : {Tensors{above}, {sum(tall, 0), sum(tall, 1)}, {centred}}) {
+    const ir::Plan plan = passes::make_plan(frontend::capture(all).graph, sm_75);
+    for (const ir::Group& group : plan.groups) {
+      EXPECT_LE(ir::shared_bytes(codegen::lower(plan, group, sm_75).kernel), sm_75.shared_bytes);
+    }
   }
 }
 

@@ -54,7 +54,7 @@ void expect_at_most(size_t limit, double largest, const std::function<Tensors(in
 }
 
 TEST(Variants, OfAMapWithBroadcasts) {
-  expect_at_most(8, 1e6,
+  expect_at_most(8, 4e6,
                  [](int64_t n) { return Tensors{stored({3, n}) * stored({3, 1}) + stored({n})}; });
   expect_at_most(
       8, 1e5, [](int64_t n) { return Tensors{stored({n, 20}) * stored({n, 1}) + stored({20})}; });
@@ -63,6 +63,8 @@ TEST(Variants, OfAMapWithBroadcasts) {
 TEST(Variants, OfATranspose) {
   expect_at_most(8, 1e4, [](int64_t n) { return Tensors{transpose(stored({n, 24}))}; });
   expect_at_most(8, 1e4, [](int64_t n) { return Tensors{transpose(stored({24, n}))}; });
+  expect_at_most(8, 2e4, [](int64_t n) { return Tensors{transpose(stored({n, 256}))}; });
+  expect_at_most(8, 2e4, [](int64_t n) { return Tensors{transpose(stored({256, n}))}; });
 }
 
 TEST(Variants, OfASliceAndAPad) {
@@ -92,6 +94,7 @@ TEST(Variants, OfAPaddedLossAndItsGradient) {
 
 TEST(Variants, OfReductions) {
   expect_at_most(16, 1e6, [](int64_t n) { return Tensors{softmax(stored({3, n}))}; });
+  expect_at_most(16, 1e5, [](int64_t n) { return Tensors{softmax(stored({260, n}))}; });
   expect_at_most(16, 1e5, [](int64_t n) { return Tensors{sum(stored({40, n}), 0)}; });
   expect_at_most(16, 2e4, [](int64_t n) {
     return with_vjp([](const Tensors& a) { return layer_norm(a[0], {.weight = a[1]}); },
