@@ -25,6 +25,13 @@ target_compile_options(lazyfuse_options INTERFACE
 target_link_options(lazyfuse_options INTERFACE -B${LAZYFUSE_LLVM_BIN} -fuse-ld=lld
                     LINKER:--as-needed)
 
+set(LAZYFUSE_SANITIZE "" CACHE STRING "What to pass to -fsanitize")
+if(LAZYFUSE_SANITIZE)
+  target_compile_options(lazyfuse_options INTERFACE -fsanitize=${LAZYFUSE_SANITIZE}
+                         -fno-sanitize-recover=all)
+  target_link_options(lazyfuse_options INTERFACE -fsanitize=${LAZYFUSE_SANITIZE})
+endif()
+
 # Makes the current folder the object library lazyfuse_NAME, linked to the other arguments.
 function(lazyfuse_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
@@ -50,8 +57,10 @@ endif()
 
 if(LAZYFUSE_DEVELOP)
   enable_testing()
-  add_subdirectory(bench)
-  add_subdirectory(examples)
+  if(NOT LAZYFUSE_SANITIZE)
+    add_subdirectory(bench)
+    add_subdirectory(examples)
+  endif()
   add_subdirectory(tests)
 endif()
 

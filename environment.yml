@@ -28,6 +28,7 @@ dependencies:
   - doxygen
   - graphviz
   - cli11
+  - mpich
   - pcre2
   - gtest
   - gmock

@@ -1,4 +1,4 @@
-# The three files that lazyfuse takes from NVIDIA, none of which it links: cuda.h, libdevice and
+# What lazyfuse takes from NVIDIA, none of which it links: cuda.h, NVTX's headers, libdevice and
 # (for tests) ptxas. They come from a conda environment, a toolkit, or scripts/setup's wheels.
 set(toolkit /usr/local/cuda)
 if(DEFINED ENV{CUDA_HOME})

@@ -56,5 +56,6 @@ lazyfuse_license(llvm /usr/share/doc/llvm-22-dev/copyright)
 lazyfuse_license(abseil /usr/share/doc/libabsl-dev/copyright)
 lazyfuse_license(onetbb /usr/share/doc/libtbb-dev/copyright)
 lazyfuse_license(json /usr/share/doc/nlohmann-json3-dev/copyright)
+lazyfuse_license(dlpack /usr/share/doc/libdlpack-dev/copyright)
 lazyfuse_license(nvidia ${LAZYFUSE_CUDA_ROOT}/EULA.txt
                  ${LAZYFUSE_CUDA_ROOT}/*/nvidia_nvvm-*/licenses/License.txt)

@@ -10,7 +10,10 @@ target_link_libraries(lazyfuse PRIVATE lazyfuse_ir lazyfuse_passes lazyfuse_code
                       lazyfuse_runtime lazyfuse_frontend)
 # The runtime outlives main, so nodelete keeps dlclose from unmapping its code.
 target_link_options(lazyfuse PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections
-                    LINKER:-Bsymbolic-functions LINKER:-z,nodelete LINKER:-z,defs)
+                    LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+if(NOT LAZYFUSE_SANITIZE) # Then the sanitiser's own functions come with the program.
+  target_link_options(lazyfuse PRIVATE LINKER:-z,defs)
+endif()
 # The disk cache tells one build from another by this hash.
 target_link_options(lazyfuse PRIVATE LINKER:--build-id=sha1)
 set_target_properties(lazyfuse PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${exports}

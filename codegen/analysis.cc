@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ir/placement.h"
+
 namespace lazyfuse::codegen {
 namespace {
 
@@ -75,7 +77,7 @@ DType index_dtype(const Job& job) {
       const ir::Value& value = job.graph()[id];
       const auto is_large = [](int64_t width) { return std::abs(width) > kLargest; };
       const bool has_widths = value.op == ir::Op::pad || ir::is_fold(value.op);
-      if (value.numel() > kLargest ||
+      if (ir::buffer_elements(value) > kLargest ||
           (has_widths && std::ranges::any_of(value.attributes, is_large))) {
         return int64;
       }

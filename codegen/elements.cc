@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/philox.h"
+#include "ir/placement.h"
 
 namespace lazyfuse::codegen {
 
@@ -44,7 +45,11 @@ void Elements::prefetch(Id id, Val position) {
 }
 
 void Elements::store(Id id, const Index& position, Val value) {
-  indexer_.store(array(id, result_space_), position, value);
+  const ir::Value& stored = graph_[id];
+  const Index at = ir::is_placed(stored)
+                       ? ir::placed_position(stored, algebra_.unflatten(position, stored.shape))
+                       : position;
+  indexer_.store(array(id, result_space_), at, value);
 }
 
 Val Elements::at(Id id, const Place& place) {

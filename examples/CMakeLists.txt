@@ -25,4 +25,33 @@ target_link_libraries(train_cnn PRIVATE CLI11::CLI11 ZLIB::ZLIB)
 # Its time goes into kernels, and the parser of arguments is slow to optimise.
 target_compile_options(train_cnn PRIVATE -O1)
 
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  add_executable(train_cnn_mpi train_cnn.cc)
+  target_compile_definitions(train_cnn_mpi PRIVATE WITH_MPI)
+  target_compile_options(train_cnn_mpi PRIVATE -O1)
+  target_link_libraries(train_cnn_mpi PRIVATE lazyfuse lazyfuse_options CLI11::CLI11 ZLIB::ZLIB
+                        MPI::MPI_CXX)
+else()
+  message(STATUS "Skipping examples/train_cnn_mpi and its test, which need MPI")
+endif()
+
+# nvcc only compiles it, since NVIDIA's wheels are no toolkit that CMake's CUDA language accepts.
+set(nvcc ${LAZYFUSE_CUDA_ROOT}/bin/nvcc)
+find_library(LAZYFUSE_CUDART cudart_static PATHS ${LAZYFUSE_CUDA_ROOT}
+             PATH_SUFFIXES lib lib64 targets/x86_64-linux/lib NO_DEFAULT_PATH)
+if(EXISTS ${nvcc} AND LAZYFUSE_CUDART AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(TRANSFORM public_headers PREPEND -I OUTPUT_VARIABLE includes)
+  add_custom_command(OUTPUT cuda_app.o DEPENDS cuda_app.cu DEPFILE cuda_app.d
+                     COMMAND ${nvcc} -std=c++20 -arch=sm_75 -ccbin ${CMAKE_CXX_COMPILER}
+                             -Xcompiler=-fPIE ${includes} -I${LAZYFUSE_CUDA_HEADERS} -MD -MF cuda_app.d
+                             -c ${CMAKE_CURRENT_SOURCE_DIR}/cuda_app.cu -o cuda_app.o)
+  lazyfuse_program(cuda_app ${CMAKE_CURRENT_BINARY_DIR}/cuda_app.o)
+  set_target_properties(cuda_app PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_libraries(cuda_app PRIVATE ${LAZYFUSE_CUDART} ${CMAKE_DL_LIBS} rt pthread)
+else()
+  message(STATUS "Skipping examples/cuda_app, which needs nvcc and g++")
+endif()
+
 add_subdirectory(gpt2)

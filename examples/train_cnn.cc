@@ -1,6 +1,11 @@
 // Trains a small convolutional network on Fashion-MNIST, and resumes from its last checkpoint.
+// Built with WITH_MPI, its ranks share each batch.
 #include <lazyfuse/lazyfuse.h>
 #include <zlib.h>
+
+#ifdef WITH_MPI
+#include <mpi.h>
+#endif
 
 #include <CLI/CLI.hpp>
 #include <chrono>
@@ -114,6 +119,59 @@ Tensor crop(const Tensor& pixels, const Tensor& corners) {
   return reshape(gather(padded, 1, positions), pixels.shape());
 }
 
+// ---- The ranks
+
+#ifdef WITH_MPI
+struct Ranks {
+  Ranks() {
+    int provided = 0;  // lazyfuse has threads, but they call no MPI.
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &own);
+    MPI_Comm_size(MPI_COMM_WORLD, &count);
+    if (default_device().is_cuda()) set_default_device(Device::cuda(own % cuda_device_count()));
+    if (own != 0) std::cout.setstate(std::ios::failbit);
+  }
+  // A rank that fails just exits, and then mpirun ends the others.
+  ~Ranks() {
+    if (std::uncaught_exceptions() == 0) MPI_Finalize();
+  }
+
+  // Replaces each tensor by its mean over the ranks. All travel in one buffer of the host's.
+  void average(Tensor& loss, Model& gradients) {
+    std::vector<Tensor*> all{&loss};
+    for (auto& [w, b] : gradients) all.insert(all.end(), {&w, &b});
+    std::vector<Tensor> flat;
+    flat.reserve(all.size());
+    for (const Tensor* each : all) flat.push_back(flatten(*each));
+    const Tensor joined = cat(flat) / count;
+    buffer.resize(joined.numel());
+    const Tensor blob = from_blob(buffer.data(), joined.shape(), Device::cpu());
+    eval_into(blob, joined.to(Device::cpu()));
+
+    MPI_Allreduce(MPI_IN_PLACE, buffer.data(), static_cast<int>(buffer.size()), MPI_FLOAT, MPI_SUM,
+                  MPI_COMM_WORLD);
+
+    const Tensor means = blob.to(joined.device());
+    int64_t start = 0;
+    for (Tensor* each : all) {
+      *each = reshape(means(Slice{start, start + each->numel()}), each->shape());
+      start += each->numel();
+    }
+  }
+
+  int own = 0;
+  int count = 1;
+  std::vector<float> buffer;
+};
+#else
+struct Ranks {
+  void average(Tensor& /*loss*/, Model& /*gradients*/) {}
+
+  int own = 0;
+  int count = 1;
+};
+#endif
+
 // ---- Training
 
 struct Trainer {
@@ -122,21 +180,24 @@ struct Trainer {
   Generator generator{1};
   int epochs_done = 0;
 
-  void run_epoch(const Images& images) {
+  void run_epoch(const Images& images, Ranks& ranks) {
     const int64_t count = images.labels.numel();
     const int64_t steps = count / kBatch;
+    const int64_t share = kBatch / ranks.count;
     const Tensor order = randperm(count, {.generator = &generator});
     const Tensor corners = randint(0, 2 * kMargin + 1, {count, 2}, {.generator = &generator});
     eval(order, corners, model);
     for (int64_t step = 0; step < steps; ++step) {
       // The start is a number and no slice, so that every step has the same plan.
-      const Tensor batch = index_select(order, 0, arange(kBatch) + step * kBatch);
+      const Tensor batch =
+          index_select(order, 0, arange(share) + (step * kBatch + ranks.own * share));
       const auto of_batch = [&](const Tensor& all) { return index_select(all, 0, batch); };
       const Tensor pixels = crop(of_batch(images.pixels), of_batch(corners));
       const Tensor labels = of_batch(images.labels);
       eval(pixels, labels);
 
-      const auto [loss, gradients] = value_and_grad(loss_of)(model, pixels, labels);
+      auto [loss, gradients] = value_and_grad(loss_of)(model, pixels, labels);
+      ranks.average(loss, gradients);
       optimizer.options.lr = kLearningRate * (1 - (epochs_done + 1.0 * step / steps) / kEpochs);
       optimizer.step(model, gradients);
 
@@ -184,6 +245,8 @@ struct Trainer {
 };
 
 void run(const Options& options) {
+  Ranks ranks;
+  if (kBatch % ranks.count != 0) throw std::runtime_error("the number of ranks must divide 100");
   const fs::path checkpoint = options.random ? "" : options.checkpoint;
   const Images train = read_images(options, "train");
   const Images test = read_images(options, "t10k");
@@ -199,11 +262,11 @@ void run(const Options& options) {
   }
   while (trainer.epochs_done < options.stop_after) {
     const auto start = std::chrono::steady_clock::now();
-    trainer.run_epoch(train);
+    trainer.run_epoch(train, ranks);
     synchronize();
     const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
     std::cout << "epoch " << trainer.epochs_done << ": " << time.count() / steps << " ms a step\n";
-    if (!checkpoint.empty()) trainer.save(checkpoint);
+    if (!checkpoint.empty() && ranks.own == 0) trainer.save(checkpoint);
   }
   if (!options.random) std::cout << "accuracy: " << trainer.accuracy(test) << "%\n";
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/borrowed.h"
 #include "frontend/evaluate.h"
 #include "lazyfuse/runtime.h"
 
@@ -67,7 +68,7 @@ std::string Call::message(const std::string& problem) const {
 
 Expr Call::take(const Tensor& tensor) {
   require(tensor.defined(), "a tensor is an empty handle");
-  Expr x{node_of(tensor)};
+  Expr x = value_of(tensor);
   if (!device_) device_ = x->device;
   require(x->device == *device_, "tensors are on both ", *device_, " and ", x->device,
           "; move one with to()");

@@ -6,7 +6,7 @@
 
 #include "frontend/pending.h"
 #include "frontend/record.h"
-#include "runtime/backend.h"
+#include "runtime/turn.h"
 
 namespace lazyfuse::frontend {
 
@@ -21,9 +21,8 @@ Capture capture(const std::vector<Tensor>& tensors) {
 }
 
 std::string download(const ir::Storage& storage, int64_t bytes) {
-  const runtime::Buffer& buffer = runtime::buffer_of(storage);
   std::string data(bytes, '\0');
-  runtime::backend(buffer.allocator().device()).download(data.data(), buffer.address(), bytes);
+  runtime::fetch(runtime::buffer_of(storage), 0, data.data(), bytes);
   return data;
 }
 

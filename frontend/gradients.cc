@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/borrowed.h"
 #include "frontend/call.h"
 #include "frontend/evaluate.h"
 #include "passes/autodiff.h"
@@ -20,7 +21,7 @@ using Seeds = absl::InlinedVector<passes::Seed, 2>;
 
 Exprs nodes_of(const Leaves& leaves) {
   Exprs nodes;
-  for (const Leaf& leaf : leaves) nodes.push_back({node_of(*leaf.tensor)});
+  for (const Leaf& leaf : leaves) nodes.push_back(value_of(*leaf.tensor));
   return nodes;
 }
 
@@ -39,7 +40,7 @@ Expr watch(ir::Tape& tape, const Expr& x) {
 // A user's tangent or cotangent for `x`, in its dtype.
 Expr matching(const Call& call, const char* role, const std::string& path, const Tensor& given,
               const Expr& x) {
-  const Expr direction{node_of(given)};
+  const Expr direction = value_of(given);
   const char* of = path.empty() ? "" : " of ";
   call.require(direction->shape == x->shape, "the ", role, of, path, " has shape ",
                direction->shape, ", but needs ", x->shape);
@@ -65,7 +66,7 @@ Trace::Trace(const char* op, Leaves inputs)
     : op_(op),
       inputs_(std::move(inputs)),
       tape_(std::allocate_shared<ir::Tape>(ir::Pooled<ir::Tape>())) {
-  for (const Leaf& leaf : inputs_) *leaf.tensor = wrap(watch(*tape_, {node_of(*leaf.tensor)}).node);
+  for (const Leaf& leaf : inputs_) *leaf.tensor = wrap(watch(*tape_, value_of(*leaf.tensor)).node);
 }
 
 Trace::~Trace() { tape_->close(); }
@@ -119,7 +120,7 @@ void Trace::push_forward(const Leaves& outputs, const Leaves& tangents) {
 void attach_rule(const Leaves& inputs, const Leaves& outputs, CustomRule rule) {
   Step step{.operands = nodes_of(inputs)};
   for (const Leaf& output : outputs) {
-    const Expr value{node_of(*output.tensor)};
+    const Expr value = value_of(*output.tensor);
     const Origin origin(value->where);
     step.results.push_back(untraced_copy(value));
     *output.tensor = wrap(step.results.back().node);

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/borrowed.h"
 #include "frontend/call.h"
 #include "frontend/evaluate.h"
 #include "frontend/formulas.h"
@@ -30,8 +31,8 @@ class Update {
   void each(const Leaves& parameters, const Leaves& gradients, auto formula) {
     detail::require_same_paths(op_, parameters, gradients);
     for (size_t i = 0; i < parameters.size(); ++i) {
-      const Expr given{node_of(*parameters[i].tensor)};
-      const Expr gradient{node_of(*gradients[i].tensor)};
+      const Expr given = value_of(*parameters[i].tensor);
+      const Expr gradient = value_of(*gradients[i].tensor);
       path_ = &parameters[i].path;
       call_.require(gradient->shape == given->shape && gradient->device == given->device,
                     "the parameter \"", *path_, "\" is ", given, " on ", given->device,
@@ -60,7 +61,7 @@ class Update {
   // Notes `formula(old)` as the current parameter's entry in `state`, which starts as zeros.
   Expr advance(State& state, auto formula) {
     const auto found = state.find(*path_);
-    Expr old = found == state.end() ? zeros_like(parameter_) : Expr{node_of(found->second)};
+    Expr old = found == state.end() ? zeros_like(parameter_) : value_of(found->second);
     call_.require(old->shape == parameter_->shape, "the parameter \"", *path_, "\" has shape ",
                   parameter_->shape, ", but its state has ", old->shape);
     Expr next = formula(cast(copy_to(old, parameter_->device), parameter_->dtype));

@@ -136,6 +136,8 @@ class Collector {
     if (node->storage) {
       constexpr int kOwnReferences = 2;  // The node's, and that among the inputs.
       if (is_held || visit.survives || node->storage.use_count() > kOwnReferences) return;
+      const runtime::Buffer& buffer = runtime::buffer_of(*node->storage);
+      if (buffer.loan || buffer.exported) return;
       pending_.dead.push_back(node);
       flag(visit.id, {.dead = 1});
       return;
@@ -156,7 +158,7 @@ class Collector {
     if (node.storage) {
       const int64_t number = std::ssize(pending_.inputs);
       pending_.inputs.push_back(node.storage);
-      pending_.reads_claimed = pending_.reads_claimed || node.claimed;
+      pending_.claim = std::max(pending_.claim, node.claim);
       return encode(node, ir::Op::input, {&number, 1});
     }
     if (node.op == ir::Op::scalar) {
@@ -171,7 +173,9 @@ class Collector {
       pending_.checks.push_back({node.where, node.operands[0]->dtype, extent, wraps == 0});
       return encode(node, node.op, std::array{extent, wraps, number});
     }
-    if (node.op == ir::Op::identity && node.shape == node.operands[0]->shape) {
+    const bool renames = node.op == ir::Op::identity && node.attributes.size() == 0 &&
+                         node.shape == node.operands[0]->shape;
+    if (renames || node.op == ir::Op::input) {  // The latter is a blob.
       return visit_of(*node.operands[0]).id;
     }
     return encode(node, node.op, {node.attributes.begin(), node.attributes.end()});

@@ -29,13 +29,14 @@ struct Pending {
   };
 
   GraphKey key;
-  Storages inputs;
+  Storages inputs;  // And last the destination, if an output is placed.
   ir::PooledVector<ir::Bits> scalars;
   std::vector<runtime::IndexCheck> checks;
   ir::PooledVector<ir::NodeRef> outputs;  // The node of each of the graph's outputs.
   ir::PooledVector<Held> held;            // Other than those.
   ir::PooledVector<ir::NodeRef> dead;  // Inputs that nothing can reach once the outputs are stored.
-  bool reads_claimed = false;          // Another evaluation may be overwriting one of the inputs.
+  ir::Claim claim = ir::Claim::none;   // The gravest that another evaluation has on an input.
+  bool has_overwritten = false;        // Set by the first launch that writes over an input.
 };
 
 enum class Companions : bool { ignore, include };

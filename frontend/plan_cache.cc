@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "runtime/trace.h"
+
 namespace lazyfuse::frontend {
 namespace {
 
@@ -13,6 +15,7 @@ std::shared_ptr<const Program> PlanCache::get(const GraphKey& graph, runtime::Ba
                                               bool fuse, const Pending* pending) {
   const KeyView key(graph, &backend, fuse);
   if (auto known = find(key)) return known;
+  const runtime::TraceRange range("lazyfuse: plan and compile");
   auto program = std::make_shared<const Program>(decode(graph), backend, fuse, pending);
   const std::scoped_lock lock(mutex_);
   remember(key, program);

@@ -11,6 +11,7 @@
 #include "frontend/planning_target.h"
 #include "frontend/slots.h"
 #include "ir/check.h"
+#include "ir/placement.h"
 #include "runtime/float_mode.h"
 
 namespace lazyfuse::frontend {
@@ -46,6 +47,7 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
   const codegen::Launches lowered = codegen::lower_plan(plan, target);
   const std::vector<runtime::Function> functions = load_kernels(lowered.launches, backend);
   Slots slots = assign_slots(graph, plan, lowered);
+  given_slots_ = slots.given;
   block_bytes_ = std::move(slots.block_bytes);
 
   auto scratch = slots.of_scratch.begin();
@@ -60,6 +62,7 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
       for (const ir::Root& root : plan.groups[position].roots) {
         const Slot slot = slots.of_value[root.id];
         if (root.stored) written_slots_.push_back(slot);
+        if (root.stored && slot < given_slots_) step.overwrites_input = true;
         if (root.copies) {
           step.fills.push_back({slot, slots.of_value[root.reuses], plan.graph[root.id].bytes()});
         }
@@ -79,6 +82,7 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
           step.fills.push_back({slot, ir::kNone, static_cast<int64_t>(value)});
         step.blanks.push_back({{Kind::buffer, static_cast<uint64_t>(slot)}, fields[word]});
       } else {
+        uses_counter_ = uses_counter_ || kind == Kind::counter;
         step.blanks.push_back({{kind, value}, fields[word]});
       }
     }
@@ -93,24 +97,41 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
 
 Program::Results Program::run(Pending& pending) const {
   Storages slots = std::move(pending.inputs);
+  ir::check(std::ssize(slots) == given_slots_, "a placed value has no destination");
+  runtime::Turn turn(backend_);
+  if (turn.is_tracked()) {
+    for (const ir::NodeRef& input : pending.dead) turn.adopt(runtime::buffer_of(*input->storage));
+    for (const std::shared_ptr<ir::Storage>& input : slots) turn.use(input);
+  }
+  if (uses_counter_) backend_.counter();  // A stream's first call allocates it.
   slots.reserve(slots.size() + block_bytes_.size());
-  for (const int64_t bytes : block_bytes_) slots.push_back(backend_.allocator.allocate(bytes));
+  for (const int64_t bytes : block_bytes_) {
+    slots.push_back(backend_.allocator.allocate(bytes, turn.stream()));
+  }
   Results results;
   results.reserve(output_slots_.size() + pending.held.size());
   for (const Slot slot : output_slots_) {
-    results.push_back(slot == ir::kNone ? backend_.allocator.allocate(0) : slots[slot]);
+    results.push_back(slot == ir::kNone
+                          ? backend_.allocator.allocate(0, turn.stream())
+                          : output(*pending.outputs[results.size()], slots[slot], turn));
   }
   for (const Pending::Held& held : pending.held) {
     const Slot slot = held_slots_[held.id];
-    results.push_back(slot == ir::kNone ? nullptr : slots[slot]);
+    const bool is_stored = slot != ir::kNone && !runtime::buffer_of(*slots[slot]).loan;
+    results.push_back(is_stored ? slots[slot] : nullptr);
   }
   const std::shared_ptr<runtime::IndexChecks> checks =
-      runtime::IndexChecks::start(backend_, std::move(pending.checks));
+      runtime::IndexChecks::start(backend_, turn.stream(), std::move(pending.checks));
 
-  for (const Slot slot : written_slots_)
-    static_cast<runtime::Buffer&>(*slots[slot]).checks = checks;
+  for (const Slot slot : written_slots_) {
+    runtime::Buffer& buffer = runtime::buffer_of(*slots[slot]);
+    if (!buffer.loan) buffer.checks = checks;
+  }
   for (const Step& step : steps_) {
-    const auto work = [&] { launch(step, slots, pending, checks.get()); };
+    const auto work = [&] {
+      launch(step, slots, pending, checks.get());
+      pending.has_overwritten = pending.has_overwritten || step.overwrites_input;
+    };
     if (step.timing) [[unlikely]] {
       step.timing->add(backend_.time(work));
     } else {
@@ -118,6 +139,16 @@ Program::Results Program::run(Pending& pending) const {
     }
   }
   return results;
+}
+
+// An output that only renames borrowed memory must not change with it.
+std::shared_ptr<ir::Storage> Program::output(const ir::Node& node,
+                                             const std::shared_ptr<ir::Storage>& slot,
+                                             const runtime::Turn& turn) const {
+  if (!runtime::buffer_of(*slot).loan || ir::is_placed(node)) return slot;
+  std::shared_ptr<ir::Storage> copy = backend_.allocator.allocate(node.bytes(), turn.stream());
+  backend_.copy(address_of(copy), address_of(slot), node.bytes());
+  return copy;
 }
 
 void Program::launch(const Step& step, const Storages& slots, const Pending& pending,

@@ -14,6 +14,7 @@
 #include "ir/target.h"
 #include "passes/pipeline.h"
 #include "runtime/backend.h"
+#include "runtime/turn.h"
 
 namespace lazyfuse::frontend {
 
@@ -58,13 +59,19 @@ class Program {
     std::vector<Fill> fills;
     std::vector<uint64_t> words;  // What the launch passes, with its numbers filled in.
     std::vector<Blank> blanks;
+    bool overwrites_input = false;
     std::optional<inspect::Timing> timing;
   };
 
+  std::shared_ptr<ir::Storage> output(const ir::Node& node,
+                                      const std::shared_ptr<ir::Storage>& slot,
+                                      const runtime::Turn& turn) const;
   void launch(const Step& step, const Storages& slots, const Pending& pending,
               const runtime::IndexChecks* checks) const;
 
   runtime::Backend& backend_;
+  int given_slots_ = 0;
+  bool uses_counter_ = false;
   std::vector<int64_t> block_bytes_;
   std::vector<Step> steps_;
   std::vector<Slot> written_slots_;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "ir/check.h"
+#include "ir/placement.h"
 #include "passes/in_place.h"
 #include "passes/memory.h"
 
@@ -15,12 +16,14 @@ using passes::Lifetime;
 Slots assign_slots(const ir::Graph& graph, const ir::Plan& plan, const codegen::Launches& lowered) {
   // Values that take over each other's buffer share a lifetime. The inputs' come first.
   const auto inputs =
-      static_cast<int>(std::ranges::count(graph.values, ir::Op::input, &ir::Value::op));
+      static_cast<int>(std::ranges::count(graph.values, ir::Op::input, &ir::Value::op) +
+                       std::ranges::count_if(graph.values, ir::is_placed));
   std::vector<Lifetime> lifetimes(inputs);
   std::vector<int> lifetime_of(plan.graph.size(), ir::kNone);
   for (ir::Id id = 0; id < plan.graph.size(); ++id) {
     const ir::Value& value = plan.graph[id];
     if (value.op == ir::Op::input) lifetime_of[id] = static_cast<int>(value.attributes[0]);
+    if (ir::is_placed(value)) lifetime_of[id] = inputs - 1;
   }
 
   std::vector<int> scratch;
@@ -36,7 +39,7 @@ Slots assign_slots(const ir::Graph& graph, const ir::Plan& plan, const codegen::
     };
     for (const int group : lowered.groups[step]) {
       for (const ir::Root& root : plan.groups[group].roots) {
-        if (!root.stored) continue;
+        if (!root.stored || ir::is_placed(plan.graph[root.id])) continue;
         const int old = root.reuses == ir::kNone ? ir::kNone : use(root.reuses);
         const bool is_new = old == ir::kNone || root.copies;
         lifetime_of[root.id] = is_new ? begin(plan.graph[root.id].bytes()) : old;
@@ -59,7 +62,7 @@ Slots assign_slots(const ir::Graph& graph, const ir::Plan& plan, const codegen::
   };
   std::ranges::transform(scratch, scratch.begin(), slot);
   std::ranges::transform(lifetime_of, lifetime_of.begin(), slot);
-  return {std::move(memory.block_bytes), std::move(lifetime_of), std::move(scratch)};
+  return {inputs, std::move(memory.block_bytes), std::move(lifetime_of), std::move(scratch)};
 }
 
 }  // namespace lazyfuse::frontend

@@ -1,5 +1,5 @@
-// Where a program keeps each buffer. The first slots are the inputs, by their numbers, and the rest
-// are blocks that a run allocates.
+// Where a program keeps each buffer. The first slots are the inputs, by their numbers, and then a
+// placed value's destination. The rest are blocks that a run allocates.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,7 @@
 namespace lazyfuse::frontend {
 
 struct Slots {
+  int given = 0;  // How many come before the blocks.
   std::vector<int64_t> block_bytes;
   std::vector<int> of_value;    // For each value of the plan, or kNone if it is never in memory.
   std::vector<int> of_scratch;  // For each argument of Kind::scratch or Kind::zeros, in order.

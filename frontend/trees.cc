@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "frontend/borrowed.h"
 #include "frontend/call.h"
 #include "frontend/evaluate.h"
 #include "frontend/formulas.h"
@@ -43,7 +44,7 @@ void load_state_dict(const Leaves& leaves, const std::map<std::string, Tensor>& 
   for (const auto& [tensor, path] : leaves) {
     const auto found = state.find(path);
     call.require(found != state.end() && found->second.defined(), "the state lacks \"", path, '"');
-    const Expr given{node_of(found->second)};
+    const Expr given = value_of(found->second);
     call.require(given->shape == tensor->shape(), '"', path, "\" has shape ", given->shape,
                  " in the state, but ", tensor->shape(), " in the tree");
     loaded.push_back(Call::finish(cast(copy_to(given, tensor->device()), tensor->dtype())));

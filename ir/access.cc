@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "ir/check.h"
+#include "ir/placement.h"
 
 namespace lazyfuse::ir {
 namespace {
@@ -234,6 +235,7 @@ void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)
     }
     return trace(value.operands[0], source, is_stored);
   }
+  if (is_placed(value)) other_indices_.push_back(placed_position(value, place));
   if (value.op == Op::iota || value.op == Op::random_bits) {
     other_indices_.push_back(algebra_.flatten(place, value.shape));
   }

@@ -31,6 +31,13 @@ struct TapePlace {
   int result = 0;
 };
 
+// An evaluation may overwrite the storage of an input that only it can reach.
+enum class Claim : uint8_t {
+  none,
+  held,  // By an evaluation under way.
+  lost,  // That evaluation overwrote it, and then failed.
+};
+
 struct Node : Operation {
   Device device;
   Bits value = 0;              // Of an Op::scalar.
@@ -50,8 +57,7 @@ struct Node : Operation {
   // still alive, though not their companions in turn. graph_mutex() guards it once it is shared.
   absl::InlinedVector<std::weak_ptr<Node>, 1> companions;
 
-  // An evaluation under way may overwrite its storage. graph_mutex() guards it.
-  bool claimed = false;
+  Claim claim = Claim::none;  // graph_mutex() guards it.
 
   // Evaluation's notes, under graph_mutex(), which spare its walks a hash table.
   struct Marks {

@@ -106,7 +106,7 @@ enum class Op : uint8_t {
 
   // ---- Each of these leads a kernel, which computes its operands and the maps of its result.
   // Running results along one dim, of no 16-bit float. Attributes: see Scan in order.h. Operands: x
-  // and, if a line has several tiles, the result so far at each seam between two.
+  // and, if the planner has cut lines into tiles, the result so far at each seam between two.
   scan,
   // Cuts a dim of unsigned keys into runs, and gives for each the int64 positions along the dim of
   // its smallest keys, in order. Ties go to the lowest position. Attributes: see Runs in order.h.
@@ -121,6 +121,7 @@ enum class Op : uint8_t {
   scatter_parts,
   // Of [batch, rows, inner] and [batch, inner, columns], in no bool_ or 16-bit float. Attributes:
   // {span}. Each span of the inner dim is summed apart, into [spans * batch, rows, columns].
+  // A plan has two more forms: see product.h for tensor cores, and library_product.h.
   matmul,
 };
 

@@ -8,7 +8,11 @@
 namespace lazyfuse::ir {
 namespace {
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kMostSpareBytes = 0;  // A spare block would hide a use after its release.
+#else
 constexpr size_t kMostSpareBytes = size_t{16} << 20;
+#endif
 
 // Small blocks come in multiples of kStep, and the others in powers of two.
 constexpr size_t kStep = 64;

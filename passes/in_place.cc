@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/indexing.h"
+#include "ir/placement.h"
 #include "passes/rewrite.h"
 
 namespace lazyfuse::passes {
@@ -105,7 +106,7 @@ void assign_in_place(ir::Plan& plan) {
 }
 
 bool fits_over(const ir::Graph& graph, const ir::Root& root, Id read) {
-  return root.stored && root.level == ir::Level::element &&
+  return root.stored && root.level == ir::Level::element && !ir::is_placed(graph[root.id]) &&
          graph[root.id].dtype == graph[read].dtype && graph[root.id].numel() == graph[read].numel();
 }
 

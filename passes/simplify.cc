@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/order.h"
+#include "ir/placement.h"
 #include "passes/rewrite.h"
 
 namespace lazyfuse::passes {
@@ -34,7 +35,7 @@ bool does_nothing(const Value& value, const Value& operand) {
   if (value.shape != operand.shape || value.dtype != operand.dtype) return false;
   const auto dims = std::views::iota(0, ir::rank(value.shape));
   switch (value.op) {
-    case Op::identity:
+    case Op::identity: return !ir::is_placed(value);
     case Op::cast:
     case Op::bitcast:
     case Op::expand:

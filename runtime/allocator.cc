@@ -19,6 +19,9 @@ constexpr int64_t kBeyondAnyDevice = int64_t{1} << 56;
 constexpr int64_t kCacheFactor = 4;
 constexpr int64_t kCacheSlack = 256 * kMiB;
 
+// Its blocks are never reused, but go back to the system with the rest of the cache.
+constexpr StreamId kNoStream = ~StreamId{0};
+
 // Eight sizes for each power of two, so that nearby requests share blocks and waste little.
 int64_t block_size(int64_t bytes) {
   const auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)));
@@ -28,21 +31,35 @@ int64_t block_size(int64_t bytes) {
 }  // namespace
 
 Buffer::~Buffer() {
-  if (size_ != 0) allocator_.recycle(stream_, address_, size_);
+  if (size_ == 0) return;
+  const bool may_be_busy = exported && allocator_.device().is_cuda();
+  allocator_.recycle(may_be_busy ? kNoStream : stream_, address_, size_);
 }
 
 std::shared_ptr<Buffer> Allocator::allocate(int64_t bytes, StreamId stream) {
   if (bytes == 0) return std::allocate_shared<Buffer>(ir::Pooled<Buffer>(), *this, stream, 0, 0);
   const int64_t size = block_size(std::min(bytes, kBeyondAnyDevice));
 
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   Address address = reuse(stream, size);
   if (address == 0) address = reserve(size);
+  if (address == 0) {
+    lock.unlock();
+    memory_.reclaim();
+    lock.lock();
+    address = reserve(size);
+  }
   if (address == 0) throw OutOfMemory(describe_failure(bytes));
   usage_.in_use += size;
   usage_.peak = std::max(usage_.peak, usage_.in_use);
   most_ever_ = std::max(most_ever_, usage_.in_use);
   return std::allocate_shared<Buffer>(ir::Pooled<Buffer>(), *this, stream, address, size);
+}
+
+std::shared_ptr<Buffer> Allocator::borrow(Address address, Loan loan) {
+  auto buffer = std::make_shared<Buffer>(*this, kDefaultStream, address, 0);
+  buffer->loan = std::make_unique<const Loan>(std::move(loan));
+  return buffer;
 }
 
 Allocator::Usage Allocator::usage() const {

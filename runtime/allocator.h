@@ -3,6 +3,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <atomic>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -30,24 +31,39 @@ class Memory {
   virtual Address reserve(int64_t bytes) = 0;
   // Waits for whatever work may still use the block.
   virtual void release(Address address) = 0;
+  // Waits for work that keeps dropped buffers alive, and lets those go.
+  virtual void reclaim() {}
 };
 
 class Allocator;
 class IndexChecks;
 
-// A block in use. An empty buffer has the address 0.
+// Memory of the caller's.
+struct Loan {
+  Address begin = 0;
+  Address end = 0;
+  bool writable = false;
+  std::shared_ptr<const void> owner;
+};
+
+// A block in use, or a loan. An empty buffer has the address 0.
 class Buffer final : public ir::Storage {
  public:
   Buffer(Allocator& allocator, StreamId stream, Address address, int64_t size)
       : allocator_(allocator), stream_(stream), address_(address), size_(size) {}
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() override;  // Calls no driver, so it is safe at exit and after a fork.
+  ~Buffer() override;  // Calls no driver itself, so it is safe at exit and after a fork.
 
   Address address() const { return address_; }
   const Allocator& allocator() const { return allocator_; }
+  StreamId stream() const { return stream_; }  // The one that wrote it.
+  void move_to(StreamId stream) { stream_ = stream; }
 
   std::shared_ptr<IndexChecks> checks;  // Of the evaluation that wrote it, if that had any.
+  std::unique_ptr<const Loan> loan;
+  std::atomic<bool> exported = false;   // Work that we know nothing of may read it.
+  std::atomic<uint64_t> followers = 0;  // A bit for each other stream that has waited for it.
 
  private:
   Allocator& allocator_;
@@ -59,6 +75,8 @@ class Buffer final : public ir::Storage {
 inline const Buffer& buffer_of(const ir::Storage& storage) {
   return static_cast<const Buffer&>(storage);
 }
+
+inline Buffer& buffer_of(ir::Storage& storage) { return static_cast<Buffer&>(storage); }
 
 // Any thread may use it. It must outlive its buffers.
 class Allocator {
@@ -73,6 +91,8 @@ class Allocator {
 
   // Throws OutOfMemory if there is no room even with the cache emptied.
   std::shared_ptr<Buffer> allocate(int64_t bytes, StreamId stream = kDefaultStream);
+  // It counts toward no usage.
+  std::shared_ptr<Buffer> borrow(Address address, Loan loan);
 
   Device device() const { return device_; }
   Usage usage() const;

@@ -31,7 +31,10 @@ struct Grid {
   int64_t elements = 0;  // Of all blocks together; tells the CPU whether threads would pay.
 };
 
-// Any thread may use it. Its copies and launches take effect in the order of the calls.
+class Lanes;
+
+// Any thread may use it. Its copies and launches go to the stream of the thread's Turn, or else to
+// the default one, and take effect there in the order of the calls.
 class Backend : protected Memory {
  public:
   explicit Backend(Device device) : allocator(device, *this) {}
@@ -40,6 +43,10 @@ class Backend : protected Memory {
   virtual std::optional<ir::Target> gpu_target() const = 0;
   // Whether it can run kernels that call cuBLASLt. The first call loads that, which is slow.
   virtual bool load_cublaslt() { return false; }
+
+  virtual Lanes* lanes() { return nullptr; }  // None if all work is done when its call returns.
+  // False if its kernels would surely fault at the address.
+  virtual bool reaches(Address /*address*/) { return true; }
 
   // Both are done with the host's memory when they return.
   virtual void upload(Address to, const void* from, int64_t bytes) = 0;
@@ -53,7 +60,7 @@ class Backend : protected Memory {
   // What ir::Argument::Kind::counter stands for in this thread's next launch.
   virtual Address counter() = 0;
   virtual void launch(const Function& function, Grid grid, std::span<uint64_t> words) = 0;
-  virtual void synchronize() = 0;
+  virtual void synchronize() = 0;  // Waits for this thread's work.
   // Waits for what `work` launches, and gives the seconds that the device spent on it.
   virtual double time(absl::FunctionRef<void()> work) = 0;
 

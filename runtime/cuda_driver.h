@@ -15,38 +15,47 @@ extern "C" CUresult CUDAAPI cuEventElapsedTime(float* milliseconds, CUevent star
 namespace lazyfuse::runtime {
 
 // Every function that we call. cuda.h turns some of these names into versioned ones.
-#define LAZYFUSE_DRIVER_FUNCTIONS(X) \
-  X(cuInit)                          \
-  X(cuDriverGetVersion)              \
-  X(cuGetErrorName)                  \
-  X(cuGetErrorString)                \
-  X(cuDeviceGetCount)                \
-  X(cuDeviceGet)                     \
-  X(cuDeviceGetName)                 \
-  X(cuDeviceTotalMem)                \
-  X(cuDeviceGetAttribute)            \
-  X(cuDevicePrimaryCtxRetain)        \
-  X(cuCtxGetCurrent)                 \
-  X(cuCtxPushCurrent)                \
-  X(cuCtxPopCurrent)                 \
-  X(cuMemAlloc)                      \
-  X(cuMemFree)                       \
-  X(cuMemsetD8)                      \
-  X(cuMemcpyHtoD)                    \
-  X(cuMemcpyDtoH)                    \
-  X(cuMemcpyDtoDAsync)               \
-  X(cuModuleLoadDataEx)              \
-  X(cuModuleGetFunction)             \
-  X(cuFuncSetAttribute)              \
-  X(cuEventCreate)                   \
-  X(cuEventDestroy)                  \
-  X(cuEventRecord)                   \
-  X(cuEventSynchronize)              \
-  X(cuEventElapsedTime)              \
-  X(cuLaunchKernel)                  \
+#define LAZYFUSE_DRIVER_FUNCTIONS(X)   \
+  X(cuInit)                            \
+  X(cuDriverGetVersion)                \
+  X(cuGetErrorName)                    \
+  X(cuGetErrorString)                  \
+  X(cuDeviceGetCount)                  \
+  X(cuDeviceGet)                       \
+  X(cuDeviceGetName)                   \
+  X(cuDeviceTotalMem)                  \
+  X(cuDeviceGetAttribute)              \
+  X(cuDevicePrimaryCtxRetain)          \
+  X(cuCtxGetCurrent)                   \
+  X(cuCtxPushCurrent)                  \
+  X(cuCtxPopCurrent)                   \
+  X(cuMemAlloc)                        \
+  X(cuMemFree)                         \
+  X(cuMemsetD8Async)                   \
+  X(cuMemcpyHtoD)                      \
+  X(cuMemcpyDtoH)                      \
+  X(cuMemcpyHtoDAsync)                 \
+  X(cuMemcpyDtoHAsync)                 \
+  X(cuMemcpyDtoDAsync)                 \
+  X(cuModuleLoadDataEx)                \
+  X(cuModuleGetFunction)               \
+  X(cuFuncSetAttribute)                \
+  X(cuEventCreate)                     \
+  X(cuEventDestroy)                    \
+  X(cuEventRecord)                     \
+  X(cuEventSynchronize)                \
+  X(cuEventElapsedTime)                \
+  X(cuLaunchKernel)                    \
+  X(cuCtxGetDevice)                    \
+  X(cuPointerGetAttribute)             \
+  X(cuEventQuery)                      \
+  X(cuThreadExchangeStreamCaptureMode) \
+  X(cuStreamGetCtx)                    \
+  X(cuStreamIsCapturing)               \
+  X(cuStreamWaitEvent)                 \
   X(cuStreamSynchronize)
 
-// All calls go through a table, so that a test can put its own functions there.
+// All calls go through a table, so that the library loads where there is no driver.
 struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
 #define LAZYFUSE_DECLARE(function) std::add_pointer_t<decltype(::function)> function = nullptr;

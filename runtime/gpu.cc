@@ -4,42 +4,32 @@
 #include <absl/strings/str_cat.h>
 
 #include <array>
-#include <atomic>
 #include <bit>
 #include <mutex>
 
 #include "ir/batch.h"
 #include "lazyfuse/error.h"
 #include "runtime/cublaslt.h"
-#include "runtime/cuda_driver.h"
+#include "runtime/cuda_context.h"
+#include "runtime/lanes.h"
 
 namespace lazyfuse::runtime {
 namespace {
 
 constexpr int64_t kSharedWithoutAsking = 48 << 10;
-constexpr size_t kCounterBytes = sizeof(uint32_t) * ir::kMostMembers;
-
-[[noreturn]] void refuse(int index, const std::string& why) {
-  throw DeviceError(absl::StrCat("cannot use cuda:", index, ": ", why));
-}
-
-void refuse_if_forked(int index) {
-  if (is_forked_child()) refuse(index, "this process was forked after CUDA was initialised");
-}
 
 class Gpu final : public Backend {
  public:
   Gpu(int index, const Driver& driver)
-      : Backend(Device::cuda(index)), index_(index), driver_(driver) {
-    check(driver_.cuDeviceGet(&device_, index), "cuDeviceGet");
+      : Backend(Device::cuda(index)), driver_(driver), context_(index, driver) {
     const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
     const int minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     for (const int sm : {75, 80, 90}) {
       if (10 * major + minor >= sm) target_.sm = sm;
     }
     if (!target_.is_gpu()) {
-      refuse(index, absl::StrCat("its compute capability is ", major, ".", minor,
-                                 ", and lazyfuse needs 7.5"));
+      refuse_gpu(index, absl::StrCat("its compute capability is ", major, ".", minor,
+                                     ", and lazyfuse needs 7.5"));
     }
     target_.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   }
@@ -48,7 +38,7 @@ class Gpu final : public Backend {
 
   bool load_cublaslt() override {
     std::call_once(cublaslt_tried_, [&] {
-      const Current current(*this);
+      const Relaxed current(context_);
       int version = 0;
       check(driver_.cuDriverGetVersion(&version), "cuDriverGetVersion");
       cublaslt_ = Cublaslt::open(version);
@@ -56,32 +46,51 @@ class Gpu final : public Backend {
     return cublaslt_ != nullptr;
   }
 
+  Lanes* lanes() override { return &lanes_; }
+
+  bool reaches(Address address) override {
+    const Relaxed current(context_);
+    CUdeviceptr usable = 0;
+    const CUresult result =
+        driver_.cuPointerGetAttribute(&usable, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+    if (result != CUDA_ERROR_INVALID_VALUE) check(result, "cuPointerGetAttribute");
+    return result == CUDA_SUCCESS && usable == address;
+  }
+
   void upload(Address to, const void* from, int64_t bytes) override {
     if (bytes == 0) return;
-    const Current current(*this);
-    check(driver_.cuMemcpyHtoD(to, from, bytes), "cuMemcpyHtoD");
+    const Relaxed current(context_);
+    CUstream stream = lanes_.stream();
+    if (stream == CU_STREAM_LEGACY)
+      return check(driver_.cuMemcpyHtoD(to, from, bytes), "cuMemcpyHtoD");
+    check(driver_.cuMemcpyHtoDAsync(to, from, bytes, stream), "cuMemcpyHtoDAsync");
+    check(driver_.cuStreamSynchronize(stream), "cuStreamSynchronize");
   }
 
   void download(void* to, Address from, int64_t bytes) override {
     if (bytes == 0) return;
-    const Current current(*this);
-    check(driver_.cuMemcpyDtoH(to, from, bytes), "cuMemcpyDtoH");
+    const Relaxed current(context_);
+    CUstream stream = lanes_.stream();
+    if (stream == CU_STREAM_LEGACY)
+      return check(driver_.cuMemcpyDtoH(to, from, bytes), "cuMemcpyDtoH");
+    check(driver_.cuMemcpyDtoHAsync(to, from, bytes, stream), "cuMemcpyDtoHAsync");
+    check(driver_.cuStreamSynchronize(stream), "cuStreamSynchronize");
   }
 
   void copy(Address to, Address from, int64_t bytes) override {
     if (bytes == 0) return;
-    const Current current(*this);
-    check(driver_.cuMemcpyDtoDAsync(to, from, bytes, CU_STREAM_LEGACY), "cuMemcpyDtoDAsync");
+    const Current current(context_);
+    check(driver_.cuMemcpyDtoDAsync(to, from, bytes, lanes_.stream()), "cuMemcpyDtoDAsync");
   }
 
   void clear(Address address, int64_t bytes) override {
-    const Current current(*this);
-    check(driver_.cuMemsetD8(address, 0, bytes), "cuMemsetD8");
+    const Current current(context_);
+    check(driver_.cuMemsetD8Async(address, 0, bytes, lanes_.stream()), "cuMemsetD8Async");
   }
 
   Function load(const ir::Kernel& kernel, const std::string& code) override {
     if (kernel.calls_library) return {.calls_library = true};
-    const Current current(*this);
+    const Relaxed current(context_);
     std::array<char, 2048> log{};
     std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
     std::array<void*, 2> values{log.data(), std::bit_cast<void*>(log.size() - 1)};
@@ -101,33 +110,31 @@ class Gpu final : public Backend {
     return {.entry = entry, .threads = kernel.threads, .shared_bytes = shared_bytes};
   }
 
-  // A stream runs one kernel at a time, so one set of counters serves them all.
-  Address counter() override {
-    context();
-    return counter_;
-  }
+  Address counter() override { return lanes_.counter(); }
 
   void launch(const Function& function, Grid grid, std::span<uint64_t> words) override {
-    const Current current(*this);
-    if (function.calls_library) return cublaslt_->multiply(words, CU_STREAM_LEGACY);
+    if (function.calls_library) {
+      const Relaxed current(context_);
+      return cublaslt_->multiply(words, lanes_.stream());
+    }
+    const Current current(context_);
     // The driver reads as many bytes as each parameter has, and those are a word's low ones.
     // A table is one parameter, which starts at the first word.
     absl::FixedArray<void*, ir::kTableBytes / sizeof(uint64_t)> parameters(words.size());
     for (size_t i = 0; i < words.size(); ++i) parameters[i] = &words[i];
     check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
-                                 function.threads, 1, 1, function.shared_bytes, CU_STREAM_LEGACY,
+                                 function.threads, 1, 1, function.shared_bytes, lanes_.stream(),
                                  parameters.data(), nullptr),
           "cuLaunchKernel");
   }
 
   void synchronize() override {
-    if (context_ == nullptr) return;
-    const Current current(*this);
-    check(driver_.cuStreamSynchronize(CU_STREAM_LEGACY), "cuStreamSynchronize");
+    lanes_.wait(Lanes::Whose::this_thread);
+    lanes_.release_finished();
   }
 
   double time(absl::FunctionRef<void()> work) override {
-    const Current current(*this);
+    const Current current(context_);
     const auto new_event = [&] {
       CUevent event = nullptr;
       check(driver_.cuEventCreate(&event, CU_EVENT_DEFAULT), "cuEventCreate");
@@ -135,9 +142,9 @@ class Gpu final : public Backend {
     };
     const auto start = new_event();
     const auto end = new_event();
-    check(driver_.cuEventRecord(start.get(), CU_STREAM_LEGACY), "cuEventRecord");
+    check(driver_.cuEventRecord(start.get(), lanes_.stream()), "cuEventRecord");
     work();
-    check(driver_.cuEventRecord(end.get(), CU_STREAM_LEGACY), "cuEventRecord");
+    check(driver_.cuEventRecord(end.get(), lanes_.stream()), "cuEventRecord");
     check(driver_.cuEventSynchronize(end.get()), "cuEventSynchronize");
     float milliseconds = 0;
     check(driver_.cuEventElapsedTime(&milliseconds, start.get(), end.get()), "cuEventElapsedTime");
@@ -145,30 +152,8 @@ class Gpu final : public Backend {
   }
 
  private:
-  // Makes a context current while it lives, and then puts the caller's back.
-  class Current {
-   public:
-    explicit Current(Gpu& gpu) : Current(gpu, gpu.context()) {}
-    Current(const Gpu& gpu, CUcontext context) : driver_(gpu.driver_) {
-      CUcontext outer = nullptr;
-      gpu.check(driver_.cuCtxGetCurrent(&outer), "cuCtxGetCurrent");
-      pushed_ = outer != context;
-      if (pushed_) gpu.check(driver_.cuCtxPushCurrent(context), "cuCtxPushCurrent");
-    }
-    Current(const Current&) = delete;
-    Current& operator=(const Current&) = delete;
-    ~Current() {
-      CUcontext popped = nullptr;
-      if (pushed_) driver_.cuCtxPopCurrent(&popped);
-    }
-
-   private:
-    const Driver& driver_;
-    bool pushed_ = false;
-  };
-
   Address reserve(int64_t bytes) override {
-    const Current current(*this);
+    const Relaxed current(context_);
     CUdeviceptr address = 0;
     const CUresult result = driver_.cuMemAlloc(&address, bytes);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) return 0;
@@ -177,50 +162,30 @@ class Gpu final : public Backend {
   }
 
   void release(Address address) override {
-    synchronize();
-    const Current current(*this);
+    lanes_.wait(Lanes::Whose::every_thread);
+    const Relaxed current(context_);
     check(driver_.cuMemFree(address), "cuMemFree");
   }
 
-  CUcontext context() {
-    refuse_if_forked(index_);
-    if (context_ == nullptr) start();
-    return context_;
-  }
-
-  void start() {
-    const std::scoped_lock lock(starting_);
-    if (context_ != nullptr) return;
-    CUcontext context = nullptr;
-    check(driver_.cuDevicePrimaryCtxRetain(&context, device_), "cuDevicePrimaryCtxRetain");
-    const Current current(*this, context);
-    check(driver_.cuMemAlloc(&counter_, kCounterBytes), "cuMemAlloc");
-    check(driver_.cuMemsetD8(counter_, 0, kCounterBytes), "cuMemsetD8");
-    context_ = context;
+  void reclaim() override {
+    lanes_.wait(Lanes::Whose::every_thread);
+    lanes_.release_finished();
   }
 
   int attribute(CUdevice_attribute which) const {
     int value = 0;
-    check(driver_.cuDeviceGetAttribute(&value, which, device_), "cuDeviceGetAttribute");
+    check(driver_.cuDeviceGetAttribute(&value, which, context_.device), "cuDeviceGetAttribute");
     return value;
   }
 
   void check(CUresult result, const char* call, const char* log = "") const {
-    if (result == CUDA_SUCCESS) return;
-    const std::string message = absl::StrCat(call, " failed on cuda:", index_, " with ",
-                                             driver_.describe(result), *log ? "\n" : "", log);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(message);
-    throw DeviceError(message);
+    if (result != CUDA_SUCCESS) context_.check(result, call, log);
   }
 
-  const int index_;
   const Driver& driver_;
-  CUdevice device_ = 0;
+  Context context_;
+  Lanes lanes_{context_};
   ir::Target target_;
-
-  std::mutex starting_;
-  std::atomic<CUcontext> context_ = nullptr;  // Set once the counter is ready.
-  CUdeviceptr counter_ = 0;
 
   std::once_flag cublaslt_tried_;
   std::unique_ptr<Cublaslt> cublaslt_;
@@ -233,7 +198,7 @@ int gpu_count() { return installation().gpus; }
 std::string describe_gpu(int index) {
   const Driver& driver = installation().driver;
   const auto check = [&](CUresult result) {
-    if (result != CUDA_SUCCESS) refuse(index, driver.describe(result));
+    if (result != CUDA_SUCCESS) refuse_gpu(index, driver.describe(result));
   };
   CUdevice device = 0;
   check(driver.cuDeviceGet(&device, index));
@@ -258,14 +223,10 @@ bool gpu_expected() { return installation().gpus > 0 || installation().broken; }
 
 std::unique_ptr<Backend> open_gpu(int index) {
   const Installation& found = installation();
-  if (found.gpus == 0) refuse(index, found.problem);
-  if (index >= found.gpus) refuse(index, absl::StrCat("the last GPU is cuda:", found.gpus - 1));
+  if (found.gpus == 0) refuse_gpu(index, found.problem);
+  if (index >= found.gpus) refuse_gpu(index, absl::StrCat("the last GPU is cuda:", found.gpus - 1));
   refuse_if_forked(index);
-  return open_gpu(index, found.driver);
-}
-
-std::unique_ptr<Backend> open_gpu(int index, const Driver& driver) {
-  return std::make_unique<Gpu>(index, driver);
+  return std::make_unique<Gpu>(index, found.driver);
 }
 
 }  // namespace lazyfuse::runtime

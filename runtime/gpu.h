@@ -1,4 +1,4 @@
-// NVIDIA GPUs as devices. Each works in its primary context, on the legacy default stream.
+// NVIDIA GPUs as devices. Each works in its primary context.
 #pragma once
 
 #include <memory>
@@ -6,8 +6,6 @@
 #include "runtime/backend.h"
 
 namespace lazyfuse::runtime {
-
-struct Driver;
 
 int gpu_count();
 
@@ -20,6 +18,5 @@ bool gpu_expected();
 // Throws DeviceError, saying why, if the GPU is missing or too old. Its context is not created
 // before it is needed.
 std::unique_ptr<Backend> open_gpu(int index);
-std::unique_ptr<Backend> open_gpu(int index, const Driver& driver);
 
 }  // namespace lazyfuse::runtime

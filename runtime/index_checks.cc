@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "lazyfuse/error.h"
+#include "runtime/turn.h"
 
 namespace lazyfuse::runtime {
 namespace {
@@ -46,7 +47,7 @@ struct IndexChecks::Page {
 
   std::vector<uint64_t> fetch(int64_t first, int64_t count) const {
     std::vector<uint64_t> words(count);
-    backend->download(words.data(), buffer->address() + first * kWordBytes, count * kWordBytes);
+    runtime::fetch(*buffer, first * kWordBytes, words.data(), count * kWordBytes);
     return words;
   }
 };
@@ -83,17 +84,19 @@ IndexChecks::Backlog& IndexChecks::backlog() {
   return *current;
 }
 
-std::shared_ptr<IndexChecks> IndexChecks::start(Backend& backend, std::vector<IndexCheck> checks) {
+std::shared_ptr<IndexChecks> IndexChecks::start(Backend& backend, StreamId stream,
+                                                std::vector<IndexCheck> checks) {
   if (checks.empty()) return nullptr;
   std::vector<std::shared_ptr<IndexChecks>>& unsettled = backlog().unsettled;
   if (unsettled.size() >= kLongestBacklog) backlog().settle();
 
   const int64_t count = std::ssize(checks);
   std::shared_ptr<Page> page = unsettled.empty() ? nullptr : unsettled.back()->page_;
-  if (!page || page->backend != &backend || page->used + count > page->size) {
+  if (!page || page->backend != &backend || page->buffer->stream() != stream ||
+      page->used + count > page->size) {
     const int64_t size = std::max(count, kPageWords);
-    page =
-        std::make_shared<Page>(Page{&backend, backend.allocator.allocate(size * kWordBytes), size});
+    page = std::make_shared<Page>(
+        Page{&backend, backend.allocator.allocate(size * kWordBytes, stream), size});
     backend.clear(page->buffer->address(), size * kWordBytes);
   }
   auto started = std::make_shared<IndexChecks>();

@@ -26,7 +26,8 @@ struct IndexCheck {
 class IndexChecks {
  public:
   // Null if there are none. The thread must launch their kernels before it calls this class again.
-  static std::shared_ptr<IndexChecks> start(Backend& backend, std::vector<IndexCheck> checks);
+  static std::shared_ptr<IndexChecks> start(Backend& backend, StreamId stream,
+                                            std::vector<IndexCheck> checks);
 
   // Throws if one of the given checks has failed; or else, once, if one that this thread started
   // has. It waits for their kernels.

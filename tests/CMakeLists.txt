@@ -1,14 +1,18 @@
 find_package(GTest REQUIRED)
+include(GoogleTest)
 
 # One binary holds every test, so that it can travel to a machine with a GPU.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-file(GLOB_RECURSE own_programs package/*.cc)
+set(LAZYFUSE_TEST_FOLDERS "*" CACHE STRING "The folders of tests/ whose tests are built")
+list(TRANSFORM LAZYFUSE_TEST_FOLDERS APPEND /*.cc OUTPUT_VARIABLE patterns)
+file(GLOB sources CONFIGURE_DEPENDS support/*.cc ${patterns})
+file(GLOB own_programs package/*.cc driver/*.cc fuzz/*.cc)
 list(REMOVE_ITEM sources ${own_programs})
 lazyfuse_program(lazyfuse_tests ${sources})
 target_compile_definitions(lazyfuse_tests PRIVATE LAZYFUSE_PTXAS="${LAZYFUSE_PTXAS}"
                            LAZYFUSE_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
 target_link_libraries(lazyfuse_tests PRIVATE lazyfuse_internals lazyfuse_cuda_header
                       GTest::gmock_main)
+target_include_directories(lazyfuse_tests SYSTEM PRIVATE ${LAZYFUSE_DLPACK_HEADERS})
 
 # Tests take far longer to optimise than to run. The oracle and the simulator are the opposite.
 file(GLOB_RECURSE test_files *_test.cc)
@@ -23,6 +27,26 @@ foreach(shard RANGE 1 ${shards})
   set_tests_properties(shard_${shard} PROPERTIES
                        ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
 endforeach()
+
+# lazyfuse finds this driver already loaded. It asks for one only once, so each test is a process.
+add_library(fake_cuda SHARED driver/fake_cuda.cc)
+target_link_libraries(fake_cuda PUBLIC lazyfuse_options lazyfuse_internals lazyfuse_cuda_header)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY driver)
+add_executable(driver_tests driver/backend_test.cc driver/faults_test.cc support/soak.cc)
+target_link_libraries(driver_tests PRIVATE lazyfuse fake_cuda GTest::gmock_main)
+gtest_discover_tests(driver_tests TEST_PREFIX driver. DISCOVERY_MODE PRE_TEST)
+
+if(LAZYFUSE_SANITIZE MATCHES fuzzer)
+  foreach(format lf npy safetensors)
+    add_executable(fuzz_${format} fuzz/${format}.cc)
+    target_link_libraries(fuzz_${format} PRIVATE lazyfuse lazyfuse_options lazyfuse_internals)
+    target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+endif()
+if(LAZYFUSE_SANITIZE)
+  return() # The other tests load the library into programs that have no sanitiser.
+endif()
 
 if(TARGET denoise)
   set(denoise $<TARGET_FILE:denoise>)
@@ -48,14 +72,29 @@ add_test(NAME like_torch COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/tor
          $<TARGET_FILE:ops_for_torch>)
 add_test(NAME gpt2 COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/gpt2_test.py
          $<TARGET_FILE:gpt2>)
+if(TARGET train_cnn_mpi)
+  set(with_mpi ${MPIEXEC_EXECUTABLE} $<TARGET_FILE:train_cnn_mpi>)
+endif()
 add_test(NAME train_cnn COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/train_cnn_test.py
-         $<TARGET_FILE:train_cnn>)
+         $<TARGET_FILE:train_cnn> ${with_mpi})
 
 add_test(NAME command COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/inspect/command_test.py
          $<TARGET_FILE:lazyfuse_command> $<TARGET_FILE:entropy> $<TARGET_FILE:quickstart>
          ${denoise})
 add_test(NAME page COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/inspect/page_test.py
          $<TARGET_FILE:lazyfuse_command>)
+if(TARGET cuda_app)
+  add_test(NAME cuda_app COMMAND cuda_app)
+endif()
+
+add_library(dlpack_shim MODULE package/dlpack_shim.cc)
+target_link_libraries(dlpack_shim PRIVATE lazyfuse lazyfuse_options)
+target_link_options(dlpack_shim PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(dlpack_shim PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+lazyfuse_bundle(TARGETS dlpack_shim)
+lazyfuse_bundle(PROGRAMS package/dlpack_test.py)
+add_test(NAME dlpack COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/dlpack_test.py
+         $<TARGET_FILE:dlpack_shim>)
 
 # No test above touches the user's disk cache.
 get_directory_property(tests TESTS)

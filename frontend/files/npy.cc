@@ -168,7 +168,9 @@ Tensor frontend::read_npy(Reader& file, Device device) {
   }
   const int length_bytes = version == 1 ? 2 : 4;
   const int64_t length = file.little_endian(8, length_bytes, "header");
-  if (length > kLongestHeader) file.fail(absl::StrCat("claims a header of ", length, " bytes"));
+  if (length > kLongestHeader) {
+    file.fail(absl::StrCat("claims a header of ", length, " bytes, and the limit is 1 MiB"));
+  }
   const std::string text = file.text(8 + length_bytes, length, "header");
   const Header header = HeaderParser(file, text).parse();
 

@@ -24,6 +24,7 @@ namespace {
 
 constexpr int kLengthBytes = 8;
 constexpr int64_t kLongestHeader = 100'000'000;  // The format's own limit.
+constexpr int kDeepestHeader = 16;
 constexpr std::string_view kMetadata = "__metadata__";
 
 struct TypeName {
@@ -100,6 +101,11 @@ Entry parse_entry(const Reader& file, const std::string& name, const Json& entry
 std::vector<Entry> parse_header(const Reader& file, const std::string& text) {
   Json header;
   try {
+    // A first pass keeps nothing, since a tree of mere brackets takes eighty times their size.
+    header = Json::parse(text, [&](int depth, Json::parse_event_t, const Json&) {
+      if (depth > kDeepestHeader) bad_header(file, "it nests more than 16 levels deep");
+      return false;
+    });
     header = Json::parse(text);
   } catch (const Json::exception& error) {
     bad_header(file, "it is not JSON: " + quote(error.what()));
@@ -152,7 +158,9 @@ std::string header_of(const Call& call, const std::vector<Named>& tensors) {
 std::map<std::string, Tensor> frontend::read_safetensors(Reader& file, Device device) {
   if (!begins_as_safetensors(file.start(kLengthBytes + 1))) file.fail_as_foreign("safetensors");
   const int64_t length = file.little_endian(0, kLengthBytes, "header");
-  if (length > kLongestHeader) file.fail(absl::StrCat("claims a header of ", length, " bytes"));
+  if (length > kLongestHeader) {
+    file.fail(absl::StrCat("claims a header of ", length, " bytes, and the limit is 100 MB"));
+  }
   std::vector<Entry> entries = parse_header(file, file.text(kLengthBytes, length, "header"));
   const int64_t data = kLengthBytes + length;
   file.require_size(WideInt{data} + (entries.empty() ? 0 : entries.back().end));

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <cstdio>
 #include <memory>
 #include <system_error>
@@ -24,12 +25,13 @@ using File = std::unique_ptr<FILE, decltype([](FILE* file) { std::fclose(file); 
   throw Error(absl::StrCat(what, ": ", std::generic_category().message(error)));
 }
 
-std::string read_all(const File& file, const std::string& name) {
+std::string read_all(const File& file, const std::string& name, size_t most = SIZE_MAX) {
   const std::string what = "cannot read " + name;
   std::string text;
   std::array<char, 1 << 14> chunk{};
   while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
     text.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
+    if (text.size() > most) throw Error(absl::StrCat(what, ": it is over ", most >> 20, " MiB"));
   }
   if (!file || std::ferror(file.get()) != 0) fail(what);
   return text;
@@ -58,7 +60,7 @@ void to_start(const File& file) {
 }  // namespace
 
 std::string read_file(const std::filesystem::path& path) {
-  return read_all(File(std::fopen(path.c_str(), "re")), path.native());
+  return read_all(File(std::fopen(path.c_str(), "re")), path.native(), size_t{64} << 20);
 }
 
 void write_file(const std::filesystem::path& path, const std::string& text) {

@@ -7,7 +7,7 @@
 
 namespace lazyfuse::inspect {
 
-std::string read_file(const std::filesystem::path& path);
+std::string read_file(const std::filesystem::path& path);  // Of at most 64 MiB.
 void write_file(const std::filesystem::path& path, const std::string& text);
 
 // Runs a program from the PATH, without a shell, and gives what it printed for this input. It has

@@ -81,6 +81,7 @@ class Command(InFolder):
             "check wide.lf": "wide.lf:1:1: this file is UTF-16",
             "explain none.lf": "cannot read none.lf: No such file",
             "explain empty": "cannot read empty: Is a directory",
+            "explain /dev/zero": "cannot read /dev/zero: it is over 64 MiB",
             "explain a.lf --target sm_1": "sm_1",
             "explain a.lf --target cpu --format ptx": "add --target sm_90",
             "golden . --update": "b.lf:5:11",

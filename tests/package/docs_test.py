@@ -25,7 +25,12 @@ class DocsTest(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def test_guide_prints_what_it_shows(self):
-        page = "docs/guide.md"
+        self.check_output_of("docs/guide.md")
+
+    def test_interop_page_prints_what_it_shows(self):
+        self.check_output_of("docs/interop.md")
+
+    def check_output_of(self, page):
         (self.folder / "guide.cc").write_text(program_of(page))
         headers = [f"-I{ROOT}/ir/include", f"-I{ROOT}/frontend/include"]
         command = [COMPILER, "-std=c++20", "-Wall", "-Wextra", "-Werror", *headers, "guide.cc"]

@@ -1,9 +1,11 @@
 """Runs the example on a tiny dataset made here.
 
-usage: train_cnn_test.py PROGRAM
+usage: train_cnn_test.py PROGRAM [MPIEXEC MPI_PROGRAM]
 """
 
+import array
 import gzip
+import json
 import os
 import random
 import re
@@ -14,7 +16,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-PROGRAM = sys.argv.pop(1)
+PROGRAM, *WITH_MPI = sys.argv[1:]
+del sys.argv[1:]
 
 
 def idx(shape, values):
@@ -31,6 +34,16 @@ def write_images(folder, part, count):
     (folder / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx((count,), labels)))
 
 
+def weights(checkpoint):
+    content = checkpoint.read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    values = array.array("f")
+    for name, entry in json.loads(content[8:start]).items():
+        if name.startswith("model."):
+            values.frombytes(content[start:][slice(*entry["data_offsets"])])
+    return values
+
+
 class TrainCnn(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
@@ -38,8 +51,8 @@ class TrainCnn(unittest.TestCase):
         write_images(cls.folder, "train", 310)
         write_images(cls.folder, "t10k", 100)
 
-    def train(self, checkpoint, *flags):
-        command = [PROGRAM, f"--data={self.folder}", f"--checkpoint={self.folder / checkpoint}"]
+    def train(self, checkpoint, *flags, program=(PROGRAM,)):
+        command = [*program, f"--data={self.folder}", f"--checkpoint={self.folder / checkpoint}"]
         cache = {"LAZYFUSE_CACHE": "1", "LAZYFUSE_CACHE_DIR": str(self.folder / "cache")}
         return subprocess.run(
             [*command, *flags], env=os.environ | cache, capture_output=True, text=True, check=False
@@ -56,6 +69,17 @@ class TrainCnn(unittest.TestCase):
         resumed = self.train("broken")
         self.assertEqual(re.findall(r"^epoch (\d)", resumed.stdout, re.MULTILINE), ["2", "3"])
         self.assertEqual((self.folder / "broken").read_bytes(), final)
+
+    @unittest.skipUnless(WITH_MPI, "it was built without MPI")
+    def test_two_ranks_match_one_on_the_joined_batch(self):
+        self.train("one", "--stop-after=1")
+        done = self.train("two", "--stop-after=1", program=[WITH_MPI[0], "-n", "2", WITH_MPI[1]])
+        self.assertEqual((done.returncode, done.stdout.count("epoch 1")), (0, 1), done.stderr)
+        one, two = (weights(self.folder / name) for name in ("one", "two"))
+        # Three steps move a weight by 0.01. AdamW magnifies the rounding of a gradient near 0.
+        errors = [abs(a - b) for a, b in zip(one, two, strict=True)]
+        self.assertLess(sum(errors) / len(errors), 1e-7)
+        self.assertLess(max(errors), 1e-3)
 
     def test_bad_files_are_named(self):
         path = self.folder / "t10k-labels-idx1-ubyte.gz"

@@ -178,7 +178,7 @@ TEST(Threads, ShareTensorsAndEachGetTheRightValue) {
   const Tensor x = stored(arange(kSize));
   std::vector<Tensor> pending(30);
   for (int i = 0; i < 30; ++i) pending[i] = x + i;
-  on_threads(4, [&](int thread) {
+  on_threads(8, [&](int thread) {
     for (int i = 0; i < 30; ++i) {
       const Tensor& shared = pending[i];
       const Tensor total = sum(shared + thread);

@@ -8,6 +8,7 @@
 #include "lazyfuse/files.h"
 #include "lazyfuse/gradients.h"
 #include "lazyfuse/indexing.h"
+#include "lazyfuse/interop.h"
 #include "lazyfuse/losses.h"
 #include "lazyfuse/optimizers.h"
 #include "lazyfuse/order.h"

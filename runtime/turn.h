@@ -1,0 +1,65 @@
+// How a thread's work gets to the stream in scope, and is ordered against other streams.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "runtime/backend.h"
+
+struct CUstream_st;
+
+namespace lazyfuse::runtime {
+
+// This thread's stream scopes.
+void enter_stream(CUstream_st* stream);
+void leave_stream();
+
+struct Lane;
+
+// While it lives, this thread's calls of a backend go to the stream in scope. On the CPU, and in a
+// process that has only ever used the default stream and its own memory, it does nothing.
+class Turn {
+ public:
+  static void start_tracking() { tracking = true; }
+
+  // Throws DeviceError if the stream is being captured.
+  explicit Turn(Backend& backend) : backend_(backend) {
+    if (tracking) [[unlikely]]
+      begin();
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    if (tracking) [[unlikely]]
+      end();
+  }
+
+  bool is_tracked() const { return lane_ != nullptr; }
+  // Where it allocates.
+  StreamId stream() const { return stream_; }
+
+  // Puts what follows after all that a stream has been given.
+  void follow(StreamId other);
+  // For each buffer that its kernels use: puts them after whatever wrote it, and keeps it until
+  // they have finished, unless it belongs to this stream.
+  void use(const std::shared_ptr<ir::Storage>& storage);
+  // Makes a buffer that nothing else refers to this stream's own, so that it may be overwritten.
+  void adopt(Buffer& buffer);
+
+ private:
+  void begin();
+  void end() noexcept;
+
+  static inline std::atomic<bool> tracking = false;
+
+  Backend& backend_;
+  Lane* lane_ = nullptr;
+  StreamId stream_ = kDefaultStream;
+  std::vector<std::shared_ptr<ir::Storage>> kept_;
+};
+
+// Waits for a buffer on whichever stream, and copies some of its bytes to the host.
+void fetch(const Buffer& buffer, int64_t offset, void* to, int64_t bytes);
+
+}  // namespace lazyfuse::runtime

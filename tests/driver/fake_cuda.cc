@@ -1,0 +1,320 @@
+#include "tests/driver/fake_cuda.h"
+
+#include <cstring>
+#include <deque>
+#include <source_location>
+#include <string_view>
+#include <utility>
+
+struct CUctx_st {
+  int gpu;
+};
+
+struct CUstream_st {
+  std::string name;
+  int gpu;
+};
+
+struct CUevent_st {
+  CUstream recorded_on = nullptr;
+};
+
+struct CUfunc_st {
+  int gpu;
+  std::vector<int> parameter_bits;
+  unsigned allowed_shared = 48 << 10;
+};
+
+struct CUmod_st {
+  CUfunc_st entry;
+};
+
+namespace {
+
+using fake::machine;
+
+std::array<CUctx_st, 2> primaries{{{0}, {1}}};
+CUctx_st hosts_own{-1};
+thread_local std::vector<CUcontext> contexts{&hosts_own};
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+// An address holds its GPU above this bit, plus 1, so that no number is mistaken for one.
+constexpr int kGpuShift = 44;
+constexpr size_t kMemory = 1 << 30;
+
+// Handles live as long as the process.
+template <class T>
+T* make(T object) {
+  static auto* const all = new std::deque<T>;
+  return &all->emplace_back(std::move(object));
+}
+
+int gpu() { return contexts.back()->gpu; }
+
+void complain_unless(bool condition, const std::string& complaint) {
+  if (!condition) machine().complaints.push_back(complaint);
+}
+
+template <class T>
+CUresult answer(T* result, std::type_identity_t<T> value) {
+  *result = value;
+  return CUDA_SUCCESS;
+}
+
+// Does the work of a call that needs a context, unless the call is to fail.
+CUresult attempt(auto work, std::source_location call = std::source_location::current()) {
+  complain_unless(gpu() >= 0, std::string("the host's context is used by ") + call.function_name());
+  if (machine().failure == CUDA_SUCCESS || machine().calls_before_failure-- > 0) {
+    work();
+    return CUDA_SUCCESS;
+  }
+  machine().failed_call = call.function_name();
+  return machine().fails_once ? std::exchange(machine().failure, CUDA_SUCCESS) : machine().failure;
+}
+
+void require_relaxed() {
+  complain_unless(capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED, "a capture could be invalidated");
+}
+
+// Null for a plain number.
+char* bytes_at(CUdeviceptr address, size_t count) {
+  const auto owner = static_cast<int64_t>(address >> kGpuShift) - 1;
+  if (owner != 0 && owner != 1) return nullptr;
+  auto block = machine().blocks.upper_bound(address);
+  const bool is_inside = block != machine().blocks.begin() &&
+                         address + count <= (--block)->first + block->second.size();
+  complain_unless(is_inside, "an address is in no block");
+  return is_inside ? block->second.data() + (address - block->first) : nullptr;
+}
+
+char* own_bytes_at(CUdeviceptr address, size_t count) {
+  char* bytes = bytes_at(address, count);
+  complain_unless(bytes == nullptr || std::cmp_equal(address >> kGpuShift, gpu() + 1),
+                  "an address is of the other GPU");
+  return bytes;
+}
+
+void copy(void* to, const void* from, size_t count) {
+  if (to != nullptr && from != nullptr) std::memmove(to, from, count);
+}
+
+std::string name_of(CUstream stream) {
+  if (stream == CU_STREAM_LEGACY) return "default";
+  complain_unless(stream->gpu == gpu(), "a stream is of the other GPU");
+  return stream->name;
+}
+
+void note(CUstream stream, const std::string& order) {
+  machine().orders.push_back(name_of(stream) + ": " + order);
+}
+
+// The widths of a PTX entry's plain parameters. A table has none.
+std::vector<int> parameter_bits(std::string_view ptx) {
+  ptx = ptx.substr(0, ptx.find('{', ptx.find(".entry")));
+  ptx.remove_prefix(ptx.find(".entry"));
+  std::vector<int> bits;
+  for (size_t at = 0; (at = ptx.find(".param .", at)) != std::string_view::npos; ++at) {
+    if (const int width = std::atoi(&ptx[at + 9]); width != 0) bits.push_back(width);
+  }
+  return bits;
+}
+
+}  // namespace
+
+fake::Machine& fake::machine() {
+  static auto* const machine = new Machine;
+  return *machine;
+}
+
+CUstream fake::new_stream(const std::string& name, int gpu) { return make(CUstream_st{name, gpu}); }
+
+bool fake::is_left_as_found() {
+  return contexts.size() == 1 && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the others are NVIDIA's.
+extern "C" {
+
+// ---- Devices and contexts
+
+CUresult cuInit(unsigned) { return machine().init_result; }
+CUresult cuDriverGetVersion(int* version) { return answer(version, machine().version); }
+CUresult cuGetErrorName(CUresult, const char** text) { return answer(text, "NAME"); }
+CUresult cuGetErrorString(CUresult, const char** text) { return answer(text, "meaning"); }
+CUresult cuDeviceGetCount(int* count) { return answer(count, machine().gpus); }
+CUresult cuDeviceGet(CUdevice* device, int index) { return answer(device, index); }
+CUresult cuDeviceGetName(char* name, int, CUdevice) { return answer(name, '\0'); }
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return answer(bytes, kMemory); }
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
+  if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) return answer(value, 99999);
+  const bool major = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+  return answer(value, major ? machine().capability / 10 : machine().capability % 10);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  ++machine().retained.at(device);
+  return answer(context, &primaries.at(device));
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) { return answer(context, contexts.back()); }
+CUresult cuCtxGetDevice(CUdevice* device) { return answer(device, gpu()); }
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  contexts.push_back(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext*) {
+  contexts.pop_back();
+  return CUDA_SUCCESS;
+}
+
+// ---- Memory
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  static CUdeviceptr used = 0;
+  if (bytes > kMemory) return CUDA_ERROR_OUT_OF_MEMORY;
+  return attempt([&] {
+    require_relaxed();
+    *address = (static_cast<CUdeviceptr>(gpu() + 1) << kGpuShift) + used;
+    used += (bytes / 256 + 2) * 256;
+    machine().blocks[*address].resize(bytes);
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return attempt([&] {
+    require_relaxed();
+    own_bytes_at(address, 1);
+    machine().blocks.erase(address);
+  });
+}
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute, CUdeviceptr address) {
+  return answer(static_cast<CUdeviceptr*>(value), address);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream) {
+  return attempt([&] {
+    copy(own_bytes_at(address, count), std::string(count, static_cast<char>(value)).data(), count);
+    note(stream, "clear");
+  });
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t count) {
+  return attempt([&] { copy(own_bytes_at(to, count), from, count); });
+}
+
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t count) {
+  return attempt([&] { copy(to, own_bytes_at(from, count), count); });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t count, CUstream) {
+  return attempt([&] { copy(own_bytes_at(to, count), from, count); });
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t count, CUstream) {
+  return attempt([&] { copy(to, own_bytes_at(from, count), count); });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t count, CUstream stream) {
+  return attempt([&] {
+    copy(own_bytes_at(to, count), own_bytes_at(from, count), count);
+    note(stream, "copy");
+  });
+}
+
+// ---- Kernels
+
+CUresult cuModuleLoadDataEx(CUmodule* module, const void* ptx, unsigned, CUjit_option*,
+                            void** values) {
+  const CUresult result = attempt(
+      [&] { *module = make(CUmod_st{{gpu(), parameter_bits(static_cast<const char*>(ptx))}}); });
+  if (result == CUDA_ERROR_INVALID_PTX) std::memcpy(values[0], "the log", 8);
+  return result;
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*) {
+  return attempt([&] { *function = &module->entry; });
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int bytes) {
+  return attempt([&] { function->allowed_shared = bytes; });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
+                        unsigned, unsigned, unsigned shared, CUstream stream, void** arguments,
+                        void**) {
+  return attempt([&] {
+    complain_unless(function->gpu == gpu(), "a kernel is of the other GPU");
+    complain_unless(shared <= function->allowed_shared, "a kernel has too much shared memory");
+    name_of(stream);
+    ++machine().launches.at(gpu());
+    machine().launched = {blocks, threads, shared};
+    for (const int bits : function->parameter_bits) {
+      uint64_t& word = machine().launched.emplace_back();
+      std::memcpy(&word, *arguments++, bits / 8);
+      own_bytes_at(word, 1);
+    }
+  });
+}
+
+// ---- Streams and events
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return answer(mode, std::exchange(capture_mode, *mode));
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  return answer(context, &primaries.at(stream == CU_STREAM_LEGACY ? gpu() : stream->gpu));
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  const bool is_captured = stream == machine().captured;
+  return answer(status,
+                is_captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  return attempt([&] { name_of(stream); });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  return attempt([&] { note(stream, "follow " + name_of(event->recorded_on)); });
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned) {
+  return attempt([&] {
+    *event = make(CUevent_st{});
+    ++machine().events;
+  });
+}
+
+CUresult cuEventDestroy(CUevent) { return answer(&machine().events, machine().events - 1); }
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  return attempt([&] {
+    complain_unless(stream != machine().captured, "an event is captured");
+    event->recorded_on = stream;
+  });
+}
+
+CUresult cuEventQuery(CUevent) {
+  return machine().busy ? CUDA_ERROR_NOT_READY : attempt(require_relaxed);
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  return attempt([&] {
+    machine().busy = false;
+    if (event->recorded_on != nullptr) note(event->recorded_on, "finish");
+  });
+}
+
+// lazyfuse calls the version that old drivers have.
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) {
+  return answer(milliseconds, 1);
+}
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
