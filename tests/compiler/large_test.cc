@@ -4,14 +4,14 @@
 #include <cmath>
 
 #include "tests/support/inputs.h"
+#include "tests/support/soak.h"
 
 namespace lazyfuse::testing {
 namespace {
 
 // The CPU gets smaller sizes only to keep the tests quick.
-int64_t sized(int64_t on_gpu, int64_t on_cpu) {
-  return default_device().is_cuda() ? on_gpu : on_cpu;
-}
+bool is_full_size() { return default_device().is_cuda() || is_long_run(); }
+int64_t sized(int64_t full, int64_t quick) { return is_full_size() ? full : quick; }
 
 TEST(Large, AFloatSumOfTwoToThe28ValuesIsTheNearestFloat) {
   constexpr int64_t kCount = int64_t{1} << 28;
@@ -59,10 +59,23 @@ TEST(Large, IndicesPastThirtyTwoBits) {
   EXPECT_EQ(sum(padded).item<int64_t>(), 7 * length + 27);
   EXPECT_EQ(sum(padded, 1).to_vector<int64_t>(),
             (std::vector{length + 9, 2 * length + 9, 4 * length + 9}));
-  if (!default_device().is_cuda()) return;
+}
+
+TEST(Large, BuffersPastThirtyTwoBits) {
+  if (!is_full_size()) GTEST_SKIP() << "it takes 9 GB; set LAZYFUSE_TEST_LONG=1";
+  constexpr int64_t kPeriods = (int64_t{1} << 32) / 251 + 2;
+  constexpr int64_t kCount = 251 * kPeriods;
+  const Tensor x = (arange(kCount) % 251).to(uint8);
+  eval(x);
+  EXPECT_EQ(sum(x).item<int64_t>(), kPeriods * 251 * 125);
+  EXPECT_TRUE(equal(sum(reshape(x, {kPeriods, 251}), 0), arange(251) * kPeriods));
+  EXPECT_TRUE(all(sum(reshape(x, {kPeriods, 251}), 1) == 251 * 125).item<bool>());
+
+  const Tensor padded = pad(x + 1, {1, 2}, PadMode::constant, 255);
   eval(padded);
-  EXPECT_EQ(padded(2, Slice{-4}).to_vector<int>(), (std::vector{4, 4, 3, 3}));
-  EXPECT_EQ(sum(padded).item<int64_t>(), 7 * length + 27);
+  EXPECT_EQ(padded(Slice{-4}).to_vector<int>(), (std::vector{250, 251, 255, 255}));
+  EXPECT_EQ(sum(padded).item<int64_t>(), kPeriods * 251 * 126 + 3 * 255);
+  EXPECT_EQ(argmax(padded(Slice{1})).item<int64_t>(), kCount);
 }
 
 }  // namespace
