@@ -53,7 +53,7 @@ struct Export {
   std::shared_ptr<ir::Storage> storage;
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;
-  DLManagedTensor managed{};
+  DLManagedTensor managed;
 };
 
 void delete_export(DLManagedTensor* managed) { delete static_cast<Export*>(managed->manager_ctx); }

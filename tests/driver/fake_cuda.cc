@@ -1,5 +1,6 @@
 #include "tests/driver/fake_cuda.h"
 
+#include <charconv>
 #include <cstring>
 #include <deque>
 #include <source_location>
@@ -80,9 +81,10 @@ void require_relaxed() {
 char* bytes_at(CUdeviceptr address, size_t count) {
   const auto owner = static_cast<int64_t>(address >> kGpuShift) - 1;
   if (owner != 0 && owner != 1) return nullptr;
-  auto block = machine().blocks.upper_bound(address);
-  const bool is_inside = block != machine().blocks.begin() &&
-                         address + count <= (--block)->first + block->second.size();
+  const auto next = machine().blocks.upper_bound(address);
+  const auto block = next == machine().blocks.begin() ? machine().blocks.end() : std::prev(next);
+  const bool is_inside =
+      block != machine().blocks.end() && address + count <= block->first + block->second.size();
   complain_unless(is_inside, "an address is in no block");
   return is_inside ? block->second.data() + (address - block->first) : nullptr;
 }
@@ -114,7 +116,9 @@ std::vector<int> parameter_bits(std::string_view ptx) {
   ptx.remove_prefix(ptx.find(".entry"));
   std::vector<int> bits;
   for (size_t at = 0; (at = ptx.find(".param .", at)) != std::string_view::npos; ++at) {
-    if (const int width = std::atoi(&ptx[at + 9]); width != 0) bits.push_back(width);
+    int width = 0;
+    std::from_chars(&ptx[at + 9], ptx.end(), width);
+    if (width != 0) bits.push_back(width);
   }
   return bits;
 }

@@ -118,7 +118,7 @@ TEST(Borrowed, IsWrittenByEachShapeOfKernel) {
   const Tensor y = randint(-9, 0, {37, 20}).to(float32);
   const Tensor z = randint(-9, 0, {37, 37}).to(float32);
   eval(x, y, z);
-  const Strided pitched = kWritable[3];
+  const Strided& pitched = kWritable[3];
   const std::vector<std::pair<Strided, std::function<Tensor()>>> cases = {
       {pitched, [&] { return x - amax(x, 1, {.keepdim = true}); }},
       {pitched, [&] { return transpose(y) + 1; }},
