@@ -1,5 +1,6 @@
 // The elements of the ops that index by values.
 #include "codegen/elements.h"
+#include "codegen/reduce.h"
 
 namespace lazyfuse::codegen {
 namespace {
@@ -14,15 +15,6 @@ DType checking_dtype(const ir::Graph& graph, Id check) {
   const bool is_wide = element_size(index) == 8 || graph[check].dtype == int64;
   const DType dtype = is_wide ? int64 : int32;
   return ir::is_signed(index) ? dtype : ir::unsigned_like(dtype);
-}
-
-Val largest_lane(Val vector) {
-  while (vector.lanes() > 1) {
-    const int half = vector.lanes() / 2;
-    const Val low = extract(vector, 0, half);
-    vector = max(low, extract(vector, half, half));
-  }
-  return vector;
 }
 
 }  // namespace
@@ -50,7 +42,7 @@ Val Elements::check_index(Id id, const Place& place) {
   const Val is_inside = unsigned_position < bitcast(extent, word);
 
   const Val is_bad = valid_ ? *valid_ & !is_inside : !is_inside;
-  const Val bad = largest_lane(select(is_bad, bitcast(index, word), 0));
+  const Val bad = combine_lanes(Op::max, select(is_bad, bitcast(index, word), 0));
   builder_.assign(faults_.at(id), max(builder_.read(faults_.at(id)), bad));
   return select(is_inside, cast(position, check.dtype), -1);
 }

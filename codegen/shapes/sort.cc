@@ -206,13 +206,29 @@ class SortKernel {
     return run_count_;
   }
 
+  // A key that `kept` of the run's do not exceed: each lane has one key to vouch for.
+  Val bound_of_least(const Run& run, int lanes) {
+    const Val highest = b_.constant(keys_.dtype, ir::highest(keys_.dtype));
+    if (lanes == 1) return highest;
+    const Val minima = b_.variable(splat(highest, lanes));
+    b_.loop(b_.number(0), run.length & -lanes, lanes,
+            [&](Val first) { b_.assign(minima, min(b_.read(minima), key_at(run, first, lanes))); });
+    const auto least = [&] { return combine_lanes(ir::Op::min, b_.read(minima)); };
+    b_.loop(b_.number(1), run.kept, 1, [&](Val /*rank*/) {
+      const Val left = b_.read(minima);
+      b_.assign(minima, select(equal(left, least()), highest, left));
+    });
+    return least();
+  }
+
   // A CPU keeps the least entries so far in order. Few vectors hold a key that may join them.
   int64_t keep_least(int lanes) {
     if (from_.inner > 1) lanes = 1;
     const Slots slots(b_, keys_.dtype, kSieveGroups);
     const Val zero = b_.number(0);
     const Run run = locate(b_.block());
-    b_.loop(zero, run.kept, 1, [&](Val rank) { slots.store(rank, Entry::last(b_, keys_.dtype)); });
+    const Entry bound = Entry::of(bound_of_least(run, lanes), b_.number(-1));
+    b_.loop(zero, run.kept, 1, [&](Val rank) { slots.store(rank, bound); });
     const auto insert = [&](const Entry& entry) {
       const EntryVariable loose(entry);
       b_.loop(zero, run.kept, 1, [&](Val rank) {
