@@ -11,6 +11,7 @@ target_link_libraries(lazyfuse PRIVATE lazyfuse_ir lazyfuse_passes lazyfuse_code
 # The runtime outlives main, so nodelete keeps dlclose from unmapping its code.
 target_link_options(lazyfuse PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections
                     LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+target_link_options(lazyfuse PRIVATE LINKER:--wrap=__cxa_atexit) # See runtime/immortal.cc.
 if(NOT LAZYFUSE_SANITIZE) # Then the sanitiser's own functions come with the program.
   target_link_options(lazyfuse PRIVATE LINKER:-z,defs)
 endif()

@@ -152,13 +152,13 @@ void add_batches(std::span<ir::Launch> launches, int first, Launches& result) {
 }  // namespace
 
 Launches lower_plan(const ir::Plan& plan, const ir::Target& target) {
-  static auto* const recent = new RecentLaunches;
+  static RecentLaunches recent;
   Launches result;
   std::vector<ir::Launch> together;
   for (int next = 0; next < std::ssize(plan.groups);) {
     const int first = next;
     do {
-      together.push_back(recent->get(plan, plan.groups[next++], target));
+      together.push_back(recent.get(plan, plan.groups[next++], target));
     } while (next < std::ssize(plan.groups) && plan.groups[next].beside_previous);
     if (together.size() == 1) {
       result.launches.push_back(std::move(together[0]));

@@ -149,8 +149,8 @@ class Readings {
 };
 
 Readings& readings() {
-  static auto* const readings = new Readings;
-  return *readings;
+  static Readings readings;
+  return readings;
 }
 
 const runtime::Loan& loan_of(const ir::Node& blob) {

@@ -21,8 +21,8 @@ namespace lazyfuse::frontend {
 namespace {
 
 PlanCache& plan_cache() {
-  static auto* const cache = new PlanCache(int64_t{1} << 20);
-  return *cache;
+  static PlanCache cache(int64_t{1} << 20);
+  return cache;
 }
 
 // An input without storage is a blob.

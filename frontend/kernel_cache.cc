@@ -44,11 +44,11 @@ struct KernelHash {
 
 Entry& entry_of(const ir::Kernel& kernel, const runtime::Backend& backend) {
   using Entries = absl::node_hash_map<ir::Kernel, Entry, KernelHash>;
-  static auto* const entries = new absl::node_hash_map<const runtime::Backend*, Entries>;
+  static absl::node_hash_map<const runtime::Backend*, Entries> entries;
   static std::mutex mutex;
 
   const std::scoped_lock lock(mutex);
-  return (*entries)[&backend][kernel];
+  return entries[&backend][kernel];
 }
 
 std::string compile(const ir::Kernel& kernel, runtime::Backend& backend) {

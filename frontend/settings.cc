@@ -93,8 +93,8 @@ inspect::Switches switches_from_environment() {
 }  // namespace
 
 const inspect::Switches& inspect::switches() {
-  static const auto* const switches = new Switches(switches_from_environment());
-  return *switches;
+  static const Switches switches = switches_from_environment();
+  return switches;
 }
 
 int cuda_device_count() { return runtime::gpu_count(); }
@@ -155,8 +155,8 @@ void set_num_threads(int count) {
 namespace frontend {
 
 const std::string& cache_folder() {
-  static const auto* const folder = new std::string(cache_folder_from_environment());
-  return *folder;
+  static const std::string folder = cache_folder_from_environment();
+  return folder;
 }
 
 bool cublaslt_enabled() {

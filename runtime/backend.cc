@@ -14,8 +14,8 @@ struct Registry {
 };
 
 Registry& registry() {
-  static auto* const registry = new Registry;
-  return *registry;
+  static Registry registry;
+  return registry;
 }
 
 }  // namespace

@@ -72,8 +72,8 @@ std::string Driver::describe(CUresult result) const {
 }
 
 const Installation& installation() {
-  static const auto* const found = new Installation(probe());
-  return *found;
+  static const Installation found = probe();
+  return found;
 }
 
 bool is_forked_child() { return forked.load(std::memory_order_relaxed); }

@@ -20,8 +20,8 @@ constexpr int64_t kPageWords = 512;
 constexpr size_t kLongestBacklog = 65536;
 
 std::mutex& outcome_mutex() {
-  static auto* const mutex = new std::mutex;
-  return *mutex;
+  static std::mutex mutex;
+  return mutex;
 }
 
 std::string describe(const IndexCheck& check, uint64_t word) {

@@ -46,13 +46,13 @@ struct Linker {
 }  // namespace
 
 void* load_object(const std::string& object, const std::string& name) {
-  static auto* const linker = new Linker;
+  static Linker linker;
   // Kernels may share a name, so each gets a symbol table to itself.
-  orc::JITDylib& symbols = linker->session.createBareJITDylib(std::to_string(linker->objects++));
+  orc::JITDylib& symbols = linker.session.createBareJITDylib(std::to_string(linker.objects++));
   symbols.addGenerator(
-      std::make_unique<orc::DynamicLibrarySearchGenerator>(linker->dependencies, '\0'));
-  check(linker->layer.add(symbols, llvm::MemoryBuffer::getMemBufferCopy(object, name)));
-  return checked(linker->session.lookup({&symbols}, name)).getAddress().toPtr<void*>();
+      std::make_unique<orc::DynamicLibrarySearchGenerator>(linker.dependencies, '\0'));
+  check(linker.layer.add(symbols, llvm::MemoryBuffer::getMemBufferCopy(object, name)));
+  return checked(linker.session.lookup({&symbols}, name)).getAddress().toPtr<void*>();
 }
 
 }  // namespace lazyfuse::runtime

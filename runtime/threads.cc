@@ -19,8 +19,8 @@ struct Pool {
 };
 
 Pool& pool() {
-  static auto* const pool = new Pool;
-  return *pool;
+  static Pool pool;
+  return pool;
 }
 
 std::shared_ptr<tbb::task_arena> current_arena() {

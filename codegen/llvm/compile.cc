@@ -77,10 +77,9 @@ class MachinePool {
  public:
   using Machine = std::shared_ptr<llvm::TargetMachine>;
 
-  // Never destroyed: a static object's destructor may still compile.
   static MachinePool& instance() {
-    static auto* pool = new MachinePool;
-    return *pool;
+    static MachinePool pool;
+    return pool;
   }
 
   // The machine comes back when the pointer dies.

@@ -34,8 +34,8 @@ struct History {
 };
 
 History& history() {
-  static auto* const history = new History;
-  return *history;
+  static History history;
+  return history;
 }
 
 std::string time_since(Instant start) {

@@ -35,11 +35,11 @@ struct Profile {
 void print_profile();
 
 Profile& profile() {
-  static auto* const profile = [] {
-    std::atexit(print_profile);
-    return new Profile;
-  }();
-  return *profile;
+  // Here atexit does nothing: see runtime/immortal.cc.
+  [[maybe_unused]] static const int registered =
+      on_exit([](int /*status*/, void* /*argument*/) { print_profile(); }, nullptr);
+  static Profile profile;
+  return profile;
 }
 
 void print_profile() {

@@ -3,7 +3,7 @@
 #include <list>
 #include <sstream>
 
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 #include "tests/support/oracle.h"
 
 namespace lazyfuse::testing {

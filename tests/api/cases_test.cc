@@ -1,6 +1,6 @@
 // Kinds of input on which other fusing compilers have gone wrong. Each value is PyTorch's, unless
 // docs/semantics.md has a rule of its own. Races and limits are tried at a large size too.
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
 namespace {

@@ -1,7 +1,7 @@
 // Every derivative rule against finite differences: the gradient, jvp and the second derivative.
 #include <numeric>
 
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
 namespace {

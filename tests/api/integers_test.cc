@@ -3,7 +3,7 @@
 #include <random>
 
 #include "ir/dtype.h"
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "ir/dtype.h"
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "ir/dtype.h"
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
 namespace {

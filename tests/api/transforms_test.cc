@@ -4,7 +4,7 @@
 
 #include "frontend/capture.h"
 #include "frontend/record.h"
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
 namespace {

@@ -1,7 +1,7 @@
 // Views, slices, pads and joins.
 #include <optional>
 
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
 namespace {

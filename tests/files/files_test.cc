@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "frontend/files/reader.h"
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
 namespace {

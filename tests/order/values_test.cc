@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
 namespace {

@@ -20,7 +20,11 @@ namespace {
 thread_local int64_t allocations = 0;
 }
 
-// These serve the whole test binary, and the library in it.
+// These serve the whole test binary, and the library in it. A sanitiser needs its own.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kCountsAllocations = false;
+#else
+constexpr bool kCountsAllocations = true;
 [[gnu::noinline]] void* operator new(size_t bytes) {
   ++allocations;
   void* block = std::malloc(bytes);
@@ -28,6 +32,7 @@ thread_local int64_t allocations = 0;
 }
 [[gnu::noinline]] void operator delete(void* block) noexcept { std::free(block); }
 [[gnu::noinline]] void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
+#endif
 
 namespace lazyfuse::testing {
 namespace {
@@ -216,6 +221,7 @@ TEST(Batch, AnOptimiserStepsInPlaceWithOneKernel) {
 
 TEST(HotPath, RecordsAndEvaluatesWithoutAllocating) {
   if (default_device().is_cuda()) GTEST_SKIP() << "the driver's allocations would count too";
+  if (!kCountsAllocations) GTEST_SKIP() << "a sanitiser has the allocator";
   const Tensor target = normals({1024});
   std::map<std::string, Tensor> state{{"a name too long to fit inside a string", normals({1024})}};
   const auto step = [&] {

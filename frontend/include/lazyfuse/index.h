@@ -23,7 +23,7 @@ struct Dims {
   friend detail::Access;
 
   Shape dims_;
-  bool all_;
+  [[maybe_unused]] bool all_;  // Clang overlooks the friend.
 };
 
 /// NumPy's `start:stop:step`. Negative bounds count from the end, bounds past an end stop at it,

@@ -103,7 +103,7 @@ struct In {
  private:
   friend detail::Access;
 
-  const Tensor* tensor_;
+  [[maybe_unused]] const Tensor* tensor_;  // Clang overlooks the friend.
   Here where_;
 };
 
@@ -115,7 +115,7 @@ struct Operand {
  private:
   friend detail::Access;
 
-  const Tensor* tensor_ = nullptr;
+  [[maybe_unused]] const Tensor* tensor_ = nullptr;
   Scalar number_ = 0;  // If there is no tensor.
   Here where_;
 };

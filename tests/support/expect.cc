@@ -1,4 +1,4 @@
-#include "tests/api/expect.h"
+#include "tests/support/expect.h"
 
 #include <algorithm>
 #include <cmath>
