@@ -4,7 +4,11 @@
 
 namespace lazyfuse::runtime {
 
-TraceRange::TraceRange(const char* name) { nvtxRangePushA(name); }
+TraceRange::TraceRange(const char* name) {
+  // Left to itself, NVTX would set its function pointers while another thread reads them.
+  [[maybe_unused]] static const bool is_ready = (nvtxInitialize(nullptr), true);
+  nvtxRangePushA(name);
+}
 
 TraceRange::~TraceRange() { nvtxRangePop(); }
 

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cstring>
 #include <deque>
+#include <mutex>
 #include <source_location>
 #include <string_view>
 #include <utility>
@@ -36,6 +37,7 @@ using fake::machine;
 
 std::array<CUctx_st, 2> primaries{{{0}, {1}}};
 CUctx_st hosts_own{-1};
+std::mutex calls;  // Kernels are loaded in parallel.
 thread_local std::vector<CUcontext> contexts{&hosts_own};
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
@@ -64,6 +66,7 @@ CUresult answer(T* result, std::type_identity_t<T> value) {
 
 // Does the work of a call that needs a context, unless the call is to fail.
 CUresult attempt(auto work, std::source_location call = std::source_location::current()) {
+  const std::scoped_lock lock(calls);
   complain_unless(gpu() >= 0, std::string("the host's context is used by ") + call.function_name());
   if (machine().failure == CUDA_SUCCESS || machine().calls_before_failure-- > 0) {
     work();
