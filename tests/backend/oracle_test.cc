@@ -231,6 +231,17 @@ TEST(Oracle, AnOpOnRangesCoversTheOpOnAnyPointsOfThem) {
   }
 }
 
+TEST(Oracle, ARangeThatEndsAtInfinityHoldsNumbersToo) {
+  const Range zero = Range::exactly(f32(0));
+  EXPECT_TRUE(
+      allows(accumulate(Op::mul, float32, std::array{zero, anything(float32)}), f32(0), float32));
+
+  const Range huge{f32(3e38), f32(kInf)};
+  const std::array sum{product_term(float32, Range::exactly(f32(2)), huge),
+                       Range::exactly(f32(-kInf))};
+  EXPECT_TRUE(allows(accumulate(Op::add, float32, sum), f32(-kInf), float32));
+}
+
 TEST(Oracle, AnAccumulationCoversEveryOrder) {
   std::mt19937_64 random(4);
   std::normal_distribution<double> normal;

@@ -68,7 +68,7 @@ TEST(Large, BuffersPastThirtyTwoBits) {
   const Tensor x = (arange(kCount) % 251).to(uint8);
   eval(x);
   EXPECT_EQ(sum(x).item<int64_t>(), kPeriods * 251 * 125);
-  EXPECT_TRUE(equal(sum(reshape(x, {kPeriods, 251}), 0), arange(251) * kPeriods));
+  EXPECT_TRUE(equal(sum(reshape(x, {kPeriods, 251}), 0).to(int64), arange(251) * kPeriods));
   EXPECT_TRUE(all(sum(reshape(x, {kPeriods, 251}), 1) == 251 * 125).item<bool>());
 
   const Tensor padded = pad(x + 1, {1, 2}, PadMode::constant, 255);

@@ -267,7 +267,9 @@ struct Product {
     const Real most = to_real(term.high, dtype);
     const std::array corners{low * least, low * most, high * least, high * most};
     const auto nans = std::ranges::count_if(corners, [](Real x) { return std::isnan(x); });
-    if (nans > 0) settled = nans == 4 ? Range::exactly(round_to(kNan, dtype)) : anything(dtype);
+    const bool spans_numbers = low < high || least < most;  // Such as those between the infinities.
+    const bool is_nan = nans == 4 && (!spans_numbers || std::isnan(least));
+    if (nans > 0) settled = is_nan ? Range::exactly(round_to(kNan, dtype)) : anything(dtype);
     ++terms;
     low = std::ranges::min(corners, below);
     high = std::ranges::max(corners, below);
@@ -371,10 +373,12 @@ Range product_term(DType dtype, const Range& x, const Range& y) {
                             std::fma(narrow(x.low), narrow(y.low), -narrow(term.low)) == 0;
   if (is_unrounded) return term;
   // A fused product does not overflow, so what it is added to decides.
-  const auto is_finite = [&](const Range& each) {
-    return std::isfinite(to_real(each.low, dtype)) && std::isfinite(to_real(each.high, dtype));
+  const auto may_be_finite = [&](const Range& each) {
+    return each.low != each.high || std::isfinite(to_real(each.low, dtype));
   };
-  if (is_finite(x) && is_finite(y) && !is_finite(term)) return anything(dtype);
+  if (may_be_finite(x) && may_be_finite(y) && (std::isinf(low) || std::isinf(high))) {
+    return anything(dtype);
+  }
   if (std::isfinite(low)) term.low = round_to(low - Format::of(dtype).ulp(low), dtype);
   if (std::isfinite(high)) term.high = round_to(high + Format::of(dtype).ulp(high), dtype);
   return term;
