@@ -4,6 +4,8 @@
 #pragma GCC visibility pop
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/substitute.h>
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
@@ -214,6 +216,23 @@ class Compilation {
   llvm::Module module_;
 };
 
+// ptxas 12.8 to 13.3 may drop an integer negation when it joins two of min or max into one
+// instruction. It leaves ~x + 1 alone, which LLVM does not, so this edits the text.
+std::string without_integer_negation(std::string ptx) {
+  constexpr std::string_view kNegation = "\tneg.s";
+  for (size_t at = 0; (at = ptx.find(kNegation, at)) != std::string::npos;) {
+    const size_t length = ptx.find(';', at) - at;
+    const std::vector<std::string> words =
+        absl::StrSplit(ptx.substr(at + kNegation.size(), length - kNegation.size()),
+                       absl::ByAnyChar(" \t,"), absl::SkipEmpty());
+    ir::check(words.size() == 3, "a negation has a width, a result and an operand");
+    ptx.replace(at, length,
+                absl::Substitute("\tnot.b$0 \t$1, $2;\n\tadd.s$0 \t$1, $1, 1", words[0], words[1],
+                                 words[2]));
+  }
+  return ptx;
+}
+
 }  // namespace
 
 ir::Target host_target() {
@@ -225,7 +244,9 @@ ir::Target host_target() {
 
 std::string compile(const ir::Kernel& kernel, const ir::Target& target) {
   using enum llvm::CodeGenFileType;
-  return Compilation(kernel, target).code(target.is_gpu() ? AssemblyFile : ObjectFile);
+  Compilation compilation(kernel, target);
+  return target.is_gpu() ? without_integer_negation(compilation.code(AssemblyFile))
+                         : compilation.code(ObjectFile);
 }
 
 std::string llvm_ir(const ir::Kernel& kernel, const ir::Target& target) {

@@ -81,6 +81,14 @@ TEST(Ptx, OpsUseTheInstructionsMadeForThem) {
   }
 }
 
+TEST(Ptx, HoldsNoIntegerNegation) {
+  for (const DType dtype : {int8, uint8, int16, int32, int64}) {
+    const std::string text = ptx(elementwise({{{Op::neg, dtype, dtype}}}, 2));
+    EXPECT_EQ(count(text, "neg.s"), 0) << text;
+    EXPECT_EQ(count(text, "not.b"), 2) << text;
+  }
+}
+
 TEST(Ptx, LibdeviceIsInlinedAndOnlyWhereItIsNeeded) {
   const Program exp = elementwise({{{Op::exp, float32, float32}}}, 4);
   EXPECT_EQ(count(ptx(exp), "ex2.approx"), 4);

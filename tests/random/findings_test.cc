@@ -14,5 +14,15 @@ TEST(Findings, TheProbesOfALargeStackFrameSpareEveryRegister) {
   expect_correct({relu6(x), argmin(x, 1)});
 }
 
+// Only a real GPU got this wrong.
+TEST(Findings, ANegationSurvivesInFrontOfTwoMaxima) {
+  for (const DType dtype : {int16, int32}) {
+    const Tensor x = -index_select(choices({384, 4}, 100, dtype), 1, choices({9}, 4, int32));
+    const auto [values, indices] = cummax(x, 1);
+    expect_correct({indices});
+    expect_correct({values});
+  }
+}
+
 }  // namespace
 }  // namespace lazyfuse::testing
