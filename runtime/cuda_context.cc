@@ -30,8 +30,8 @@ void refuse_gpu(int index, const std::string& why) {
   throw DeviceError(absl::StrCat("cannot use cuda:", index, ": ", why));
 }
 
-void refuse_if_forked(int index) {
-  if (is_forked_child()) refuse_gpu(index, "this process was forked after CUDA was initialised");
+void refuse_if_lost(int index) {
+  if (const char* why = why_driver_is_lost()) refuse_gpu(index, why);
 }
 
 Context::Context(int index, const Driver& driver) : index(index), driver(driver) {
@@ -39,12 +39,13 @@ Context::Context(int index, const Driver& driver) : index(index), driver(driver)
 }
 
 CUcontext Context::get() {
-  refuse_if_forked(index);
+  refuse_if_lost(index);
   if (exists()) return context_;
   const std::scoped_lock lock(starting_);
   if (!exists()) {
     CUcontext context = nullptr;
     check(driver.cuDevicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
+    leave_driver_before_it_ends();
     context_ = context;
   }
   return context_;

@@ -10,7 +10,7 @@
 namespace lazyfuse::runtime {
 
 [[noreturn]] void refuse_gpu(int index, const std::string& why);
-void refuse_if_forked(int index);
+void refuse_if_lost(int index);
 
 class Context {
  public:

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <utility>
 
 namespace lazyfuse::runtime {
@@ -12,7 +13,7 @@ namespace {
 
 constexpr int kOldestDriver = 12000;  // The first that reads PTX 8.0.
 
-std::atomic<bool> forked = false;
+std::atomic<const char*> lost_because = nullptr;
 
 // Returns the name of a function that the library lacks, or null.
 const char* resolve(void* library, Driver& driver) {
@@ -43,7 +44,8 @@ Installation probe() {
 
   int version = 0;
   int gpus = 0;
-  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  pthread_atfork(nullptr, nullptr,
+                 [] { lost_because = "this process was forked after CUDA was initialised"; });
   CUresult result = driver.cuInit(0);
   if (result == CUDA_SUCCESS) result = driver.cuDriverGetVersion(&version);
   if (result == CUDA_SUCCESS) result = driver.cuDeviceGetCount(&gpus);
@@ -76,6 +78,12 @@ const Installation& installation() {
   return found;
 }
 
-bool is_forked_child() { return forked.load(std::memory_order_relaxed); }
+const char* why_driver_is_lost() { return lost_because.load(std::memory_order_relaxed); }
+
+void leave_driver_before_it_ends() {
+  // Handlers run newest first. Here atexit does nothing: see immortal.cc.
+  on_exit([](int /*status*/, void* /*argument*/) { lost_because = "this process is exiting"; },
+          nullptr);
+}
 
 }  // namespace lazyfuse::runtime

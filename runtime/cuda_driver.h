@@ -77,8 +77,11 @@ struct Installation {
 // Loads and initialises the driver, once. Never throws.
 const Installation& installation();
 
-// Whether this process was forked from one that had initialised the driver, which it then must not
-// call.
-bool is_forked_child();
+// Null, unless the driver must no longer be called: in a forked child, or late in an exit.
+const char* why_driver_is_lost();
+
+// The driver destroys its statics at exit, and crashes if it is then asked to compile. Call this
+// after anything that may have made more of them.
+void leave_driver_before_it_ends();
 
 }  // namespace lazyfuse::runtime

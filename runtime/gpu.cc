@@ -97,6 +97,7 @@ class Gpu final : public Backend {
     CUmodule module = nullptr;
     const CUresult loaded = driver_.cuModuleLoadDataEx(&module, code.c_str(), options.size(),
                                                        options.data(), values.data());
+    leave_driver_before_it_ends();
     check(loaded, "cuModuleLoadDataEx", log.data());
 
     CUfunction entry = nullptr;
@@ -225,7 +226,7 @@ std::unique_ptr<Backend> open_gpu(int index) {
   const Installation& found = installation();
   if (found.gpus == 0) refuse_gpu(index, found.problem);
   if (index >= found.gpus) refuse_gpu(index, absl::StrCat("the last GPU is cuda:", found.gpus - 1));
-  refuse_if_forked(index);
+  refuse_if_lost(index);
   return std::make_unique<Gpu>(index, found.driver);
 }
 

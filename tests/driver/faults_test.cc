@@ -155,6 +155,19 @@ TEST_F(Faults, ThatStickAreReportedAsSuchAndSpareTheCpu) {
   EXPECT_EQ(sum(arange(5, {.device = Device::cpu()})).item<int>(), 10);
 }
 
+TEST_F(Faults, SpareTheDriverOnceItsOwnStaticsAreGone) {
+  const auto exit_with_a_tensor = [] {
+    static Tensor x;
+    std::atexit([] {
+      EXPECT_THAT([] { eval(x * x); }, ThrowsMessage<DeviceError>(HasSubstr("is exiting")));
+      _exit(HasFailure() ? 1 : 0);
+    });
+    x = stored(1);
+    std::exit(2);
+  };
+  EXPECT_EXIT(exit_with_a_tensor(), ::testing::ExitedWithCode(0), "");
+}
+
 using TwoGpus = fake::Fixture;
 
 TEST_F(TwoGpus, ShareNoTensorKernelContextOrStream) {

@@ -50,7 +50,7 @@ void leave_tensors_behind() {
 
 TEST_F(Process, EndsCleanlyWithTensorsInStaticStorage) {
   const char* outcome =
-      default_device().is_cuda() ? "at exit: (9999900001|.*DEINITIALIZED)" : "at exit: 9999900001";
+      default_device().is_cuda() ? "at exit: .*this process is exiting" : "at exit: 9999900001";
   EXPECT_EXIT((leave_tensors_behind(), finish()), ExitedWithCode(0), outcome);
 }
 
