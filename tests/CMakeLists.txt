@@ -11,7 +11,7 @@ lazyfuse_program(lazyfuse_tests ${sources})
 target_compile_definitions(lazyfuse_tests PRIVATE LAZYFUSE_PTXAS="${LAZYFUSE_PTXAS}"
                            LAZYFUSE_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
 target_link_libraries(lazyfuse_tests PRIVATE lazyfuse_internals lazyfuse_cuda_header
-                      GTest::gmock_main)
+                      GTest::gmock_main ${CMAKE_DL_LIBS})
 target_include_directories(lazyfuse_tests SYSTEM PRIVATE ${LAZYFUSE_DLPACK_HEADERS})
 
 # Tests take far longer to optimise than to run. The oracle and the simulator are the opposite.

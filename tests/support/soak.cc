@@ -13,8 +13,12 @@ namespace {
 struct Memory {
   Memory() {
     synchronize();
-    const struct mallinfo2 all = mallinfo2();
-    heap = static_cast<int64_t>(all.uordblks + all.hblkhd);
+#if __GLIBC_PREREQ(2, 33)
+    const auto all = mallinfo2();
+#else
+    const auto all = mallinfo();  // The conda environment's, which counts up to 2 GiB.
+#endif
+    heap = static_cast<int64_t>(all.uordblks) + static_cast<int64_t>(all.hblkhd);
     devices = stats().bytes_in_use + stats().bytes_cached;
   }
 
