@@ -88,7 +88,7 @@ class Command(InFolder):
             "golden empty": "holds no .lf file",
             "golden a.lf": "is not a folder",
             "explian": "explian",
-            "": "Usage",
+            "": "lazyfuse [OPTIONS] [SUBCOMMAND]",
         }.items():
             self.assertIn(cause, self.lazyfuse(*arguments.split(), status=2))
         self.assertEqual(list(self.folder.glob("*.txt")), [])

@@ -86,7 +86,8 @@ class TrainCnn(unittest.TestCase):
         good = path.read_bytes()
         self.addCleanup(path.write_bytes, good)
         for content, why in [
-            (good[:-9], f"{path}: unexpected end of file"),
+            # zlib notices this before version 1.3.2, and the example after.
+            (good[:-9], f"{path}(: unexpected end of file| is no whole IDX file)"),
             (b"<html>", f"{path} is no whole IDX file"),
             (idx((2**32 - 1,), [0]), f"{path} is no whole IDX file"),
             (idx((1,), [0]), "the numbers of images and of labels differ"),
@@ -94,7 +95,7 @@ class TrainCnn(unittest.TestCase):
             path.write_bytes(content)
             done = self.train("unused")
             self.assertEqual(done.returncode, 1)
-            self.assertIn(why, done.stderr)
+            self.assertRegex(done.stderr, why)
 
 
 if __name__ == "__main__":
