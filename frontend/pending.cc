@@ -229,6 +229,8 @@ ir::Graph decode(const GraphKey& key) {
   const auto take = [&](int count) { return std::span(std::exchange(next, next + count), count); };
 
   ir::Graph graph;
+  graph.outputs.assign(outputs, key.end() - 1);
+  if (!graph.outputs.empty()) graph.values.reserve(std::ranges::max(graph.outputs) + 1);
   while (next != outputs) {
     const auto header = std::bit_cast<Header>(*next++);
     ir::Value value;
@@ -243,7 +245,6 @@ ir::Graph decode(const GraphKey& key) {
       value.operands.push_back(static_cast<ir::Id>(id));
     graph.add(std::move(value));
   }
-  graph.outputs.assign(outputs, key.end() - 1);
   return graph;
 }
 

@@ -1,5 +1,7 @@
 #include "passes/folds.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <numeric>
 

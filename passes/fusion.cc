@@ -1,6 +1,7 @@
 #include "passes/fusion.h"
 
 #include <absl/container/btree_set.h>
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/node_hash_map.h>
 
 #include <algorithm>

@@ -17,46 +17,31 @@ void rename(std::vector<Id>& ids, const std::vector<Id>& names) {
   }
 }
 
-void remove_dead_values(ir::Plan& plan) {
-  ir::Graph& graph = plan.graph;
-  std::vector<bool> live(graph.size());
-  for (const Id output : graph.outputs) live[output] = true;
-  for (Id id = graph.size() - 1; id >= 0; --id) {
-    if (!live[id]) continue;
-    for (const Id operand : graph[id].operands) live[operand] = true;
-  }
-
-  if (std::ranges::count(live, false) == 0) return;
-
-  std::vector<ir::Value> values = std::exchange(graph.values, {});
-  graph.values.reserve(values.size());
-  std::vector<Id> names(values.size(), ir::kNone);
-  for (size_t id = 0; id < values.size(); ++id) {
-    if (!live[id]) continue;
-    for (Id& operand : values[id].operands) operand = names[operand];
-    names[id] = graph.add(std::move(values[id]));
-  }
-  rename(graph.outputs, names);
-  rename(plan.renamed, names);
-}
-
 }  // namespace
 
-GraphBuilder::GraphBuilder(Id expected_size) : by_hash_(expected_size) {
+size_t GraphBuilder::ByValue::operator()(Id id) const {
+  const auto items = [](const Shape& list) {
+    return absl::MakeConstSpan(list.begin(), list.size());
+  };
+  const ir::Value& value = (*graph)[id];
+  return absl::HashOf(value.op, value.dtype, items(value.shape), items(value.attributes),
+                      value.operands);
+}
+
+bool GraphBuilder::ByValue::operator()(Id a, Id b) const {
+  const ir::Operation& operation = (*graph)[a];
+  return operation == (*graph)[b] && (*graph)[a].operands == (*graph)[b].operands;
+}
+
+GraphBuilder::GraphBuilder(Id expected_size)
+    : known_(expected_size, ByValue{&graph_}, ByValue{&graph_}) {
   graph_.values.reserve(expected_size);
 }
 
 Id GraphBuilder::add(ir::Value value) {
-  const auto items = [](const Shape& list) {
-    return absl::MakeConstSpan(list.begin(), list.size());
-  };
-  ir::Ids& alike = by_hash_[absl::HashOf(value.op, value.dtype, items(value.shape),
-                                         items(value.attributes), value.operands)];
-  for (const Id id : alike) {
-    const ir::Operation& known = graph_[id];
-    if (known == value && graph_[id].operands == value.operands) return id;
-  }
-  return alike.emplace_back(graph_.add(std::move(value)));
+  const auto [known, is_new] = known_.insert(graph_.add(std::move(value)));
+  if (!is_new) graph_.values.pop_back();
+  return *known;
 }
 
 Id GraphBuilder::add(ir::Op op, const ir::Value& like, const Shape& shape, ir::Ids operands,
@@ -70,6 +55,30 @@ Id GraphBuilder::literal(const ir::Value& like, const Shape& shape, ir::Bits bit
 
 bool contains(const ir::Graph& graph, ir::Op op) {
   return std::ranges::find(graph.values, op, &ir::Value::op) != graph.values.end();
+}
+
+void remove_dead_values(ir::Plan& plan) {
+  ir::Graph& graph = plan.graph;
+  std::vector<bool> live(graph.size());
+  for (const Id output : graph.outputs) live[output] = true;
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    if (!live[id]) continue;
+    for (const Id operand : graph[id].operands) live[operand] = true;
+  }
+
+  std::vector<Id> names(graph.size(), ir::kNone);
+  Id kept = 0;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    if (kept != id) {
+      for (Id& operand : graph.values[id].operands) operand = names[operand];
+      graph.values[kept] = std::move(graph.values[id]);
+    }
+    names[id] = kept++;
+  }
+  graph.values.resize(kept);
+  rename(graph.outputs, names);
+  rename(plan.renamed, names);
 }
 
 void rewrite(ir::Plan& plan, Rule rule) {

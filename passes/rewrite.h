@@ -1,7 +1,7 @@
 // The one way in which passes change a graph: they build it again, value by value.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/functional/function_ref.h>
 
 #include "ir/graph.h"
@@ -13,6 +13,8 @@ namespace lazyfuse::passes {
 class GraphBuilder {
  public:
   explicit GraphBuilder(ir::Id expected_size);
+  GraphBuilder(const GraphBuilder&) = delete;
+  GraphBuilder& operator=(const GraphBuilder&) = delete;
 
   ir::Id add(ir::Value value);
   ir::Value operator[](ir::Id id) const { return graph_[id]; }  // A copy, since add() moves them.
@@ -25,8 +27,15 @@ class GraphBuilder {
   ir::Graph take() { return std::move(graph_); }
 
  private:
+  // Hashes and compares ids as the values that they name.
+  struct ByValue {
+    size_t operator()(ir::Id id) const;
+    bool operator()(ir::Id a, ir::Id b) const;
+    const ir::Graph* graph;
+  };
+
   ir::Graph graph_;
-  absl::flat_hash_map<size_t, ir::Ids> by_hash_;
+  absl::flat_hash_set<ir::Id, ByValue, ByValue> known_;  // Ids alone, to stay in the CPU's cache.
 };
 
 // Gives the replacement of the old graph's value `id`, whose operands are already replaced.
@@ -35,7 +44,10 @@ using Rule = absl::FunctionRef<ir::Id(GraphBuilder& graph, ir::Id id, ir::Value 
 // A pass that has nothing to do skips its rewrite.
 bool contains(const ir::Graph& graph, ir::Op op);
 
-// Applies the rule to every value of the plan's graph, and drops what no output needs.
+// Drops the values that no output needs.
+void remove_dead_values(ir::Plan& plan);
+
+// Applies the rule to every value of the plan's graph, and then removes the dead ones.
 void rewrite(ir::Plan& plan, Rule rule);
 
 }  // namespace lazyfuse::passes

@@ -83,7 +83,7 @@ void share_reshaped_outputs(ir::Plan& plan) {
       if (id != ir::kNone && plan.graph[id].op == Op::reshape) id = plan.graph[id].operands[0];
     }
   }
-  rewrite(plan, [](GraphBuilder& graph, Id /*id*/, Value value) { return graph.add(value); });
+  remove_dead_values(plan);
 }
 
 }  // namespace lazyfuse::passes

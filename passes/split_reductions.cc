@@ -12,6 +12,7 @@ using ir::Id;
 using ir::Op;
 
 void split_reductions(ir::Plan& plan, const ir::Target& target) {
+  if (!contains(plan.graph, Op::reduce)) return;
   rewrite(plan, [&](GraphBuilder& graph, Id id, ir::Value value) {
     // A map kernel already spreads a reduction of everything over its blocks.
     if (value.op != Op::reduce || value.numel() == 1) return graph.add(value);
