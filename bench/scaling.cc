@@ -6,8 +6,8 @@
 #include <array>
 #include <ctime>
 #include <iostream>
-#include <limits>
 #include <utility>
+#include <vector>
 
 #include "bench/workloads.h"
 #include "lazyfuse/lazyfuse.h"
@@ -57,18 +57,33 @@ constexpr std::array kGraphs{
     Graph{"gradient of stack", gradient<stacked>},
 };
 
-// In CPU time. Each new width needs new plans but the same kernels, which the first one compiles.
-double seconds(const Graph& graph, int ops) {
-  double best = std::numeric_limits<double>::infinity();
-  for (const int width : {80, 112, 144}) {
-    const Tensor x = rand({ops, width});
-    eval(x);
-    const std::clock_t start = std::clock();
-    eval(graph.record(x, ops));
-    synchronize();
-    best = std::min(best, static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
+constexpr std::array kOps{1'000, 10'000, 100'000};
+constexpr int kRounds = 9;
+
+double cpu_seconds(const Graph& graph, int ops, int width) {
+  const Tensor x = rand({ops, width});
+  eval(x);
+  const std::clock_t start = std::clock();
+  eval(graph.record(x, ops));
+  synchronize();
+  return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+}
+
+// The sizes take turns, and the median counts: on a shared machine only short runs ever find a
+// quiet moment. Each width needs new plans but the same kernels, which the first round compiles.
+std::vector<double> median_seconds(const Graph& graph) {
+  std::array<std::array<double, kRounds>, kOps.size()> times{};
+  for (int round = 0; round < kRounds; ++round) {
+    for (size_t i = 0; i < kOps.size(); ++i) {
+      times[i][round] = cpu_seconds(graph, kOps[i], 65 + 2 * round);
+    }
   }
-  return best;
+  std::vector<double> medians;
+  for (auto& of_size : times) {
+    std::ranges::sort(of_size);
+    medians.push_back(of_size[kRounds / 2]);
+  }
+  return medians;
 }
 
 }  // namespace
@@ -76,7 +91,7 @@ double seconds(const Graph& graph, int ops) {
 void print_scaling() {
   std::cout << "ms for ops           1,000    10,000   100,000   growth\n";
   for (const Graph& graph : kGraphs) {
-    const std::array times{seconds(graph, 1'000), seconds(graph, 10'000), seconds(graph, 100'000)};
+    const std::vector<double> times = median_seconds(graph);
     std::cout << absl::StreamFormat("%-17s %8.1f  %8.1f  %8.1f   %4.1f, %4.1f\n", graph.name,
                                     1e3 * times[0], 1e3 * times[1], 1e3 * times[2],
                                     times[1] / times[0], times[2] / times[1])
