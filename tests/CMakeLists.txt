@@ -70,6 +70,8 @@ target_compile_options(ops_for_torch PRIVATE -O0)
 target_link_libraries(ops_for_torch PRIVATE lazyfuse lazyfuse_options)
 add_test(NAME like_torch COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/torch_test.py
          $<TARGET_FILE:ops_for_torch>)
+add_test(NAME like_numpy COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/unsigned_test.py
+         $<TARGET_FILE:ops_for_torch>)
 add_test(NAME gpt2 COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/gpt2_test.py
          $<TARGET_FILE:gpt2>)
 if(TARGET train_cnn_mpi)
