@@ -230,6 +230,7 @@ ir::Graph decode(const GraphKey& key) {
 
   ir::Graph graph;
   graph.outputs.assign(outputs, key.end() - 1);
+  // The last value is an output, so this spares a large graph the copies of growing.
   if (!graph.outputs.empty()) graph.values.reserve(std::ranges::max(graph.outputs) + 1);
   while (next != outputs) {
     const auto header = std::bit_cast<Header>(*next++);

@@ -124,7 +124,7 @@ void narrow_factors(ir::Plan& plan, const ir::Target& target) {
 }  // namespace
 
 void reshape_products(ir::Plan& plan, const ir::Target& target) {
-  if (std::ranges::count(plan.graph.values, Op::matmul, &Value::op) == 0) return;
+  if (!contains(plan.graph, Op::matmul)) return;
   if (target.is_gpu()) narrow_factors(plan, target);
   if (target.has_cublaslt) choose_library_products(plan);
   rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
