@@ -1,7 +1,8 @@
 find_package(benchmark REQUIRED)
 
-lazyfuse_program(lazyfuse_bench main.cc scaling.cc sweep.cc workloads.cc)
+lazyfuse_program(lazyfuse_bench main.cc check.cc everyday.cc models.cc scaling.cc sweep.cc tuned.cc)
 target_link_libraries(lazyfuse_bench PRIVATE lazyfuse_internals benchmark::benchmark
                       absl::flags absl::flags_parse)
 
 lazyfuse_bundle(PROGRAMS gpt2.py peers.py train_cnn.py ${PROJECT_SOURCE_DIR}/scripts/bench)
+lazyfuse_bundle(DIRECTORY peer_rows)

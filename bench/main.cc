@@ -10,16 +10,18 @@
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
+#include <map>
 #include <stdexcept>
 
 #include "bench/scaling.h"
 #include "bench/workloads.h"
-#include "frontend/fusion_switch.h"
-#include "ir/dtype.h"
 #include "lazyfuse/lazyfuse.h"
 #include "runtime/backend.h"
 
 ABSL_FLAG(std::string, first_call, "", "Time only each first call, with this disk cache");
+ABSL_FLAG(std::string, set, "tuned", "The rows: tuned, everyday or models");
+ABSL_FLAG(bool, check, true, "Compare the results with those without fusion");
+ABSL_FLAG(bool, cold, true, "Leave the disk caches alone, so that each first call compiles");
 ABSL_FLAG(bool, sweep, false, "Run the awkward sizes and dtypes instead of the main rows");
 ABSL_FLAG(bool, scaling, false, "Time the host on ever larger graphs instead");
 ABSL_FLAG(bool, products, false, "Run a matrix product in each dtype instead of the main rows");
@@ -53,41 +55,11 @@ double copy_bytes_per_second(int64_t bytes) {
   return 2.0 * bytes / median_seconds([&] { backend.copy(to->address(), from->address(), bytes); });
 }
 
-// Floats may differ by their library's math and their order of summing.
-bool matches(const Tensor& actual, const Tensor& expected) {
-  if (actual.shape() != expected.shape() || actual.dtype() != expected.dtype()) return false;
-  const Tensor copied = actual.to(expected.device());
-  if (!ir::is_float(actual.dtype())) return equal(copied, expected);
-  const auto typical = mean(abs(expected), {}, {.dtype = float64}).item<double>();
-  const double tolerance = ir::is_half(actual.dtype()) ? 0x1p-7 : 2e-5;
-  return allclose(copied, expected, tolerance, tolerance * typical);
-}
-
-// Against the same job on the CPU with a kernel for each op. It takes two calls, for jobs with
-// state.
-void check(const Workload& workload, const Tensors& inputs) {
-  const auto second_call = [&](const Tensors& in) {
-    const Job job = workload.job;
-    job(in);
-    const Tensors results = job(in);
-    eval(results);
-    return results;
-  };
-  const Tensors actual = second_call(inputs);
-  const frontend::FusionScope unfused(false);
-  const Tensors expected =
-      second_call(tree_map([](const Tensor& x) { return x.to(Device::cpu()); }, inputs));
-  for (size_t i = 0; i < actual.size(); ++i) {
-    if (!matches(actual[i], expected[i])) {
-      throw std::runtime_error(absl::StrFormat("result %d is wrong", i));
-    }
-  }
-}
-
 struct Measurement {
   double seconds = 0;
   double first_seconds = 0;
   int64_t launches = 0;
+  int64_t fewest_bytes = 0;
   int64_t peak_bytes = 0;  // That a call needs beyond its inputs and state.
 };
 
@@ -108,6 +80,11 @@ Measurement measure(const Workload& workload, const Tensors& inputs) {
   const Stats before = stats(default_device());
   call();
   const Stats after = stats(default_device());
+  measurement.fewest_bytes = workload.fewest_bytes;
+  if (workload.fewest_bytes == 0) {
+    for (const Tensor& x : leaves(inputs, results))
+      measurement.fewest_bytes += x.numel() * element_size(x.dtype());
+  }
   measurement.launches = after.kernels_launched - before.kernels_launched;
   measurement.peak_bytes = after.peak_bytes - before.bytes_in_use;
   return measurement;
@@ -137,7 +114,7 @@ class Session {
         time_first_call(workload, inputs, state);
       } else {
         report(workload, measure(workload, inputs), state);
-        check(workload, inputs);
+        if (absl::GetFlag(FLAGS_check)) state.counters["error"] = check(workload, inputs);
       }
     } catch (const std::exception& error) {
       state.SkipWithError(error.what());
@@ -160,7 +137,7 @@ class Session {
 
  private:
   void report(const Workload& workload, const Measurement& measured, benchmark::State& state) {
-    const double share = workload.fewest_bytes / measured.seconds / ceiling_;
+    const double share = measured.fewest_bytes / measured.seconds / ceiling_;
     while (state.KeepRunning()) state.SetIterationTime(measured.seconds);
     state.counters["share"] = share;
     state.counters["copy_gb_s"] = ceiling_ / 1e9;
@@ -188,7 +165,11 @@ class Session {
 int run_all(bool first_call_only) {
   const int64_t shrink = default_device().is_cuda() ? 1 : 16;
   Session session((int64_t{1} << 28) / shrink, first_call_only);
-  auto* rows = absl::GetFlag(FLAGS_sweep) ? sweep : workloads;
+  const std::map<std::string, decltype(&tuned)> sets{
+      {"tuned", tuned}, {"everyday", everyday}, {"models", models}};
+  const auto set = sets.find(absl::GetFlag(FLAGS_set));
+  if (set == sets.end()) throw std::runtime_error("--set must be tuned, everyday or models");
+  auto* rows = absl::GetFlag(FLAGS_sweep) ? sweep : set->second;
   if (absl::GetFlag(FLAGS_products)) rows = products;
   for (const Workload& workload : rows(shrink)) {
     const auto run = [&session, workload](benchmark::State& state) {
@@ -212,10 +193,12 @@ int main(int argc, char** argv) {
   const std::string cache = absl::GetFlag(FLAGS_first_call);
 
   // No figure may depend on what earlier programs have compiled.
-  setenv("CUDA_CACHE_DISABLE", cache.empty() ? "1" : "0", /*overwrite=*/1);
-  setenv("CUDA_CACHE_PATH", (cache + "/driver").c_str(), /*overwrite=*/1);
-  setenv("LAZYFUSE_CACHE", cache.empty() ? "0" : "1", /*overwrite=*/1);
-  setenv("LAZYFUSE_CACHE_DIR", cache.c_str(), /*overwrite=*/1);
+  if (absl::GetFlag(FLAGS_cold)) {
+    setenv("CUDA_CACHE_DISABLE", cache.empty() ? "1" : "0", /*overwrite=*/1);
+    setenv("CUDA_CACHE_PATH", (cache + "/driver").c_str(), /*overwrite=*/1);
+    setenv("LAZYFUSE_CACHE", cache.empty() ? "0" : "1", /*overwrite=*/1);
+    setenv("LAZYFUSE_CACHE_DIR", cache.c_str(), /*overwrite=*/1);
+  }
   try {
     if (!absl::GetFlag(FLAGS_scaling)) return lazyfuse::bench::run_all(!cache.empty());
     lazyfuse::bench::print_scaling();

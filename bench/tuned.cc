@@ -1,9 +1,8 @@
-#include "bench/workloads.h"
-
+// The kernels that lazyfuse was tuned on.
 #include <functional>
 #include <numeric>
 
-#include "lazyfuse/lazyfuse.h"
+#include "bench/workloads.h"
 
 namespace lazyfuse::bench {
 namespace {
@@ -14,24 +13,6 @@ std::function<Tensors()> normals(const std::vector<Shape>& shapes, DType dtype =
     for (const Shape& shape : shapes) inputs.push_back((3 * randn(shape)).to(dtype));
     return inputs;
   };
-}
-
-Tensor integers(int64_t high, int64_t count) { return randint(0, high, {count}, {.dtype = int32}); }
-
-// f(x, other) and its gradient for x.
-template <class F>
-Job loss_and_gradient(F f) {
-  return [f](const Tensors& in) {
-    auto [loss, dx] = value_and_grad(f)(in[0], in[1]);
-    return Tensors{std::move(loss), std::move(dx)};
-  };
-}
-
-// The first input is the cotangent; f takes the others, and each gets its gradient.
-template <class F>
-Job value_and_vjp(F f) {
-  return
-      [f](const Tensors& in) { return leaves(vjp(f, Tensors(in.begin() + 1, in.end()), in[0])); };
 }
 
 Tensor pad_by_two(const Tensor& x) { return pad(x, {2, 2, 2, 2}, PadMode::replicate); }
@@ -84,7 +65,7 @@ std::vector<Workload> products(int64_t shrink) {
           product("matmul_int8", int8, shrink)};
 }
 
-std::vector<Workload> workloads(int64_t shrink) {
+std::vector<Workload> tuned(int64_t shrink) {
   const int64_t n = (int64_t{1} << 26) / shrink;
   const int64_t rows = 8192 / shrink;
   const Shape square = {rows, 8192};
