@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(lazyfuse VERSION 0.1.0 LANGUAGES C CXX
+project(lazyfuse VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "A tensor library that fuses what you write into CPU and GPU kernels")
 
 option(LAZYFUSE_DEVELOP "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})

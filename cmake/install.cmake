@@ -18,7 +18,8 @@ endif()")
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lazyfuse)
 install(EXPORT lazyfuse NAMESPACE lazyfuse:: FILE lazyfuseConfig.cmake
         DESTINATION ${package_folder})
-write_basic_package_version_file(lazyfuseConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# A program that was written against one release works with every later one.
+write_basic_package_version_file(lazyfuseConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lazyfuseConfigVersion.cmake DESTINATION ${package_folder})
 
 # Its paths are relative to itself, so that an unpacked archive works anywhere.

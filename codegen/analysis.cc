@@ -50,14 +50,6 @@ std::vector<Atom> atoms_of(const Index& variable, const ir::Footprint& footprint
   return found;
 }
 
-bool depends_only_on(const Index& variable, const Index& index, const ir::IndexAlgebra& algebra) {
-  return std::ranges::all_of(index.terms, [&](const ir::Term& term) {
-    const Atom& atom = algebra.atom(term.atom);
-    if (atom.kind == Atom::Kind::variable) return variable == Index(ir::Term{term.atom});
-    return depends_only_on(variable, atom.argument, algebra);
-  });
-}
-
 // The first x at which `scale * x >= bound` has changed its truth.
 int64_t turning_point(int64_t scale, int64_t bound) {
   return scale > 0 ? ir::ceil_div(bound, scale) : -bound / -scale + 1;
@@ -72,6 +64,7 @@ bool Job::walks_domain(const ir::Root& root) const {
 
 DType index_dtype(const Job& job) {
   constexpr int64_t kLargest = int64_t{1} << 29;  // Sums of a few indices must fit as well.
+  if (job.needs_wide_indices) return int64;
   for (const std::vector<Id>* ids : {&job.group.reads, &job.group.values}) {
     for (const Id id : *ids) {
       const ir::Value& value = job.graph()[id];
@@ -239,7 +232,18 @@ std::vector<ir::Footprint::Read> reads_of_row(const Job& job, const ir::Rows& ro
                                               ir::IndexAlgebra& algebra, const Index& row) {
   const ir::Place place = rows.place(algebra, row, algebra.variable({0, rows.length - 1}));
   std::vector<ir::Footprint::Read> reads = trace(job, algebra, place, rows.shape).reads();
-  std::erase_if(reads, [&](const auto& read) { return !depends_only_on(row, read.at, algebra); });
+
+  std::vector<bool> is_fixed;  // For each atom, whether the row decides it.
+  const auto has_fixed_atoms = [&](const Index& index) {
+    return std::ranges::all_of(index.terms,
+                               [&](ir::Term term) -> bool { return is_fixed[term.atom]; });
+  };
+  for (int id = 0; id < algebra.atom_count(); ++id) {
+    const Atom& atom = algebra.atom(id);
+    is_fixed.push_back(atom.kind == Atom::Kind::variable ? row == Index(ir::Term{id})
+                                                         : has_fixed_atoms(atom.argument));
+  }
+  std::erase_if(reads, [&](const auto& read) { return !has_fixed_atoms(read.at); });
   return reads;
 }
 

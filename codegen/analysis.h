@@ -14,6 +14,7 @@ struct Job {
   const ir::Plan& plan;
   const ir::Group& group;
   const ir::Target& target;
+  bool needs_wide_indices = false;  // Whatever the sizes of its tensors.
 
   const ir::Graph& graph() const { return plan.graph; }
   bool walks_domain(const ir::Root& root) const;  // As opposed to the results, or one number.

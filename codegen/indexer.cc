@@ -29,8 +29,13 @@ void Indexer::provide(const Index& index, Val value, int multiple) {
   multiples_.emplace_back(index, multiple);
 }
 
+// A sum may wrap on its way to a result that fits, but what is divided or compared may not.
 Val Indexer::emit_atom(int id) {
   const ir::Atom atom = algebra_.atom(id);
+  const ir::Range needed = algebra_.range(atom.argument);
+  if (builder_.index_dtype() == int32 && (needed.low < INT32_MIN || needed.high > INT32_MAX)) {
+    throw NeedsWideIndices();
+  }
   switch (atom.kind) {
     case ir::Atom::Kind::variable:
       ir::check(lanes_of_atom_.contains(id), "an index variable is used outside its loop");

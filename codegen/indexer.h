@@ -8,6 +8,9 @@
 
 namespace lazyfuse::codegen {
 
+// Thrown where an index needs a value that 32 bits may not hold, though its tensors are small.
+struct NeedsWideIndices {};
+
 class Indexer {
  public:
   Indexer(Builder& builder, ir::IndexAlgebra& algebra, bool alignment_matters)

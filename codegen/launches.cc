@@ -24,8 +24,11 @@ class Outline {
   Outline(const ir::Plan& plan, const ir::Group& group, const ir::Target& target)
       : graph_(plan.graph) {
     std::ranges::merge(group.reads, group.values, std::back_inserter(ids_));
-    const auto [sm, vector_bytes, shared_bytes, has_cublaslt] = target;
-    add(sm, vector_bytes, shared_bytes, has_cublaslt, group.shape, group.elements);
+    // A new field of the target stops the build here. The last two matter only to planning.
+    const auto [sm, vector_bytes, shared_bytes, multiprocessors, resident_threads, float64_slowdown,
+                parameter_bytes, library] = target;
+    add(sm, vector_bytes, shared_bytes, multiprocessors, resident_threads, float64_slowdown);
+    add(group.shape, group.elements);
     add(group.roots.size(), group.overwritable.size(), local(group.leader));
     for (const ir::Root& root : group.roots) add(local(root.id), root.level, root.stored);
     for (const Id id : group.overwritable) add(local(id));

@@ -39,6 +39,15 @@ ir::Launch lower_widest(const Job& job) {
   return lower_with(job, 1);
 }
 
+ir::Launch lower_narrowest_indices(Job job) {
+  try {
+    return lower_widest(job);
+  } catch (const NeedsWideIndices&) {
+    job.needs_wide_indices = true;
+    return lower_widest(job);
+  }
+}
+
 }  // namespace
 
 int64_t most_blocks(const Job& job) {
@@ -53,7 +62,8 @@ int64_t most_blocks(const Job& job) {
 ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch) {
   constexpr size_t kMostValues = 128;
   if (job.target.is_gpu() && job.group.values.size() <= kMostValues) {
-    launch.kernel.resident_blocks = blocks;
+    launch.kernel.resident_blocks =
+        std::min(blocks, job.target.resident_blocks(launch.kernel.threads));
   }
   return launch;
 }
@@ -62,7 +72,7 @@ ir::Launch lower(const ir::Plan& plan, const ir::Group& group, const ir::Target&
   if (group.leader != ir::kNone && ir::calls_library(plan.graph[group.leader])) {
     return ir::library_launch(plan, group);
   }
-  ir::Launch launch = lower_widest({plan, group, target});
+  ir::Launch launch = lower_narrowest_indices({plan, group, target});
   auto argument = launch.arguments.begin();
   for (ir::Array& array : launch.kernel.arrays) {
     if (array.space == ir::Space::shared) continue;

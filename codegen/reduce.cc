@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "codegen/float_pair.h"
 #include "ir/target.h"
 
 namespace lazyfuse::codegen {
@@ -20,7 +21,7 @@ void reduce_in_warp(Builder& builder, std::span<Partial> partials, Val team, int
   for (int distance = 1; distance < most; distance *= 2) {
     for (Partial& partial : partials) {
       const Val other = builder.shuffle(partial.value, lane ^ distance);
-      const Val both = apply(partial.combine, partial.value, other);
+      const Val both = partial.combined(partial.value, other);
       partial.value = distance < least ? both : select(team <= distance, partial.value, both);
     }
   }
@@ -42,6 +43,14 @@ Val is_last_block(Builder& builder, int counter, int64_t blocks) {
 
 }  // namespace
 
+Val Partial::combined(Val a, Val b) const {
+  if (!is_pair) return apply(combine, a, b);
+  const FloatPair first = unpack(a);
+  return pack(first + unpack(b));
+}
+
+Val Partial::result(DType dtype) const { return is_pair ? unpack(value).high : cast(value, dtype); }
+
 Val combine_lanes(Op combine, Val vector, int lanes_left) {
   while (vector.lanes() > lanes_left) {
     const int half = vector.lanes() / 2;
@@ -60,17 +69,26 @@ Accumulator::Accumulator(Builder& builder, Op combine, ir::Type type, int vector
   }
 }
 
+Accumulator Accumulator::in_pairs(Builder& builder) {
+  Accumulator sum(builder, Op::add, {uint64});
+  sum.is_pair_ = true;
+  return sum;
+}
+
 void Accumulator::add(Val value, std::optional<Val> valid) {
   const Val total =
       vector_total_ && value.lanes() >= vector_total_->lanes() ? *vector_total_ : total_;
   value = combine_lanes(combine_, value, total.lanes());
   if (valid) value = select(*valid, value, neutral(builder_, combine_, value.type.dtype));
-  builder_.assign(total, apply(combine_, builder_.read(total), cast(value, total.type.dtype)));
+  value = is_pair_ && value.type.dtype == float32 ? pack(as_pair(value))
+                                                  : cast(value, total.type.dtype);
+  const Partial so_far{combine_, builder_.read(total), is_pair_};
+  builder_.assign(total, so_far.combined(so_far.value, value));
 }
 
 Partial Accumulator::partial() const {
   const Val total = builder_.read(total_);
-  if (!vector_total_) return {combine_, total};
+  if (!vector_total_) return {combine_, total, is_pair_};
   return {combine_, apply(combine_, total, combine_lanes(combine_, builder_.read(*vector_total_)))};
 }
 
@@ -129,7 +147,7 @@ void reduce_strided(Builder& builder, std::span<Partial> partials, Val stride, V
       const Val distance = stride << (round & 15);
       builder.when(distance < threads, [&] {
         const Val own = held_by(thread);
-        const Val both = apply(partial.combine, own, held_by(min(thread + distance, threads - 1)));
+        const Val both = partial.combined(own, held_by(min(thread + distance, threads - 1)));
         builder.barrier();
         builder.when(thread + distance < threads,
                      [&] { builder.store(array, thread * lanes, both, true); });
@@ -167,7 +185,9 @@ void reduce_launch(Builder& builder, std::span<Partial> partials, int64_t blocks
     const Val last = builder.size(blocks - 1);
     const int batch = threads == 1 ? 1 : 8;  // Loads in flight, while the rest of the GPU idles.
     for (size_t i = 0; i < partials.size(); ++i) {
-      Accumulator total(builder, partials[i].combine, partials[i].value.type);
+      Accumulator total = partials[i].is_pair
+                              ? Accumulator::in_pairs(builder)
+                              : Accumulator(builder, partials[i].combine, partials[i].value.type);
       builder.loop(thread, last + 1, threads * batch, [&](Val first) {
         std::vector<Val> loaded(batch);
         for (int k = 0; k < batch; ++k)

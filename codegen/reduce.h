@@ -14,6 +14,10 @@ namespace lazyfuse::codegen {
 struct Partial {
   ir::Op combine;
   Val value;
+  bool is_pair = false;  // A float32 sum, as a packed FloatPair.
+
+  Val combined(Val a, Val b) const;  // Of two values like its own.
+  Val result(DType dtype) const;
 };
 
 // In which to combine very many values.
@@ -27,6 +31,8 @@ class Accumulator {
  public:
   // With more than one lane, each is a reduction of its own. Otherwise all lanes go into one.
   Accumulator(Builder& builder, ir::Op combine, ir::Type type, int vector_lanes = 1);
+  // Of a float32 sum, as accurate as one in float64 but without any.
+  static Accumulator in_pairs(Builder& builder);
 
   void add(Val value, std::optional<Val> valid = {});  // Its dtype may be narrower.
   Partial partial() const;
@@ -34,6 +40,7 @@ class Accumulator {
  private:
   Builder& builder_;
   ir::Op combine_;
+  bool is_pair_ = false;
   Val total_;
   std::optional<Val> vector_total_;  // A CPU adds whole vectors, and combines their lanes last.
 };

@@ -25,13 +25,18 @@ Writer::Writer(const Job& job, const Shape& shape, int threads, int lanes)
 }
 
 // A float32 sum is kept in float64 where a thread adds many values in a row: along a CPU's rows,
-// and for totals. A GPU converts only once for each vector, so even a slow float64 unit keeps up.
+// and for totals. Where float64 is too slow to keep up with memory, a pair of floats stands in.
 void Writer::start_accumulator(const Root& root, int lanes) {
+  constexpr int kSlowestUsableFloat64 = 4;
   const ir::Value& value = graph_[root.id];
   const bool is_long = root.level == Level::total ||
                        (!job_.target.is_gpu() && job_.group.shape == ir::KernelShape::row);
   const ir::Type type{is_long ? long_total_dtype(value.combine(), value.dtype) : value.dtype,
                       lanes};
+  if (type.dtype != value.dtype && job_.target.float64_slowdown > kSlowestUsableFloat64) {
+    accumulators_[root.id].push_back(Accumulator::in_pairs(builder));
+    return;
+  }
   const int in_register = job_.target.vector_bytes / std::min<int>(element_size(value.dtype), 4);
   accumulators_[root.id].emplace_back(builder, value.combine(), type,
                                       std::min(lanes_, in_register));
@@ -101,7 +106,7 @@ void Writer::visit(std::span<const Cell> cells, Diversion divert) {
 
 void Writer::provide_results(std::span<const Id> ids, std::span<const Partial> partials) {
   for (size_t i = 0; i < ids.size(); ++i) {
-    elements.provide_result(ids[i], cast(partials[i].value, graph_[ids[i]].dtype));
+    elements.provide_result(ids[i], partials[i].result(graph_[ids[i]].dtype));
   }
 }
 

@@ -1,5 +1,6 @@
 #include "lazyfuse/activations.h"
 
+#include <cmath>
 #include <numbers>
 #include <utility>
 
@@ -48,8 +49,18 @@ Tensor limit_between(const Activation& call, const Expr& low, const Expr& high) 
       [low, high](const Expr& dy, const Expr& x) { return where((x > low) & (x < high), dy, 0); });
 }
 
-// relu6(x + 3) / 6, which reaches 1 exactly.
-Expr ramp(const Expr& x) { return min(max(x + 3, 0), 6) * (1.0 / 6); }
+// relu6(x + 3) / 6 of an `x` that is at least -3. It reaches 1 exactly.
+Expr ramp(const Expr& x) { return min(x + 3, 6) * (1.0 / 6); }
+
+// `x` times a gate that rises from 0 to 1. Far out the gate and its slope are exactly 0 or 1, and
+// must not meet an infinity: so `gradient(x, near)` also gets an `x` that stops there.
+Tensor gated(const Activation& call, auto gate, auto gradient) {
+  constexpr double kFar = 1000;
+  return call.finish([&](const Expr& x) { return max(x, -kFar) * gate(x); },
+                     [gradient](const Expr& dy, const Expr& x) {
+                       return dy * gradient(x, min(max(x, -kFar), kFar));
+                     });
+}
 
 auto passes_outside(Expr lambda) {
   return [lambda = std::move(lambda)](const Expr& dy, const Expr& x) {
@@ -77,17 +88,21 @@ Tensor hardtanh(In x, double min, double max) {
 }
 
 Tensor hardsigmoid(In x) {
-  return Activation("hardsigmoid", x).finish(ramp, [](const Expr& dy, const Expr& x) {
-    return where(abs(x) < 3, dy * (1.0 / 6), 0);
-  });
+  return Activation("hardsigmoid", x)
+      .finish([](const Expr& x) { return ramp(max(x, -3)); },
+              [](const Expr& dy, const Expr& x) { return where(abs(x) < 3, dy * (1.0 / 6), 0); });
 }
 
 Tensor hardswish(In x) {
   return Activation("hardswish", x)
-      .finish([](const Expr& x) { return x * ramp(x); },
-              [](const Expr& dy, const Expr& x) {
-                return where(x <= -3, 0, where(x >= 3, dy, dy * ((x + 1.5) * (1.0 / 3))));
-              });
+      .finish(
+          [](const Expr& x) {
+            const Expr bounded = max(x, -3);  // -inf times 0 would be NaN.
+            return bounded * ramp(bounded);
+          },
+          [](const Expr& dy, const Expr& x) {
+            return where(x <= -3, 0, where(x >= 3, dy, dy * ((x + 1.5) * (1.0 / 3))));
+          });
 }
 
 Tensor hardshrink(In x, double lambda) {
@@ -111,7 +126,9 @@ Tensor leaky_relu(In x, double slope) {
   const auto leak = [factor = call.number(slope)](const Expr& value, const Expr& x) {
     return where(x > 0, value, value * factor);
   };
-  return call.finish([&](const Expr& x) { return leak(x, x); }, leak);
+  // A slope of 0 must not meet -inf.
+  const Expr lowest = call.number(slope == 0 ? -1 : -INFINITY);
+  return call.finish([&](const Expr& x) { return leak(where(x < lowest, lowest, x), x); }, leak);
 }
 
 Tensor elu(In x, double alpha) {
@@ -145,18 +162,28 @@ Tensor sigmoid(In x) {
 }
 
 Tensor silu(In x) {
-  const Activation call("silu", x);
-  return call.finish(call.x * logistic(call.x));
+  return gated(Activation("silu", x), logistic, [](const Expr& x, const Expr& near) {
+    const Expr gate = logistic(x);
+    return gate * (1 + near * (1 - gate));
+  });
 }
 
 Tensor gelu(In x, GeluOptions options) {
   using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
-  const Activation call("gelu", x);
-  const Expr& v = call.x;
-  const Expr curve = options.approximate
-                         ? apply(Op::tanh, v * (sqrt2 * inv_sqrtpi) * (1 + 0.044715 * (v * v)))
-                         : apply(Op::erf, v * (1 / sqrt2));
-  return call.finish(v * 0.5 * (1 + curve));
+  constexpr double kSlope = sqrt2 * inv_sqrtpi;  // Of either curve at 0.
+  constexpr double kCubic = 0.044715;
+  const auto curve = [options](const Expr& x) {
+    return options.approximate ? apply(Op::tanh, x * kSlope * (1 + kCubic * (x * x)))
+                               : apply(Op::erf, x * (1 / sqrt2));
+  };
+  const auto gate = [curve](const Expr& x) { return 0.5 * (1 + curve(x)); };
+  return gated(Activation("gelu", x), gate, [=](const Expr& x, const Expr& near) {
+    const Expr squared = near * near;
+    if (!options.approximate) return gate(x) + near * (kSlope / 2) * exp(squared * -0.5);
+    const Expr level = curve(x);
+    return 0.5 * (1 + level) +
+           near * (1 - level * level) * (kSlope / 2 + 1.5 * kSlope * kCubic * squared);
+  });
 }
 
 }  // namespace lazyfuse

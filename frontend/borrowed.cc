@@ -196,6 +196,7 @@ Tensor frontend::borrow(const Call& call, detail::Pointer data, const Shape& sha
       aligned, {.begin = begin, .end = end, .writable = data.writable, .owner = options.owner});
   const Expr elements =
       is_empty ? literal(0, dtype, device, shape) : view(call, flat, start, shape, layout);
+  elements.node->follows_memory = true;
 
   ir::NodeRef blob = make_node(Op::input, dtype, shape, device);
   blob->attributes = {start + layout.first};

@@ -11,6 +11,7 @@
 #include "ir/expr.h"
 #include "ir/tape.h"
 #include "lazyfuse/tensor.h"
+#include "runtime/float_mode.h"
 
 namespace lazyfuse::frontend {
 
@@ -43,7 +44,7 @@ constexpr DType total_dtype(DType dtype) {
 // `x` as composites compute with it: float32, or float64 if it is that.
 inline Expr to_compute(const Expr& x) { return cast(x, ir::expr::widened(floating(x->dtype))); }
 
-// One call of a public op.
+// One call of a public op. What it computes on the host does not depend on the host's float mode.
 class Call {
  public:
   explicit Call(const char* op, Here where = {}) : op_(op), where_(where), origin_(where) {}
@@ -100,6 +101,7 @@ class Call {
  private:
   std::string message(const std::string& problem) const;
 
+  runtime::StandardFloatMode float_mode_;
   const char* op_;
   Here where_;
   ir::expr::Origin origin_;

@@ -97,7 +97,7 @@ Tensor detail::from_memory(const void* data, size_t count, DType dtype, const Sh
   call.require(count == static_cast<size_t>(numel), "shape ", shape, " needs ", numel,
                " elements, but the data has ", count);
   if (target == dtype) return wrap(upload(data, dtype, shape, call.device()));
-  std::vector<std::byte> converted(count * element_size(target));
+  std::vector<std::byte> converted = host_bytes(numel * element_size(target));
   convert_elements(data, dtype, converted.data(), target, numel);
   return wrap(upload(converted.data(), target, shape, call.device()));
 }
@@ -154,10 +154,16 @@ Tensor linspace(double start, double stop, int64_t steps, TensorOptions options)
   const DType dtype = configure(call, options, float32);
   const Expr i = count_up(call, steps, float64);
   const auto last = static_cast<double>(steps - 1);
-  const Expr step = scalar((stop - start) / std::max(last, 1.0), i);
+  const auto distance = [&](const Expr& count) {
+    const double gaps = std::max(last, 1.0);
+    // Dividing last is exact wherever the result is whole, and truncation needs that.
+    if (!ir::is_float(dtype)) return count * scalar(stop - start, i) / scalar(gaps, i);
+    if (std::isfinite(stop - start)) return count * scalar((stop - start) / gaps, i);
+    return count * scalar((stop / 2 - start / 2) / gaps, i) * 2;
+  };
   // Each half counts from its own end, so that both ends are exact.
-  const Expr values = where(i <= scalar(last / 2, i), scalar(start, i) + i * step,
-                            scalar(stop, i) - (scalar(last, i) - i) * step);
+  const Expr values = where(i <= scalar(last / 2, i), scalar(start, i) + distance(i),
+                            scalar(stop, i) - distance(scalar(last, i) - i));
   return Call::finish(cast(values, dtype));
 }
 

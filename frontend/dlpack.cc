@@ -1,14 +1,14 @@
-// The exchange of tensors with other libraries, as DLManagedTensor.
-#include <dlpack/dlpack.h>
-
+// The exchange of tensors with other libraries, in both of DLPack's forms.
 #include <algorithm>
 #include <bit>
 #include <memory>
+#include <ranges>
 #include <span>
 #include <vector>
 
 #include "frontend/borrowed.h"
 #include "frontend/call.h"
+#include "frontend/dlpack_versioned.h"
 #include "frontend/evaluate.h"
 #include "lazyfuse/interop.h"
 #include "runtime/turn.h"
@@ -19,6 +19,7 @@ using namespace frontend;
 
 namespace {
 
+constexpr DLPackVersion kVersion{1, 0};
 constexpr uint8_t kBoolCode = 6;  // kDLBool, which headers before DLPack 0.8 lack.
 
 DLDataType describe(DType dtype) {
@@ -49,49 +50,57 @@ Device device_of(const Call& call, DLDevice device) {
   }
 }
 
+template <class Managed>
 struct Export {
+  static void release(Managed* managed) { delete static_cast<Export*>(managed->manager_ctx); }
+
   std::shared_ptr<ir::Storage> storage;
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;
-  DLManagedTensor managed;
+  Managed managed;
 };
 
-void delete_export(DLManagedTensor* managed) { delete static_cast<Export*>(managed->manager_ctx); }
-
+template <class Managed>
 struct Import {
   ~Import() {
     if (managed != nullptr && managed->deleter != nullptr) managed->deleter(managed);
   }
-  DLManagedTensor* managed = nullptr;
+  Managed* managed = nullptr;
 };
 
-}  // namespace
-
-Tensor from_dlpack(DLManagedTensor* tensor, Here where) {
-  const Call call("from_dlpack", where);
-  call.require(tensor != nullptr, "the pointer is null");
+template <class Managed>
+Tensor borrow_managed(const Call& call, Managed* tensor, bool writable) {
   const DLTensor& given = tensor->dl_tensor;
   call.require(given.ndim == 0 || (given.ndim > 0 && given.shape != nullptr), "the tensor has ",
                given.ndim, " dims and no shape");
   const auto list = [&](const int64_t* values) {
     return Shape(std::span(values, values == nullptr ? 0 : given.ndim));
   };
-  const detail::Pointer data{static_cast<const char*>(given.data) + given.byte_offset,
-                             tensor->deleter != delete_export, dtype_of(call, given.dtype)};
-  const auto owner = std::make_shared<Import>();
+  const detail::Pointer data{static_cast<const char*>(given.data) + given.byte_offset, writable,
+                             dtype_of(call, given.dtype)};
+  const auto owner = std::make_shared<Import<Managed>>();
   Tensor blob = borrow(call, data, list(given.shape), device_of(call, given.device),
                        {.strides = list(given.strides), .owner = owner});
   owner->managed = tensor;
   return blob;
 }
 
-DLManagedTensor* to_dlpack(In x) {
-  Call call("to_dlpack", x);
-  call.take(x);
-  const ir::NodeRef& node = node_of(*Access::tensor(x));
-  evaluate({&node, 1});
+// PyTorch ends the process when it is lent such a tensor.
+bool has_negative_strides(const ir::Node& node) {
+  return is_blob(node) && std::ranges::any_of(node.attributes | std::views::drop(1),
+                                              [](int64_t stride) { return stride < 0; });
+}
 
-  auto lent = std::make_unique<Export>();
+template <class Managed>
+Managed* lend(const char* op, const In& x) {
+  Call call(op, x);
+  ir::NodeRef node = call.take(x).node;  // Of a blob, this is a dense copy.
+  if (const ir::NodeRef& given = node_of(*Access::tensor(x)); !has_negative_strides(*given))
+    node = given;
+  evaluate({&node, 1});
+  require_good_indices(node);
+
+  auto lent = std::make_unique<Export<Managed>>();
   lent->storage = is_blob(*node) ? storage_of_blob(*node) : node->storage;
   lent->shape.assign(node->shape.begin(), node->shape.end());
   lent->strides = lent->shape;
@@ -113,8 +122,35 @@ DLManagedTensor* to_dlpack(In x) {
   tensor.shape = lent->shape.data();
   tensor.strides = lent->strides.data();
   lent->managed.manager_ctx = lent.get();
-  lent->managed.deleter = delete_export;
+  lent->managed.deleter = Export<Managed>::release;
   return &lent.release()->managed;
+}
+
+}  // namespace
+
+Tensor from_dlpack(DLManagedTensor* tensor, Here where) {
+  const Call call("from_dlpack", where);
+  call.require(tensor != nullptr, "the pointer is null");
+  // This form has no flags. Of our own tensors we know that they are read-only.
+  return borrow_managed(call, tensor, tensor->deleter != Export<DLManagedTensor>::release);
+}
+
+Tensor detail::borrow(DLManagedTensorVersioned* tensor, Here where) {
+  const Call call("from_dlpack", where);
+  call.require(tensor != nullptr, "the pointer is null");
+  call.require(tensor->version.major == kVersion.major, "the tensor is of DLPack ",
+               tensor->version.major, ".", tensor->version.minor, ", and lazyfuse reads ",
+               kVersion.major, ".x");
+  return borrow_managed(call, tensor, (tensor->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0);
+}
+
+DLManagedTensor* to_dlpack(In x) { return lend<DLManagedTensor>("to_dlpack", x); }
+
+DLManagedTensorVersioned* to_dlpack_versioned(In x) {
+  auto* lent = lend<DLManagedTensorVersioned>("to_dlpack_versioned", x);
+  lent->version = kVersion;
+  lent->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  return lent;
 }
 
 }  // namespace lazyfuse

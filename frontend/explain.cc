@@ -10,6 +10,7 @@
 #include "frontend/inspect/explanation.h"
 #include "frontend/inspect/forms.h"
 #include "frontend/inspect/listing.h"
+#include "runtime/float_mode.h"
 
 namespace lazyfuse {
 namespace {
@@ -53,11 +54,20 @@ const detail::Explanation& Report::explanation() const {
   return *explanation_;
 }
 
-std::string Report::text() const { return inspect::to_text(explanation(), source_lines_); }
+std::string Report::text() const {
+  const runtime::StandardFloatMode mode;  // Sizes and constants are rounded for print.
+  return inspect::to_text(explanation(), source_lines_);
+}
 
-std::string Report::dot() const { return inspect::to_dot(explanation()); }
+std::string Report::dot() const {
+  const runtime::StandardFloatMode mode;
+  return inspect::to_dot(explanation());
+}
 
-std::string Report::html() const { return inspect::to_html(explanation()); }
+std::string Report::html() const {
+  const runtime::StandardFloatMode mode;
+  return inspect::to_html(explanation());
+}
 
 std::string Report::llvm_ir() const { return inspect::to_llvm_ir(explanation()); }
 

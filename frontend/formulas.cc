@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "frontend/evaluate.h"
 #include "frontend/host_data.h"
@@ -26,17 +27,43 @@ Expr drop_dims(const Expr& x, DimMask dims) {
   return reshape(x, shape);
 }
 
-Expr mean_along(const Expr& x, DimMask dims) {
-  // The value divides, so that the mean of equal numbers is that number wherever their sum is
-  // exact.
+namespace {
+
+// The value divides, so that the mean of equal numbers is that number wherever their sum is exact.
+Expr plain_mean(const Expr& x, DimMask dims) {
+  return sum(detach(x), dims) / scalar(static_cast<double>(count_along(x, dims)), x);
+}
+
+Expr as_mean_of(const Expr& value, const Expr& x, DimMask dims) {
   const auto count = static_cast<double>(count_along(x, dims));
-  const Expr value = sum(detach(x), dims) / scalar(count, x);
   return with_gradient(value, x, [count](const Expr& dy, const Expr& x, const Expr&) {
     return spread(dy * scalar(1 / count, dy), x->shape);
   });
 }
 
+}  // namespace
+
+Expr mean_along(const Expr& x, DimMask dims) { return as_mean_of(plain_mean(x, dims), x, dims); }
+
+Expr finite_or(const Expr& plain, const Expr& otherwise) {
+  return where(abs(plain) < INFINITY, plain, otherwise);
+}
+
+Expr mean_of_any(const Expr& x, DimMask dims) {
+  const Expr of_large = plain_mean(detach(x) * kShrink, dims) * (1 / kShrink);
+  return as_mean_of(finite_or(plain_mean(x, dims), of_large), x, dims);
+}
+
 Expr peak_along(const Expr& x, DimMask dims) { return reduce(Op::max, detach(x), dims); }
+
+Exponentials::Exponentials(const Expr& x, DimMask dims) {
+  const Expr peak = peak_along(x, dims);
+  shifted = x - broadcast(where(peak == -INFINITY, 0, peak), x->shape);
+  weights = exp(shifted);
+  total = sum(weights, dims);
+}
+
+Expr Exponentials::divisor() const { return where(total == 0, 1, total); }
 
 Expr logistic(const Expr& x) {
   return with_gradient(1 / (1 + exp(-detach(x))), x,

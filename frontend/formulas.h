@@ -9,11 +9,29 @@ namespace lazyfuse::frontend {
 int64_t count_along(const Expr& x, DimMask dims);
 // `x`, which was reduced over `dims`, without them.
 Expr drop_dims(const Expr& x, DimMask dims);
-// Of a float32 or float64. The dims stay.
+
+// Of a float32 or float64. The dims stay. The first is quicker, but is infinite if its sum is.
 Expr mean_along(const Expr& x, DimMask dims);
+Expr mean_of_any(const Expr& x, DimMask dims);
+
+// A power of two that makes room for the sum of any tensor's elements, and changes no digit of a
+// large one. A sum of numbers times this takes over where the plain sum has overflowed.
+inline constexpr double kShrink = 1.0 / kMaxElements;
+Expr finite_or(const Expr& plain, const Expr& otherwise);
+
 // The maximum along `dims`, through which no gradient flows: softmax and its kin subtract it
 // without changing their value.
 Expr peak_along(const Expr& x, DimMask dims);
+// The weights of a softmax, before they are divided by their total.
+struct Exponentials {
+  Exponentials(const Expr& x, DimMask dims);
+
+  Expr shifted;  // `x` minus its peak.
+  Expr weights;
+  Expr total;  // 0 for a row that is masked entirely, with -inf.
+  // The total, or 1 for such a row. A gradient that divides by it stays 0 if the row is not used.
+  Expr divisor() const;
+};
 
 Expr logistic(const Expr& x);  // 1 / (1 + exp(-x))
 Expr log_one_plus_exp(const Expr& x);

@@ -4,10 +4,13 @@
 #include <bit>
 #include <cstddef>
 #include <cstring>
+#include <new>
+#include <string>
 #include <vector>
 
 #include "frontend/evaluate.h"
 #include "ir/dtype.h"
+#include "lazyfuse/error.h"
 
 namespace lazyfuse::frontend {
 
@@ -32,10 +35,24 @@ inline void convert_elements(const void* source, DType from, void* target, DType
   }
 }
 
+// Calls `allocate`, and throws OutOfMemory where that throws std::bad_alloc.
+auto allocate_on_host(int64_t bytes, auto allocate) {
+  try {
+    return allocate();
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemory("out of memory on the host: cannot allocate " + std::to_string(bytes) +
+                      " bytes");
+  }
+}
+
+inline std::vector<std::byte> host_bytes(int64_t count) {
+  return allocate_on_host(count, [&] { return std::vector<std::byte>(count); });
+}
+
 inline std::vector<std::byte> download(const ir::NodeRef& node) {
   // Evaluating first lets the device refuse a tensor that is too large before the host tries.
   evaluate({&node, 1});
-  std::vector<std::byte> bytes(node->bytes());
+  std::vector<std::byte> bytes = host_bytes(node->bytes());
   read(node, bytes.data());
   return bytes;
 }

@@ -17,6 +17,7 @@
 #include "frontend/cache_folder.h"
 #include "frontend/inspect/log.h"
 #include "frontend/inspect/switches.h"
+#include "frontend/planning.h"
 #include "runtime/disk_cache.h"
 #include "runtime/threads.h"
 
@@ -60,10 +61,9 @@ std::string compile(const ir::Kernel& kernel, runtime::Backend& backend) {
 }
 
 std::string disk_key(const ir::Kernel& kernel, const runtime::Backend& backend) {
-  // A new field of the target stops the build here, until it is part of the key. Only planning
-  // reads the last one.
-  const auto [sm, vector_bytes, shared_bytes, has_cublaslt] = target_of(backend);
-  return absl::StrCat(sm, " ", vector_bytes, " ", shared_bytes, "\n", ir::to_string(kernel));
+  // The rest of the target has had its effect on the kernel already.
+  const ir::Target target = target_of(backend);
+  return absl::StrCat(target.sm, " ", target.vector_bytes, "\n", ir::to_string(kernel));
 }
 
 std::string find_or_compile(const ir::Kernel& kernel, runtime::Backend& backend) {
@@ -79,17 +79,14 @@ std::string find_or_compile(const ir::Kernel& kernel, runtime::Backend& backend)
 void fill(Entry& entry, const ir::Kernel& kernel, runtime::Backend& backend) {
   const std::scoped_lock lock(entry.compiling);
   if (entry.ready) return;
-  entry.function =
-      backend.load(kernel, kernel.calls_library ? "" : find_or_compile(kernel, backend));
+  run_compiler([&] {
+    entry.function =
+        backend.load(kernel, kernel.calls_library ? "" : find_or_compile(kernel, backend));
+  });
   entry.ready = true;
 }
 
 }  // namespace
-
-ir::Target target_of(const runtime::Backend& backend) {
-  const std::optional<ir::Target> gpu = backend.gpu_target();
-  return gpu ? *gpu : codegen::host_target();
-}
 
 std::vector<runtime::Function> load_kernels(std::span<const ir::Launch> launches,
                                             runtime::Backend& backend) {

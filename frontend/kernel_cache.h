@@ -5,12 +5,9 @@
 #include <vector>
 
 #include "ir/kernel.h"
-#include "ir/target.h"
 #include "runtime/backend.h"
 
 namespace lazyfuse::frontend {
-
-ir::Target target_of(const runtime::Backend& backend);
 
 // The function of each launch. It takes the missing ones from the disk cache or compiles them, in
 // parallel, and waits for another thread only if that is busy with one of these.

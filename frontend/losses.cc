@@ -116,7 +116,10 @@ Tensor smooth_l1_loss(In input, In target, SmoothL1Options options) {
 Tensor binary_cross_entropy_with_logits(In logits, In target, LossOptions options) {
   const Loss call("binary_cross_entropy_with_logits", logits, target);
   const Expr x = detach(call.input);
-  const Expr value = (1 - detach(call.target)) * x + max(-x, 0) + apply(Op::log1p, exp(-abs(x)));
+  const Expr wanted = detach(call.target);
+  // An infinite logit on the side of its target costs nothing.
+  const Expr slope = where(x > 0, 1 - wanted, -wanted);
+  const Expr value = where(slope == 0, 0, slope * x) + apply(Op::log1p, exp(-abs(x)));
   const auto rule = [](const Pullback& at) {
     return at.elementwise([&](int operand) {
       return at.dy() * (operand == 0 ? logistic(at.x(0)) - at.x(1) : -at.x(0));
@@ -144,19 +147,18 @@ Tensor cross_entropy(In logits, In classes, CrossEntropyOptions options) {
   const Expr position = positions(shape, row, x->device);
   const Expr is_wanted = position == broadcast(cast(wanted, position->dtype), shape);
 
-  const Expr shifted = x - broadcast(peak_along(x, row), shape);
-  const Expr weights = exp(shifted);
-  const Expr total = sum(weights, row);
-  const Expr picked = sum(where(is_wanted, shifted, 0), row);
+  const Exponentials of(x, row);
+  const Expr picked = sum(where(is_wanted, of.shifted, 0), row);
   // Without smoothing, a logit of -inf in another class must not count, even times 0.
   const Expr each_share = scalar(share, x);
-  const Expr smoothed = where(each_share == 0, 0, sum(shifted, row) * each_share);
-  const Expr value = log(total) - (picked * scalar(1 - smoothing, x) + smoothed);
+  const Expr smoothed = where(each_share == 0, 0, sum(of.shifted, row) * each_share);
+  const Expr value = log(of.total) - (picked * scalar(1 - smoothing, x) + smoothed);
   const Expr wanted_share = scalar(1 - smoothing + share, x);
   const Expr of_row = with_gradient(value, x, [=](const Expr& dy, const Expr& x, const Expr&) {
     const auto along = [&](const Expr& each) { return spread(each, x->shape); };
-    return weights * along(dy / total) -
-           where(is_wanted, along(dy * wanted_share), along(dy * each_share));
+    const Expr dx = of.weights * along(dy / of.divisor()) -
+                    where(is_wanted, along(dy * wanted_share), along(dy * each_share));
+    return where(along(counted), dx, 0);  // An ignored row may hold anything.
   });
 
   const Expr each = drop_dims(where(counted & in_range, of_row, 0), row);

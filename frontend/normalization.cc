@@ -1,5 +1,7 @@
 // Softmax and the norms. Each has a gradient rule of its own, whose reductions do not wait for
 // each other and which divides once for each row.
+#include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "frontend/call.h"
@@ -13,24 +15,23 @@ using namespace ir::expr;
 
 namespace {
 
-Expr minus_peak(const Expr& x, DimMask row) { return x - broadcast(peak_along(x, row), x->shape); }
-
 Expr softmax_of(const Expr& x, DimMask row) {
-  const Expr weights = exp(minus_peak(detach(x), row));
+  const Expr peak = peak_along(x, row);
+  const Expr weights = exp(detach(x) - broadcast(peak, x->shape));
   const Expr value = weights * broadcast(1 / sum(weights, row), x->shape);
-  return with_gradient(value, x, [row](const Expr& dy, const Expr&, const Expr& y) {
-    return y * (dy - broadcast(sum(dy * y, row), y->shape));
+  return with_gradient(value, x, [row, peak](const Expr& dy, const Expr&, const Expr& y) {
+    // A row that is masked entirely is NaN, which must not reach the gradients of the others.
+    const Expr shares = where(broadcast(peak == -INFINITY, y->shape), 0, y);
+    return shares * (dy - broadcast(sum(dy * shares, row), y->shape));
   });
 }
 
 Expr log_softmax_of(const Expr& x, DimMask row) {
-  const Expr shifted = minus_peak(x, row);
-  const Expr weights = exp(shifted);
-  const Expr total = sum(weights, row);
-  const auto gradient = [row, weights, total](const Expr& dy, const Expr& x, const Expr&) {
-    return dy - weights * broadcast(sum(broadcast(dy, x->shape), row) / total, x->shape);
+  const Exponentials of(x, row);
+  const auto gradient = [row, of](const Expr& dy, const Expr& x, const Expr&) {
+    return dy - of.weights * broadcast(sum(broadcast(dy, x->shape), row) / of.divisor(), x->shape);
   };
-  return with_gradient(shifted - broadcast(log(total), x->shape), x, gradient);
+  return with_gradient(of.shifted - broadcast(log(of.total), x->shape), x, gradient);
 }
 
 Tensor along_dim(const char* name, const In& x, int dim, Expr (*formula)(const Expr&, DimMask)) {
@@ -40,13 +41,36 @@ Tensor along_dim(const char* name, const In& x, int dim, Expr (*formula)(const E
   return Call::finish(cast(result, floating(given->dtype)));
 }
 
+// A power of two that keeps the squares of a row in range. Squares far below eps do not count, so
+// eps may move to the bottom of the range, and that needs no pass over the row.
+Expr scale_of_rows(const Expr& x, DimMask row, double eps) {
+  constexpr double kLeastUsefulEps = 1e-15;
+  if (eps < kLeastUsefulEps) {
+    return scale_for_squares(max(peak_along(abs(x), row), scalar(std::sqrt(eps), x)));
+  }
+  const int bottom = x->dtype == float64 ? -960 : -100;
+  return scalar(std::ldexp(1.0, (bottom - std::ilogb(std::min(eps, 1.0))) / 2), x);
+}
+
+// 1 / sqrt(mean(x^2) + eps), for each row.
+Expr inverse_rms(const Expr& x, DimMask row, double eps) {
+  const Expr values = detach(x);
+  const Expr scale = scale_of_rows(values, row, eps);
+  const Expr scaled = values * spread(scale, x->shape);
+  const Expr value =
+      scale / sqrt(mean_along(scaled * scaled, row) + scalar(eps, x) * scale * scale);
+  return with_gradient(value, x, [row](const Expr& dy, const Expr& x, const Expr& y) {
+    const Expr share = scalar(-1 / static_cast<double>(count_along(x, row)), y);
+    return broadcast(dy * share * y * y, x->shape) * (x * broadcast(y, x->shape));
+  });
+}
+
 Expr normalized(const Expr& x, DimMask row, double eps, bool centre) {
   const auto mean = [row, shape = x->shape](const Expr& each) {
     return broadcast(mean_along(broadcast(each, shape), row), shape);
   };
   const Expr centred = centre ? x - mean(x) : x;
-  const Expr per_row = 1 / sqrt(mean_along(centred * centred, row) + scalar(eps, x));
-  const Expr scale = broadcast(per_row, x->shape);
+  const Expr scale = broadcast(inverse_rms(centred, row, eps), x->shape);
   return with_gradient(centred * scale, x, [=](const Expr& dy, const Expr&, const Expr& y) {
     return ((centre ? dy - mean(dy) : dy) - y * mean(dy * y)) * scale;
   });

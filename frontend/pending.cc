@@ -65,6 +65,7 @@ class Collector {
  public:
   Collector() {
     pending_.key.reserve(512);
+    pending_.sources.reserve(128);
     pending_.inputs.reserve(16);
     pending_.scalars.reserve(16);
     pending_.outputs.reserve(4);
@@ -142,7 +143,7 @@ class Collector {
       flag(visit.id, {.dead = 1});
       return;
     }
-    if (is_held) {
+    if (is_held && !node->follows_memory) {
       pending_.held.push_back({node, visit.id});
       flag(visit.id, {.held = 1});
     }
@@ -184,6 +185,7 @@ class Collector {
   ir::Id encode(const Node& node, ir::Op op, std::span<const int64_t> attributes) {
     GraphKey& key = pending_.key;
     headers_.push_back(key.size());
+    pending_.sources.push_back(node.where);
     key.push_back(std::bit_cast<int64_t>(Header{
         .op = op,
         .dtype = static_cast<uint8_t>(node.dtype),

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <source_location>
 #include <span>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct Pending {
   };
 
   GraphKey key;
+  ir::PooledVector<std::source_location> sources;  // Of each value. The key holds none.
   Storages inputs;  // And last the destination, if an output is placed.
   ir::PooledVector<ir::Bits> scalars;
   std::vector<runtime::IndexCheck> checks;
@@ -45,8 +47,8 @@ enum class Companions : bool { ignore, include };
 Pending collect(std::span<const ir::NodeRef> roots, Companions companions);
 
 // The most nodes that may be pending under a tensor before it is evaluated unasked, give or take
-// the growth between two counts.
-inline constexpr int kFlushSize = 4096;
+// the growth between two counts. The gradient of a transformer of twelve layers fits.
+inline constexpr int kFlushSize = 4864;
 
 // Whether that many are pending under a node just recorded. It takes constant time on average, and
 // so may notice a little late.

@@ -294,7 +294,7 @@ Tensor avg_pool2d(In x, Shape window, PoolOptions options) {
   Call call("avg_pool2d", x);
   const Expr images = call.take(x);
   const Expr all = pool_windows(call, to_compute(images), window, options, ir::Border::constant);
-  return finish_pool(cast(mean_along(all, only(1)), floating(images->dtype)), images);
+  return finish_pool(cast(mean_of_any(all, only(1)), floating(images->dtype)), images);
 }
 
 }  // namespace lazyfuse

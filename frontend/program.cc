@@ -5,10 +5,9 @@
 #include <span>
 #include <utility>
 
-#include "codegen/launches.h"
 #include "frontend/inspect/watch.h"
 #include "frontend/kernel_cache.h"
-#include "frontend/planning_target.h"
+#include "frontend/planning.h"
 #include "frontend/slots.h"
 #include "ir/check.h"
 #include "ir/placement.h"
@@ -29,22 +28,12 @@ runtime::Address address_of(const std::shared_ptr<ir::Storage>& storage) {
 
 }  // namespace
 
-ir::Plan verified_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
-                       const passes::Observer& observer) {
-  const runtime::StandardFloatMode mode;  // Literals are folded here.
-  ir::verify(graph);
-  ir::Plan plan = passes::make_plan(graph, target, fuse, observer);
-  ir::verify(plan);
-  return plan;
-}
-
 Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, const Pending* first)
     : backend_(backend) {
   const runtime::StandardFloatMode mode;
   const ir::Target target = planning_target(backend, graph);
   const inspect::Watch watch(first, backend.allocator.device(), target, fuse);
-  const ir::Plan plan = verified_plan(graph, target, fuse);
-  const codegen::Launches lowered = codegen::lower_plan(plan, target);
+  const auto [plan, lowered] = plan_and_lower(graph, target, fuse);
   const std::vector<runtime::Function> functions = load_kernels(lowered.launches, backend);
   Slots slots = assign_slots(graph, plan, lowered);
   given_slots_ = slots.given;

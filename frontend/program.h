@@ -9,18 +9,11 @@
 #include "frontend/pending.h"
 #include "ir/batch.h"
 #include "ir/kernel.h"
-#include "ir/plan.h"
 #include "ir/pool.h"
-#include "ir/target.h"
-#include "passes/pipeline.h"
 #include "runtime/backend.h"
 #include "runtime/turn.h"
 
 namespace lazyfuse::frontend {
-
-// passes::make_plan, with what goes in and what comes out verified.
-ir::Plan verified_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
-                       const passes::Observer& observer = {});
 
 class Program {
  public:

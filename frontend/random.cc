@@ -49,6 +49,13 @@ class Draws {
 
   static int words_for(DType dtype) { return dtype == float64 ? 2 : 1; }
 
+  // The same counters under another key, for words that do not advance the generator.
+  Draws with_other_key() const {
+    Draws other = *this;
+    other.key_ = scalar(key_->value ^ 0x9e3779b97f4a7c15, uint64, device_);
+    return other;
+  }
+
   Expr bits32() {
     const Expr offset = scalar(offset_, uint64, device_);
     offset_ += counters_;
@@ -81,6 +88,35 @@ DType float_dtype(Call& call, const RandomOptions& options) {
   const DType dtype = call.checked(options.dtype.value_or(float32));
   call.require(ir::is_float(dtype), "needs a float dtype, not ", dtype);
   return dtype;
+}
+
+// Uniform below a uint64 `range`, in which 0 stands for 2^64. Scaling a fraction of n bits makes
+// some values likelier than others by range / 2^n, so a range that may be wide takes 128 bits.
+Expr uniform_below(Draws draws, const Expr& range, bool may_be_wide) {
+  Draws spare = draws.with_other_key();
+  const Expr bits = draws.bits64();
+  Expr scaled = apply(Op::mul_high, bits, range);
+  if (may_be_wide) {
+    const Expr fraction = bits * range;
+    const Expr carries = fraction + apply(Op::mul_high, spare.bits64(), range) < fraction;
+    scaled = scaled + cast(carries, uint64);
+  }
+  return where(range == 0, bits, scaled);
+}
+
+// The least number from `low` on that a float dtype holds.
+double first_float(int64_t low, DType dtype) {
+  const ir::Bits nearest = ir::from_integer(low, dtype);
+  const bool is_below = ir::to_integer(nearest, dtype) < low;
+  return ir::to_double(is_below ? nearest + (low < 0 ? -1 : 1) : nearest, dtype);
+}
+
+// Of int64. Rounding to nearest could reach the end of a range, and would favour even floats.
+Expr round_down(const Expr& whole, DType dtype) {
+  const Expr nearest = cast(whole, dtype);
+  const Expr bits = bitcast(nearest, ir::unsigned_like(dtype));
+  const Expr previous = bitcast(where(whole < 0, bits + 1, bits - 1), dtype);
+  return where((cast(nearest, int64) > whole) | (nearest >= 0x1p63), previous, nearest);
 }
 
 }  // namespace
@@ -133,15 +169,24 @@ Tensor randint(Scalar low, Scalar high, Shape shape, RandomOptions options) {
                "needs integers with low < high, not ", low, " and ", high);
   call.require(fits(to_integer(low), exact) && fits(to_integer(high) - 1, exact), "[", low, ", ",
                high, ") does not fit ", exact);
+  const double first =
+      ir::is_float(dtype) ? first_float(static_cast<int64_t>(to_integer(low)), dtype) : 0;
+  if (ir::is_float(dtype)) {
+    const bool is_finite =
+        dtype != float16 || (to_integer(low) >= -65504 && to_integer(high) <= 65536);
+    call.require(is_finite && static_cast<WideInt>(first) < to_integer(high), "[", low, ", ", high,
+                 ") does not fit ", dtype);
+  }
   const auto number = [&](WideInt value) {
     return scalar(static_cast<ir::Bits>(value), uint64, call.device());
   };
-  // Scaling 64 bits makes no value likelier than another by more than the range / 2^64. The whole
-  // range of an int64 is one more than a uint64 holds, and takes the bits as they are.
-  const Expr bits = Draws(call, options.generator, shape, 2).bits64();
-  const Expr range = number(to_integer(high) - to_integer(low));
-  const Expr above_low = where(range == 0, bits, apply(Op::mul_high, bits, range));
-  return Call::finish(cast(cast(above_low + number(to_integer(low)), exact), dtype));
+  const Expr above_low =
+      uniform_below(Draws(call, options.generator, shape, 2),
+                    number(to_integer(high) - to_integer(low)), element_size(exact) == 8);
+  const Expr whole = cast(above_low + number(to_integer(low)), exact);
+  if (!ir::is_float(dtype)) return Call::finish(whole);
+  const Expr rounded = round_down(whole, dtype);
+  return Call::finish(max(rounded, scalar(first, rounded)));
 }
 
 Tensor randperm(int64_t n, RandomOptions options) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "frontend/call.h"
 #include "frontend/formulas.h"
@@ -95,22 +96,34 @@ ValuesIndices extreme_with_position(const Reducing& call, Op combine) {
   return {call.finish(value, dtype), call.finish(position, int64)};
 }
 
-// Two passes, so that a large mean cancels before anything is squared. The second also measures
-// by how much the rounded mean is off, and takes that out.
-Expr variance(const Reducing& call, int correction) {
-  const Expr x = to_compute(call.x);
-  const Expr centred = x - broadcast(mean_along(x, call.dims), x->shape);
-  const Expr excess = sum(centred, call.dims);
-  const Expr offset = excess / scalar(static_cast<double>(call.count()), x);
-  const auto divisor = static_cast<double>(std::max<int64_t>(call.count() - correction, 0));
-  const Expr squares = max(sum(centred * centred, call.dims) - excess * offset, 0);
-  // The deviations sum to 0, so nothing flows through the mean.
-  const Expr deviations = centred - broadcast(offset, x->shape);
-  const auto gradient = [deviations, divisor](const Expr& dy, const Expr& x, const Expr&) {
-    return spread(dy * scalar(2 / divisor, dy), x->shape) * deviations;
-  };
-  return with_gradient(squares / scalar(divisor, x), x, gradient);
-}
+// A variance takes two passes, so that a large mean cancels before anything is squared. This is the
+// second. It also measures by how much the rounded mean is off, and takes that out.
+class Deviations {
+ public:
+  Deviations(const Reducing& call, int correction, Expr from_rounded_mean)
+      : divisor(static_cast<double>(std::max<int64_t>(call.count() - correction, 0))),
+        dims_(call.dims),
+        centred_(std::move(from_rounded_mean)),
+        excess_(sum(centred_, dims_)),
+        offset_(excess_ / scalar(static_cast<double>(call.count()), centred_)) {}
+
+  // They sum to 0, so no first derivative flows through the mean.
+  Expr values() const { return centred_ - broadcast(offset_, centred_->shape); }
+
+  Expr variance_times_square_of(double factor) const {
+    const Expr each = centred_ * factor;
+    const Expr squares = sum(each * each, dims_) - (excess_ * factor) * (offset_ * factor);
+    return max(squares, 0) / scalar(divisor, squares);
+  }
+
+  double divisor;
+
+ private:
+  DimMask dims_;
+  Expr centred_;
+  Expr excess_;
+  Expr offset_;
+};
 
 bool holds_everywhere(const Expr& condition) {
   return wrap(reduce(Op::min, condition, only(condition.ndim()) - 1).node).item<bool>();
@@ -130,7 +143,7 @@ Tensor mean(In x, Dims dims, ReduceOptions options) {
   const Reducing call("mean", x, dims, options);
   const DType dtype = call.dtype_or(floating(call.x->dtype));
   if (ir::is_float(dtype)) {
-    return call.finish(mean_along(widen(cast(call.x, dtype)), call.dims), dtype);
+    return call.finish(mean_of_any(widen(cast(call.x, dtype)), call.dims), dtype);
   }
   const Expr total = sum(cast(call.x, ir::is_unsigned(call.x->dtype) ? uint64 : int64), call.dims);
   return call.finish(divide_by_number(total, call.count()).quotient, dtype);
@@ -145,7 +158,8 @@ Tensor logsumexp(In x, Dims dims, ReduceOptions options) {
   const Expr weights = exp(v - broadcast(shift, v->shape));
   const Expr total = sum(weights, call.dims);
   const auto gradient = [weights, total](const Expr& dy, const Expr& x, const Expr&) {
-    return broadcast(dy / total, x->shape) * weights;
+    // A row of -inf has no weight, and must give 0 and not 0 / 0.
+    return broadcast(dy / where(total == 0, 1, total), x->shape) * weights;
   };
   return call.finish(with_gradient(log(total) + shift, v, gradient), dtype);
 }
@@ -184,16 +198,32 @@ ValuesIndices min_with_indices(In x, int dim, ReduceOptions options) {
 
 Tensor var(In x, Dims dims, VarOptions options) {
   const Reducing call("var", x, dims, {.keepdim = options.keepdim});
-  return call.finish(variance(call, options.correction), call.float_dtype());
+  const Expr v = to_compute(call.x);
+  const Deviations of(call, options.correction,
+                      v - broadcast(mean_of_any(detach(v), call.dims), v->shape));
+  const Expr value = finite_or(of.variance_times_square_of(1),
+                               of.variance_times_square_of(std::sqrt(kShrink)) * (1 / kShrink));
+  const auto gradient = [of](const Expr& dy, const Expr& x, const Expr&) {
+    return spread(dy * scalar(2 / of.divisor, dy), x->shape) * of.values();
+  };
+  return call.finish(with_gradient(value, v, gradient), call.float_dtype());
 }
 
+// The variance may be out of range at either end, so this works on scaled numbers.
 Tensor stddev(In x, Dims dims, VarOptions options) {
   const Reducing call("stddev", x, dims, {.keepdim = options.keepdim});
-  const Expr squared = variance(call, options.correction);
-  const auto gradient = [](const Expr& dy, const Expr&, const Expr& y) {
-    return dy / where(y == 0, INFINITY, y * 2);  // 0 where all elements are equal.
+  const Expr v = to_compute(call.x);
+  const Expr scale = scale_for_squares(peak_along(abs(detach(v)), call.dims));
+  const Expr centre = mean_of_any(detach(v), call.dims) * scale;
+  const Deviations of(call, options.correction,
+                      v * broadcast(scale, v->shape) - broadcast(centre, v->shape));
+  const auto gradient = [of, scale](const Expr& dy, const Expr& x, const Expr& y) {
+    // 0 where all elements are equal.
+    const Expr length = where(y == 0, INFINITY, y * scale * scalar(of.divisor, y));
+    return broadcast(dy / length, x->shape) * of.values();
   };
-  return call.finish(with_gradient(sqrt(squared), squared, gradient), call.float_dtype());
+  const Expr value = sqrt(of.variance_times_square_of(1)) / scale;
+  return call.finish(with_gradient(value, v, gradient), call.float_dtype());
 }
 
 bool allclose(In a, In b, double rtol, double atol) {

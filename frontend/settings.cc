@@ -14,7 +14,7 @@
 #include "frontend/evaluate.h"
 #include "frontend/fusion_switch.h"
 #include "frontend/inspect/switches.h"
-#include "frontend/planning_target.h"
+#include "frontend/planning.h"
 #include "lazyfuse/error.h"
 #include "lazyfuse/runtime.h"
 #include "runtime/backend.h"
@@ -42,9 +42,10 @@ absl::string_view environment(const char* name) {
 Device first_usable_device() {
   if (!runtime::gpu_expected()) return Device::cpu();
   try {
-    frontend::require_device(Device::cuda());
+    // Another process may have all its memory, or have it in exclusive mode.
+    runtime::backend(Device::cuda()).start();
     return Device::cuda();
-  } catch (const DeviceError& error) {
+  } catch (const Error& error) {
     std::cerr << "lazyfuse: " << error.what() << "; using the CPU\n";
     return Device::cpu();
   }

@@ -68,6 +68,14 @@ class Printer {
   int64_t next_ = 0;
 };
 
+void read_as(DType as, const ir::NodeRef& node, void* values) {
+  if (node->dtype == as) {
+    read(node, values);
+  } else {
+    convert_elements(download(node).data(), node->dtype, values, as, node->numel());
+  }
+}
+
 }  // namespace
 
 const Shape& Tensor::shape() const& { return node_of(*this)->shape; }
@@ -90,16 +98,16 @@ void Tensor::read_item(DType as, void* value) const {
   Call call("item");
   const Expr x = call.take(*this);
   call.require(x->numel() == 1, "needs one element, but the shape is ", x->shape);
-  read(as, value);
+  read_as(as, node_of(*this), value);
 }
 
-void Tensor::read(DType as, void* values) const {
+void Tensor::read(DType as, void* vector, void* (*resize)(void*, size_t)) const {
+  const Call call("to_vector");
   const ir::NodeRef& node = node_of(*this);
-  if (node->dtype == as) {
-    frontend::read(node, values);
-  } else {
-    convert_elements(download(node).data(), node->dtype, values, as, node->numel());
-  }
+  evaluate({&node, 1});  // The device may refuse a tensor that is too large before the host tries.
+  const int64_t count = node->numel();
+  read_as(as, node,
+          allocate_on_host(count * element_size(as), [&] { return resize(vector, count); }));
 }
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {

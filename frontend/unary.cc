@@ -68,7 +68,7 @@ Tensor square(In x) {
     if (v->dtype == bool_) return v;
     const Expr same = detach(v);
     return with_gradient(same * same, v,
-                         [](const Expr& dy, const Expr& x, const Expr&) { return dy * 2 * x; });
+                         [](const Expr& dy, const Expr& x, const Expr&) { return dy * x * 2; });
   });
 }
 
@@ -76,7 +76,7 @@ Tensor rsqrt(In x) {
   return map("rsqrt", x, [](const Expr& v) {
     const Expr wide = to_compute(v);
     const auto gradient = [](const Expr& dy, const Expr&, const Expr& y) {
-      return dy * -0.5 * (y * y * y);
+      return dy * -0.5 * y * y * y;  // In this order no step is larger than both ends.
     };
     return cast(with_gradient(1 / sqrt(detach(wide)), wide, gradient), floating(v->dtype));
   });
@@ -85,7 +85,7 @@ Tensor rsqrt(In x) {
 Tensor reciprocal(In x) {
   return map("reciprocal", x, [](const Expr& v) {
     const Expr wide = to_compute(v);
-    const auto gradient = [](const Expr& dy, const Expr&, const Expr& y) { return -dy * (y * y); };
+    const auto gradient = [](const Expr& dy, const Expr&, const Expr& y) { return -dy * y * y; };
     return cast(with_gradient(1 / detach(wide), wide, gradient), floating(v->dtype));
   });
 }

@@ -137,13 +137,17 @@ Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand,
       break;
     case Op::slice:
       for (int dim = 0; dim < rank(from); ++dim) {
-        source[dim] = place[dim] * value.step(dim) + value.start(dim);
+        source[dim] =
+            algebra.scaled(place[dim], value.shape[dim], value.step(dim)) + value.start(dim);
       }
       break;
-    case Op::unfold:
+    case Op::unfold: {
+      const int dim = value.dim();
       std::copy(place.begin(), place.end() - 1, source.begin());
-      source[value.dim()] = place[value.dim()] * value.window_step() + place.back();
+      source[dim] = algebra.scaled(place[dim], value.shape[dim], value.window_step()) +
+                    algebra.scaled(place.back(), value.shape[-1], 1);
       break;
+    }
     default: fail("this op has no single source");
   }
   return {source};

@@ -10,8 +10,8 @@
 
 namespace lazyfuse::ir {
 
-inline constexpr int kTableBytes = 4096;  // What every driver takes as a kernel's parameters.
-inline constexpr int kMostMembers = 64;   // Each may need a counter of its own.
+inline constexpr int kTableBytes = kFewParameterBytes;
+inline constexpr int kMostMembers = 64;  // Each may need a counter of its own.
 
 // Where a word goes, among the bytes that a launch passes.
 struct Field {

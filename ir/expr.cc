@@ -156,6 +156,15 @@ Expr sign(const Expr& x) {
   return where(x > zero, 1, where(x < zero, -1, zero));
 }
 
+// The three bands of exponents end up in one, whose squares leave room for 2^32 terms.
+Expr scale_for_squares(const Expr& magnitude) {
+  const bool is_double = magnitude->dtype == float64;
+  const double step = is_double ? 0x1p680 : 0x1p80;
+  const double top = is_double ? 0x1p344 : 0x1p48;
+  const Expr of_small = where(magnitude < top / step, step, literal(1, magnitude));
+  return where(magnitude > top, 1 / step, of_small);
+}
+
 Expr reshape(const Expr& x, const Shape& shape) {
   return x->shape == shape ? x : record(Op::reshape, x->dtype, shape, {&x});
 }

@@ -116,6 +116,9 @@ inline Expr log(const Expr& x) { return apply(Op::log, x); }
 inline Expr isnan(const Expr& x) { return apply(Op::not_equal, x, x); }
 Expr isinf(const Expr& x);
 Expr sign(const Expr& x);  // 0 for NaN.
+// A power of two by which numbers up to this float32 or float64 magnitude can be squared and summed
+// without overflow or underflow. It is 1 for all but extreme ones, and has no gradient.
+Expr scale_for_squares(const Expr& magnitude);
 
 // ---- Movement and reductions
 

@@ -1,10 +1,25 @@
 #include "ir/index.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+
+#include "ir/check.h"
 
 namespace lazyfuse::ir {
 namespace {
+
+// No tensor has more than 2^48 elements, so coordinates that cancel when they are flattened stay
+// under this. A sum over 32 dims, and its remainder, still fit in 63 bits.
+constexpr double kLargestMagnitude = 0x1p52;
+
+// a * b + c
+int64_t checked_multiply_add(int64_t a, int64_t b, int64_t c) {
+  int64_t result = 0;
+  check(!__builtin_mul_overflow(a, b, &result) && !__builtin_add_overflow(result, c, &result),
+        "an index overflows");
+  return result;
+}
 
 int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 
@@ -16,14 +31,14 @@ Range shifted(Range range, int64_t by) { return {range.low + by, range.high + by
 
 Index operator+(const Index& a, const Index& b) {
   Index sum = a;
-  sum.offset += b.offset;
+  sum.offset = checked_multiply_add(b.offset, 1, sum.offset);
   for (const Term& term : b.terms) {
     auto* at = std::ranges::lower_bound(sum.terms, term.atom, {}, &Term::atom);
     if (at == sum.terms.end() || at->atom != term.atom) {
       sum.terms.insert(at, term);
       continue;
     }
-    at->scale += term.scale;
+    at->scale = checked_multiply_add(term.scale, 1, at->scale);
     if (at->scale == 0) sum.terms.erase(at);
   }
   return sum;
@@ -33,8 +48,8 @@ Index operator-(const Index& a, const Index& b) { return a + b * -1; }
 
 Index operator*(Index index, int64_t scale) {
   if (scale == 0) return 0;
-  index.offset *= scale;
-  for (Term& term : index.terms) term.scale *= scale;
+  index.offset = checked_multiply_add(index.offset, scale, 0);
+  for (Term& term : index.terms) term.scale = checked_multiply_add(term.scale, scale, 0);
   return index;
 }
 
@@ -55,6 +70,17 @@ const Atom* IndexAlgebra::sole_atom(const Index& index, Atom::Kind kind) const {
   if (index.terms.size() != 1 || index.terms[0].scale != 1) return nullptr;
   const Atom& sole = atom(index.terms[0].atom);
   return sole.kind == kind ? &sole : nullptr;
+}
+
+// A bound on every sum of some of its terms.
+double IndexAlgebra::magnitude(const Index& index) const {
+  double sum = std::abs(static_cast<double>(index.offset));
+  for (const Term& term : index.terms) {
+    const Atom& part = atom(term.atom);
+    const int64_t largest = std::max({-part.range.low, part.range.high, part.multiple});
+    sum += std::abs(static_cast<double>(term.scale)) * static_cast<double>(largest);
+  }
+  return sum;
 }
 
 // Drops what cannot carry into a quotient: (8 * i + j) / 16 is 8 * i / 16 if 0 <= j < 8.
@@ -85,14 +111,16 @@ Index IndexAlgebra::quotient(const Index& index, int64_t divisor) {
     if (term.scale % divisor == 0) whole.terms.push_back({term.atom, term.scale / divisor});
   }
   Index rest = index - whole * divisor;
-  const Range rest_bounds = range(rest);
+  Range rest_bounds = range(rest);
   if (floor_div(rest_bounds.low, divisor) == floor_div(rest_bounds.high, divisor)) {
     return whole + floor_div(rest_bounds.low, divisor);
   }
   if (rest_bounds.low < 0) {  // Kernels divide without a sign.
     whole = 0;
     rest = index;
+    rest_bounds = bounds;
   }
+  const Range results{std::max<int64_t>(rest_bounds.low, 0) / divisor, rest_bounds.high / divisor};
 
   rest = without_small_terms(rest, divisor);
   int64_t common = std::gcd(divisor, rest.offset);
@@ -105,7 +133,9 @@ Index IndexAlgebra::quotient(const Index& index, int64_t divisor) {
   if (const Atom* inner = sole_atom(rest, Atom::Kind::quotient); inner && rest.offset == 0) {
     return whole + quotient(Index(inner->argument), inner->constant * divisor);
   }
-  const Range numerator = range(rest);
+  // The new terms alone may suggest a far wider range than the one that was known of the old.
+  const Range numerator =
+      range(known(rest, {results.low * divisor, results.high * divisor + divisor - 1}));
   return whole + intern(Atom::Kind::quotient, rest, divisor,
                         {std::max<int64_t>(numerator.low, 0) / divisor, numerator.high / divisor});
 }
@@ -148,9 +178,20 @@ Index IndexAlgebra::known(const Index& index, Range range) {
   return index;
 }
 
-Index IndexAlgebra::flatten(const Place& place, const Shape& shape) const {
+Index IndexAlgebra::scaled(const Index& coordinate, int64_t extent, int64_t factor) {
+  if (magnitude(coordinate) * std::abs(static_cast<double>(factor)) <= kLargestMagnitude) {
+    return coordinate * factor;
+  }
+  const Range inside{0, extent - 1};
+  return intern(Atom::Kind::clamp, known(coordinate, inside), 0, inside) * factor;
+}
+
+Index IndexAlgebra::flatten(const Place& place, const Shape& shape) {
   Index flat;
-  for (int dim = 0; dim < rank(shape); ++dim) flat = flat * shape[dim] + place[dim];
+  int64_t stride = 1;
+  for (int dim = rank(shape) - 1; dim >= 0; stride *= shape[dim--]) {
+    flat = flat + scaled(place[dim], shape[dim], stride);
+  }
   return flat;
 }
 
@@ -181,7 +222,7 @@ Place IndexAlgebra::reshape(const Place& place, const Shape& from, const Shape& 
         run.push_back(to[static_cast<int>(result.size() + run.size())]);
         continue;
       }
-      flat = flat * from[next] + place[next];
+      flat = scaled(flat, taken, from[next]) + scaled(place[next], from[next], 1);
       taken *= from[next++];
     }
     for (Index& coordinate : unflatten(known(flat, {0, numel(run) - 1}), run)) {
@@ -199,8 +240,8 @@ Range IndexAlgebra::range(const Index& index) const {
   Range sum{index.offset, index.offset};
   for (const Term& term : index.terms) {
     const Range part = atom(term.atom).range;
-    sum.low += term.scale * (term.scale > 0 ? part.low : part.high);
-    sum.high += term.scale * (term.scale > 0 ? part.high : part.low);
+    sum.low = checked_multiply_add(term.scale, term.scale > 0 ? part.low : part.high, sum.low);
+    sum.high = checked_multiply_add(term.scale, term.scale > 0 ? part.high : part.low, sum.high);
   }
   return sum;
 }

@@ -83,11 +83,16 @@ class IndexAlgebra {
   // Notes a range that holds wherever the index's variables exist, but that its terms do not show.
   Index known(const Index& index, Range range);
 
-  Index flatten(const Place& place, const Shape& shape) const;
+  // A coordinate in [0, extent) times a factor. Each view in a chain can multiply the scales again.
+  // Before they would overflow, the coordinate becomes an atom of its own, whose scale starts at 1.
+  Index scaled(const Index& coordinate, int64_t extent, int64_t factor);
+
+  Index flatten(const Place& place, const Shape& shape);
   Place unflatten(const Index& index, const Shape& shape);
   Place reshape(const Place& place, const Shape& from, const Shape& to);
 
-  const Atom& atom(int id) const { return atoms_[id]; }
+  const Atom& atom(int id) const { return atoms_[id]; }  // It comes after those in its argument.
+  int atom_count() const { return static_cast<int>(atoms_.size()); }
   Range range(const Index& index) const;
   bool is_multiple(const Index& index, int64_t factor) const;
   Index per_lane_part(const Index& index) const;
@@ -97,6 +102,7 @@ class IndexAlgebra {
   Index intern(Atom::Kind kind, const Index& argument, int64_t constant, Range range);
   Index without_small_terms(const Index& index, int64_t divisor) const;
   const Atom* sole_atom(const Index& index, Atom::Kind kind) const;
+  double magnitude(const Index& index) const;
 
   std::vector<Atom> atoms_;
   absl::flat_hash_map<std::tuple<Atom::Kind, Index, int64_t, int64_t, int64_t>, int> interned_;

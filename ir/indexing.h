@@ -3,6 +3,13 @@
 
 #include "ir/expr.h"
 
+namespace lazyfuse::ir {
+
+// So many floats may go into a bin one after the other, and be about as accurate as any sum.
+inline constexpr int64_t kMostPlainTerms = 64;
+
+}  // namespace lazyfuse::ir
+
 namespace lazyfuse::ir::expr {
 
 DType position_dtype(int64_t extent);

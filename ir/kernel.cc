@@ -3,8 +3,10 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <cmath>
 
+#include "ir/batch.h"
 #include "ir/check.h"
 
 namespace lazyfuse::ir {
@@ -99,6 +101,16 @@ int64_t shared_offset(const Kernel& kernel, int array) {
 
 int64_t shared_bytes(const Kernel& kernel) {
   return shared_offset(kernel, static_cast<int>(kernel.arrays.size()));
+}
+
+int64_t parameter_bytes(const Kernel& kernel) {
+  if (kernel.batched) return kTableBytes;
+  const auto is_global = [](const Array& array) { return array.space != Space::shared; };
+  int64_t bytes = sizeof(uint64_t) * std::ranges::count_if(kernel.arrays, is_global);
+  for (const DType dtype : kernel.parameters) {
+    bytes = round_up(bytes, element_size(dtype)) + element_size(dtype);
+  }
+  return bytes;
 }
 
 std::string to_string(const Kernel& kernel, Reg reg) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/op.h"
+#include "ir/target.h"
 
 namespace lazyfuse::ir {
 
@@ -140,7 +141,11 @@ struct Kernel {
 int64_t shared_offset(const Kernel& kernel, int array);
 int64_t shared_bytes(const Kernel& kernel);
 
+int64_t parameter_bytes(const Kernel& kernel);  // Of a launch on a GPU.
+
 void verify(const Kernel& kernel);
+// Also throws if the target lacks one of its instructions, or has no room for it.
+void verify(const Kernel& kernel, const Target& target);
 std::string to_string(const Kernel& kernel);           // Equal exactly for equal kernels.
 std::string to_string(const Kernel& kernel, Reg reg);  // "%3 = add %1 %2 : float32 x 4"
 

@@ -1,4 +1,4 @@
-// The rules of kernel.h that hold on every target and for every launch.
+// The rules of kernel.h that hold for every launch. LLVM ends the process on what breaks them.
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
@@ -8,6 +8,7 @@
 #include "ir/batch.h"
 #include "ir/check.h"
 #include "ir/kernel.h"
+#include "ir/product.h"
 
 namespace lazyfuse::ir {
 namespace {
@@ -43,6 +44,43 @@ size_t operand_count(const Instruction& instruction) {
     case Code::mma: return 3;
     default: return 0;
   }
+}
+
+// The oldest GPU that has an instruction, or 0 if the CPU has it too. There is no default, so that
+// a new one does not compile until it is listed.
+int lowest_sm(const Kernel& kernel, const Instruction& instruction) {
+  switch (instruction.code) {
+    case Code::mma:
+      return lowest_sm_with_tensor_cores(kernel.body[instruction.operands[0]].type.dtype);
+    case Code::load_matrices:
+    case Code::load_transposed:
+    case Code::barrier:
+    case Code::shuffle: return kOldestGpu;
+    case Code::deposit:  // Before sm_80 it is a load and a store.
+    case Code::settle:
+    case Code::prefetch:  // The CPU ignores it.
+    case Code::parameter:
+    case Code::constant:
+    case Code::compute:
+    case Code::thread_index:
+    case Code::block_index:
+    case Code::lane_index:
+    case Code::splat:
+    case Code::extract:
+    case Code::pack:
+    case Code::load:
+    case Code::store:
+    case Code::await:
+    case Code::atomic:
+    case Code::variable:
+    case Code::read:
+    case Code::assign:
+    case Code::loop:
+    case Code::when:
+    case Code::end:
+    case Code::fence: return 0;
+  }
+  fail("unknown instruction");
 }
 
 class Verifier {
@@ -235,6 +273,26 @@ void verify(const Kernel& kernel) {
   }
   check(!kernel.batched || Table(kernel).capacity > 0, "a kernel's words do not fit a table");
   Verifier(kernel).run();
+}
+
+void verify(const Kernel& kernel, const Target& target) {
+  verify(kernel);
+  for (Reg reg = 0; reg < std::ssize(kernel.body); ++reg) {
+    const int lowest = lowest_sm(kernel, kernel.body[reg]);
+    if (target.sm >= lowest) continue;
+    fail(absl::StrCat("in kernel ", kernel.name, ", `", to_string(kernel, reg), "` needs sm_",
+                      lowest));
+  }
+  if (!target.is_gpu()) return check(kernel.threads == 1, "a CPU block has one thread");
+
+  check(target.sm >= kOldestGpu, "unknown GPU architecture");
+  check(std::ranges::count(kernel.arrays, Space::streamed, &Array::space) == 0,
+        "only a CPU streams its results");
+  check(shared_bytes(kernel) <= target.shared_bytes, "a block asks for too much shared memory");
+  check(kernel.resident_blocks <= target.resident_blocks(kernel.threads),
+        "a kernel asks for more resident blocks than the GPU holds");
+  check(parameter_bytes(kernel) <= target.parameter_bytes,
+        "a kernel has more parameters than the driver takes");
 }
 
 }  // namespace lazyfuse::ir

@@ -24,6 +24,17 @@ LibraryProduct LibraryProduct::of(const Value& matmul) {
 
 Shape LibraryProduct::attributes() const { return std::bit_cast<Words<LibraryProduct>>(*this); }
 
+LibraryCall library_call(const Value& matmul, DType factors) {
+  LibraryCall call{};
+  call.factor_dtype = static_cast<int64_t>(factors);
+  call.result_dtype = static_cast<int64_t>(matmul.dtype);
+  call.batch = matmul.shape[0];
+  call.rows = matmul.shape[1];
+  call.columns = matmul.shape[2];
+  call.product = LibraryProduct::of(matmul);
+  return call;
+}
+
 Launch library_launch(const Plan& plan, const Group& group) {
   const Value& matmul = plan.graph[group.leader];
   const DType dtype = plan.graph[matmul.operands[0]].dtype;
@@ -39,14 +50,7 @@ Launch library_launch(const Plan& plan, const Group& group) {
   }
   launch.arguments.push_back({Argument::Kind::scratch, kWorkspaceBytes});
 
-  LibraryCall call{};
-  call.factor_dtype = static_cast<int64_t>(dtype);
-  call.result_dtype = static_cast<int64_t>(matmul.dtype);
-  call.batch = matmul.shape[0];
-  call.rows = matmul.shape[1];
-  call.columns = matmul.shape[2];
-  call.product = LibraryProduct::of(matmul);
-  const auto words = std::bit_cast<Words<LibraryCall>>(call);
+  const auto words = std::bit_cast<Words<LibraryCall>>(library_call(matmul, dtype));
   for (const int64_t word : words | std::views::drop(launch.arguments.size())) {
     launch.kernel.parameters.push_back(int64);
     launch.arguments.push_back({.value = static_cast<uint64_t>(word)});

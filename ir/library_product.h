@@ -45,6 +45,17 @@ struct LibraryCall {
   LibraryProduct product;
 };
 
+// With 0 for each address.
+LibraryCall library_call(const Value& matmul, DType factors);
+
+// What the planner may ask of cuBLASLt.
+class Library {
+ public:
+  virtual ~Library() = default;
+
+  virtual bool has_kernel_for(const LibraryCall& call) = 0;
+};
+
 // It is fixed, since cuBLASLt's choice of a kernel, and so the result's bits, depend on it.
 inline constexpr int64_t kWorkspaceBytes = 32 << 20;
 

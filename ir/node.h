@@ -45,6 +45,8 @@ struct Node : Operation {
   bool backward = false;       // Recorded by a derivative rule.
   // An update of some state. While a tensor holds it, any evaluation that computes it stores it.
   bool is_update = false;
+  // The elements of a blob. It must show what that memory holds now, so it is never stored.
+  bool follows_memory = false;
 
   // One for each trace that the node depended on when it was made. They never change afterwards.
   absl::InlinedVector<TapePlace, 1> places;

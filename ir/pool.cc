@@ -34,19 +34,24 @@ struct Spare {
 // It has no destructor, since a static tensor is freed after its thread's objects are.
 struct Pool {
   std::array<Spare*, kSmall / kStep + 65> lists;
-  size_t room;  // 0 until the thread takes a block, and again once it is ending.
+  size_t capacity;  // 0 until the thread takes a block, and again once it is ending.
+  size_t room;
 };
 thread_local constinit Pool pool{};
 
+void empty_pool() {
+  for (Spare*& list : pool.lists) {
+    while (list != nullptr) ::operator delete(std::exchange(list, list->next));
+  }
+}
+
 struct PoolOwner {
-  PoolOwner() { pool.room = kMostSpareBytes; }
+  PoolOwner() { pool.room = pool.capacity = kMostSpareBytes; }
   PoolOwner(const PoolOwner&) = delete;
   PoolOwner& operator=(const PoolOwner&) = delete;
   ~PoolOwner() {
-    pool.room = 0;
-    for (Spare*& list : pool.lists) {
-      while (list != nullptr) ::operator delete(std::exchange(list, list->next));
-    }
+    pool.room = pool.capacity = 0;
+    empty_pool();
   }
 };
 
@@ -64,7 +69,11 @@ void* take_from_pool(size_t bytes) {
 
 void return_to_pool(void* block, size_t bytes) {
   const SizeClass size(bytes);
-  if (size.bytes > pool.room) return ::operator delete(block);
+  if (size.bytes > pool.capacity) return ::operator delete(block);
+  if (size.bytes > pool.room) {  // Or sizes that are no longer wanted would keep it full.
+    empty_pool();
+    pool.room = pool.capacity;
+  }
   pool.room -= size.bytes;
   Spare*& list = pool.lists[size.list];
   list = new (block) Spare{list};

@@ -39,9 +39,9 @@ bool library_product_is_valid(const Graph& graph, const Value& matmul) {
 
 }  // namespace
 
-bool has_tensor_cores(const Target& target, DType factors) {
-  if (factors == float16) return target.is_gpu();
-  return target.sm >= 80 && (factors == bfloat16 || factors == int8 || factors == uint8);
+int lowest_sm_with_tensor_cores(DType factors) {
+  if (factors == float16) return kOldestGpu;
+  return factors == bfloat16 || factors == int8 || factors == uint8 ? 80 : INT32_MAX;
 }
 
 bool is_tensor_core_product(DType factors, DType result) {

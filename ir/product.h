@@ -23,9 +23,10 @@ struct ProductSizes {
 // Every span but the whole inner dim is a multiple of this, so that vectors stay aligned.
 inline constexpr int64_t kSpanUnit = 16;
 
-// Whether tensor cores multiply factors of this dtype. If so a plan's products may have them as
-// they are: 16-bit floats under a float32 result, or 8-bit integers under one of up to 32 bits.
-bool has_tensor_cores(const Target& target, DType factors);
+// From which GPU on tensor cores multiply factors of this dtype. There a plan's products may have
+// them as they are: 16-bit floats under a float32 result, or 8-bit integers under one of up to 32
+// bits.
+int lowest_sm_with_tensor_cores(DType factors);
 bool is_tensor_core_product(DType factors, DType result);
 
 bool matmul_is_valid(const Graph& graph, const Value& matmul);

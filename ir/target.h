@@ -1,19 +1,56 @@
 // All that planning and code generation may know about a device.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace lazyfuse::ir {
 
+class Library;
+
+// The bytes of a kernel's parameters that a driver takes: every one, and those since CUDA 12.1.
+inline constexpr int kFewParameterBytes = 4096;
+inline constexpr int kManyParameterBytes = 32764;
+
 struct Target {
-  int sm = 0;                 // 75, 80 or 90 for a GPU; 0 for this machine's CPU.
-  int vector_bytes = 16;      // The widest access: 16 on a GPU; 16, 32 or 64 on a CPU.
-  int64_t shared_bytes = 0;   // The most shared memory that a block may ask for.
-  bool has_cublaslt = false;  // Whether a plan may hand products to it.
+  int sm = 0;                // A GPU's compute capability, as 86 for 8.6; 0 for this machine's CPU.
+  int vector_bytes = 16;     // The widest access: 16 on a GPU; 16, 32 or 64 on a CPU.
+  int64_t shared_bytes = 0;  // The most shared memory that a block may ask for.
+
+  // The rest is of a GPU.
+  int multiprocessors = 1;
+  int resident_threads = 2048;  // The most that one multiprocessor holds.
+  int float64_slowdown = 2;     // Float32 operations in the time of a float64 one.
+  int parameter_bytes = kManyParameterBytes;
+  Library* library = nullptr;  // cuBLASLt, if a plan may hand products to it.
 
   bool is_gpu() const { return sm != 0; }
+  // How many blocks of this size one multiprocessor holds, if their registers allow.
+  int resident_blocks(int threads) const { return std::max(resident_threads / threads, 1); }
+  // So many blocks leave hardly a multiprocessor idle.
+  int64_t enough_blocks() const { return multiprocessors - multiprocessors / 32; }
+
   bool operator==(const Target&) const = default;
 };
+
+struct NamedGpu {
+  std::string_view name;
+  Target target;
+};
+
+// The GPUs that can be planned for without having one. Each is a common card of its generation.
+inline constexpr std::array<NamedGpu, 6> kNamedGpus{{
+    {"sm_75", {75, 16, 64 << 10, 40, 1024, 32}},     // T4
+    {"sm_80", {80, 16, 163 << 10, 108, 2048, 2}},    // A100
+    {"sm_86", {86, 16, 99 << 10, 82, 1536, 64}},     // GeForce RTX 3090
+    {"sm_89", {89, 16, 99 << 10, 128, 1536, 64}},    // GeForce RTX 4090
+    {"sm_90", {90, 16, 227 << 10, 132, 2048, 2}},    // H100
+    {"sm_120", {120, 16, 99 << 10, 170, 1536, 64}},  // GeForce RTX 5090
+}};
+
+inline constexpr int kOldestGpu = 75;
 
 inline constexpr int kWarpSize = 32;
 

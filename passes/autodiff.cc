@@ -23,32 +23,40 @@ using namespace ir::expr;
 // ---- The rules of the primitives
 
 // Rules that take several roundings. `x` is the first operand, `z` the second, and `y` the result.
+// No step may overflow or underflow where the derivative itself does not.
 Expr curved_partial(Op op, int operand, const Expr& dy, const Expr& x, const Expr& z,
                     const Expr& y) {
-  using std::numbers::inv_sqrtpi, std::numbers::ln10, std::numbers::ln2;
+  using std::numbers::inv_sqrtpi, std::numbers::ln2, std::numbers::log10e, std::numbers::log2e;
   const bool first = operand == 0;
   switch (op) {
     case Op::sqrt: return dy / (y * 2);
     case Op::exp: return dy * y;
-    case Op::exp2: return dy * y * ln2;
+    case Op::exp2: return dy * ln2 * y;
     case Op::expm1: return dy * exp(x);
     case Op::log: return dy / x;
-    case Op::log2: return dy / (x * ln2);
-    case Op::log10: return dy / (x * ln10);
+    case Op::log2: return dy / x * log2e;
+    case Op::log10: return dy * log10e / x;
     case Op::log1p: return dy / (x + 1);
     case Op::sin: return dy * apply(Op::cos, x);
     case Op::cos: return dy * -apply(Op::sin, x);
     case Op::tan: return dy * (1 + y * y);
     case Op::asin: return dy / sqrt((1 - x) * (1 + x));
     case Op::acos: return -dy / sqrt((1 - x) * (1 + x));
-    case Op::atan: return dy / (1 + x * x);
+    case Op::atan: {
+      const Expr scale = scale_for_squares(max(abs(detach(x)), 1));
+      const Expr scaled = x * scale;
+      return dy * scale / (scale * scale + scaled * scaled) * scale;
+    }
     case Op::tanh: return dy * (1 - y * y);
     case Op::erf: return dy * (2 * inv_sqrtpi) * exp(-(x * x));
     case Op::div: return first ? dy / z : -(dy / z * y);
     case Op::rem: return first ? dy : -(dy * apply(Op::trunc, x / z));
     case Op::atan2: {
-      const Expr radius_squared = x * x + z * z;
-      return dy * (first ? z : -x) / where(radius_squared == 0, 1, radius_squared);
+      const Expr scale = scale_for_squares(max(abs(detach(x)), abs(detach(z))));
+      const Expr up = x * scale;
+      const Expr across = z * scale;
+      const Expr radius_squared = up * up + across * across;
+      return dy * (first ? across : -up) / where(radius_squared == 0, 1, radius_squared) * scale;
     }
     case Op::pow: {
       // Where a factor of 0 would meet an infinity, the other factor is made 1 or 0 instead.
@@ -111,14 +119,18 @@ Expr product_of_others(const Expr& x, DimMask dims) {
 Expr reduction_cotangent(const Expr& dy, const Expr& x, const Expr& y) {
   const auto dims = static_cast<DimMask>(y->attributes[1]);
   if (y->combine() == Op::add) return spread(dy, x->shape);
-  if (y->combine() == Op::mul) return spread(dy, x->shape) * product_of_others(x, dims);
+  if (y->combine() == Op::mul) {
+    // The whole product may be out of the dtype's range where that of the others is not.
+    const Expr others = product_of_others(cast(x, float64), dims);
+    return cast(spread(cast(dy, float64), x->shape) * others, x->dtype);
+  }
   const Expr wins = cast(x == broadcast(y, x->shape), x->dtype);
   return broadcast(dy / sum(wins, dims), x->shape) * wins;
 }
 
 // Only sums and products are scanned on a tape. A factor other than 0 divides out of the products
-// that it is in. A line's first zero takes a scan without it; so does the second, which matters
-// only to the second derivative.
+// that it is in, for which those need the range of a float64. A line's first zero takes a scan
+// without it; so does the second, which matters only to the second derivative.
 Expr scan_cotangent(const Expr& dy, const Expr& x, const Expr& y) {
   const ir::Scan how = ir::Scan::of(*y.node);
   const auto sum_from_here = [&](const Expr& each) {
@@ -128,7 +140,10 @@ Expr scan_cotangent(const Expr& dy, const Expr& x, const Expr& y) {
 
   const Expr is_zero = x == 0;
   const Expr zeros = scan(Op::add, cast(is_zero, int64), how.dim, how.reversed);
-  Expr dx = where(is_zero, 0, sum_from_here(dy * y) / where(is_zero, 1, x));
+  const Expr wide = cast(x, float64);
+  const Expr products = scan(Op::mul, wide, how.dim, how.reversed);
+  const Expr divided = sum_from_here(cast(dy, float64) * products) / where(is_zero, 1, wide);
+  Expr dx = where(is_zero, 0, cast(divided, x->dtype));
   for (const int nth : {1, 2}) {
     const Expr is_nth = is_zero & (zeros == nth);
     const Expr without = scan(Op::mul, where(is_nth, 1, x), how.dim, how.reversed);

@@ -29,19 +29,20 @@ Expr total(const Pullback& at, Op combine, Function of_term) {
   return scatter(combine, of_term(at.x(0)), 1, at.x(1), of_term(at.x(2)));
 }
 
-// Each term gets the product of the others, in a form that is exact where some are 0.
+// Each term gets the product of the others, in a form that is exact where some are 0. The product
+// of all needs the range of a float64.
 Exprs product_cotangents(const Pullback& at, const Expr& dy) {
-  const auto nonzero = [](const Expr& x) { return where(x == 0, 1, x); };
+  const auto nonzero = [](const Expr& x) { return cast(where(x == 0, 1, x), float64); };
   const auto zero = [](const Expr& x) { return where(x == 0, x, 0); };
   const auto count = [](const Expr& x) { return cast(x == 0, int32); };
-  const Expr product = dy * total(at, Op::mul, nonzero);
+  const Expr product = cast(dy, float64) * total(at, Op::mul, nonzero);
   const Expr zeros = total(at, Op::add, count);
   const Expr sum_of_zeros = total(at, Op::add, zero);
   return for_each_term(at, [&](const Expr& x, const auto& bring) {
     const Expr other_zeros = bring(zeros) - count(x);
     const Expr of_zeros =
         where(other_zeros == 0, 1, where(other_zeros == 1, bring(sum_of_zeros) - zero(x), 0));
-    return bring(product) / nonzero(x) * of_zeros;
+    return cast(bring(product) / nonzero(x) * cast(of_zeros, float64), x->dtype);
   });
 }
 

@@ -1,10 +1,27 @@
 #include "passes/cost_model.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace lazyfuse::passes {
 
 using ir::Op;
+
+namespace {
+
+// Whether a reshape does more than add or drop dims of extent 1.
+bool regroups(const Shape& from, const Shape& to) {
+  const auto real_dims = std::views::filter([](int64_t extent) { return extent != 1; });
+  return !std::ranges::equal(from | real_dims, to | real_dims);
+}
+
+}  // namespace
+
+CodeLimits CodeLimits::halved() const {
+  constexpr int64_t kWorkOfAnyOp = 48;
+  return {std::max(work_in_root / 2, kWorkOfAnyOp), work_in_kernel / 2,
+          std::max<int64_t>(guards_in_root / 2, ir::kMaxConcat), guards_in_kernel / 2};
+}
 
 int64_t work_of(const ir::Value& value) {
   if (ir::is_library_math(value.op)) return 12;
@@ -19,8 +36,9 @@ int64_t work_of(const ir::Value& value) {
   }
 }
 
-int64_t guards_of(const ir::Value& value) {
+int64_t guards_of(const ir::Graph& graph, const ir::Value& value) {
   switch (value.op) {
+    case Op::reshape: return regroups(graph[value.operands[0]].shape, value.shape) ? 1 : 0;
     case Op::concat: return std::ssize(value.operands);
     case Op::assign_slice:
     case Op::gather:
@@ -42,7 +60,7 @@ bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read) 
 
 int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target) {
   if (scatter.bytes() > ir::kOwnBinBytes) return 1;
-  const int64_t most = target.is_gpu() ? 256 : 64;
+  const int64_t most = target.is_gpu() ? target.enough_blocks() * target.resident_blocks(1024) : 64;
   const int64_t least_values = target.is_gpu() ? 8192 : 65536;
   return std::min(most, values / std::max(least_values, 2 * scatter.numel()));
 }
@@ -69,18 +87,18 @@ int64_t parts_for(const ir::Rows& rows, const ir::Target& target) {
     return std::min({tasks, rows.length / kLeastRows, kEnoughTasks / bands});
   }
 
-  constexpr int64_t kWave = 132;  // Blocks of one kind that an H100 starts together.
-  constexpr int64_t kEnoughBlocks = 8 * kWave;
+  const int64_t wave = target.multiprocessors;  // Blocks that start together.
+  const int64_t enough_blocks = wave * target.resident_blocks(256);
   if (rows.along_last) {
     if (rows.length <= kLongestLoneRow) return 1;
-    return std::min(rows.length / 16384, kEnoughBlocks / rows.results);
+    return std::min(rows.length / 16384, enough_blocks / rows.results);
   }
   constexpr int64_t kLeastRowsInPart = 8;
-  constexpr int64_t kMostPartials = kEnoughBlocks * 1024;
+  const int64_t most_partials = enough_blocks * 1024;
   if (rows.length <= 256) return 1;
   const int64_t parts =
-      std::min({rows.length / kLeastRowsInPart, kMostPartials / rows.results, kEnoughBlocks});
-  return parts < kWave ? parts : parts / kWave * kWave;
+      std::min({rows.length / kLeastRowsInPart, most_partials / rows.results, enough_blocks});
+  return parts < wave ? parts : parts / wave * wave;
 }
 
 }  // namespace lazyfuse::passes

@@ -13,9 +13,9 @@ namespace lazyfuse::passes {
 
 int64_t work_of(const ir::Value& value);
 
-// How many of its reads first test or clamp their place. They are quick to run, but the time to
-// compile a kernel grows faster than their number.
-int64_t guards_of(const ir::Value& value);
+// How many of its reads first test, clamp or divide their place. They are quick to run, but the
+// time to compile a kernel grows faster than their number.
+int64_t guards_of(const ir::Graph& graph, const ir::Value& value);
 
 // Whether a value that is needed more than once is better stored than computed again, given the
 // work of computing it from memory and the bytes that this reads.
@@ -33,10 +33,15 @@ int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& ta
 bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes);
 
 // These bound the time to compile a kernel, its registers and its parameters.
-inline constexpr int64_t kMostWorkInRoot = 768;
-inline constexpr int64_t kMostWorkInKernel = 4096;
-inline constexpr int64_t kMostGuardsInRoot = 48;
-inline constexpr int64_t kMostGuardsInKernel = 96;
+struct CodeLimits {
+  int64_t work_in_root = 768;
+  int64_t work_in_kernel = 4096;
+  int64_t guards_in_root = 48;
+  int64_t guards_in_kernel = 96;
+
+  CodeLimits halved() const;  // But with room for any one op.
+  bool operator==(const CodeLimits&) const = default;
+};
 inline constexpr size_t kMostBuffersInKernel = 64;
 
 // A map of a product's operand is stored unless it is as cheap as a scaling.

@@ -33,17 +33,15 @@ struct Candidate {
   Id b;
 };
 
-bool is_too_much_code(const Cluster& a, const Cluster& b) {
-  return a.work + b.work > kMostWorkInKernel || a.guards + b.guards > kMostGuardsInKernel;
-}
-
 // How many earlier kernels of a kind each kernel tries to join.
 constexpr size_t kPartnersTried = 4;
 
 class Fuser {
  public:
-  Fuser(const ir::Graph& graph, const Roots& roots, const ir::Target& target)
+  Fuser(const ir::Graph& graph, const Roots& roots, const ir::Target& target,
+        const CodeLimits& limits)
       : graph_(graph),
+        limits_(limits),
         is_root_(roots.is_root),
         fingerprints_(fingerprints(graph, is_root_)),
         domains_(graph, target),
@@ -162,6 +160,11 @@ class Fuser {
       }
     }
     return merged;
+  }
+
+  bool is_too_much_code(const Cluster& a, const Cluster& b) const {
+    return a.work + b.work > limits_.work_in_kernel ||
+           a.guards + b.guards > limits_.guards_in_kernel;
   }
 
   // The two clusters as one, or why they cannot be. The order of kernels is checked apart.
@@ -308,6 +311,7 @@ class Fuser {
   }
 
   const ir::Graph& graph_;
+  const CodeLimits& limits_;
   const std::vector<bool>& is_root_;
   const std::vector<uint64_t> fingerprints_;
   Domains domains_;
@@ -323,8 +327,8 @@ class Fuser {
 }  // namespace
 
 std::vector<ir::Group> form_groups(const ir::Graph& graph, const Roots& roots,
-                                   const ir::Target& target, bool fuse) {
-  Fuser fuser(graph, roots, target);
+                                   const ir::Target& target, bool fuse, const CodeLimits& limits) {
+  Fuser fuser(graph, roots, target, limits);
   if (fuse) {
     fuser.merge_by_savings();
     fuser.merge_to_save_launches();

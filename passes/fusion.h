@@ -11,6 +11,6 @@
 namespace lazyfuse::passes {
 
 std::vector<ir::Group> form_groups(const ir::Graph& graph, const Roots& roots,
-                                   const ir::Target& target, bool fuse);
+                                   const ir::Target& target, bool fuse, const CodeLimits& limits);
 
 }  // namespace lazyfuse::passes

@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "ir/access.h"
-#include "ir/library_product.h"
 #include "ir/product.h"
 #include "passes/cost_model.h"
 #include "passes/rewrite.h"
@@ -59,8 +58,9 @@ bool fits_library(const Value& matmul, const ir::ProductSizes& sizes) {
 
 class Chooser {
  public:
-  explicit Chooser(const ir::Graph& graph)
+  Chooser(const ir::Graph& graph, ir::Library& library)
       : graph_(graph),
+        library_(library),
         sole_reader_(graph.size(), kNone),
         is_output_(graph.size()),
         names_(graph.size(), kNone) {
@@ -116,11 +116,13 @@ class Chooser {
     value.dtype = graph_[result].dtype;
     value.operands = {names_[left->source], names_[right->source]};
     value.attributes = ir::LibraryProduct{sizes.inner, left->layout, right->layout}.attributes();
+    if (!library_.has_kernel_for(ir::library_call(value, graph_[left->source].dtype))) return;
     const Id call = builder.add(value);
     names_[result] = builder.add(Op::reshape, value, graph_[result].shape, {call});
   }
 
   const ir::Graph& graph_;
+  ir::Library& library_;
   std::vector<Id> sole_reader_;
   std::vector<bool> is_output_;
   std::vector<Id> names_;  // In the new graph.
@@ -136,8 +138,8 @@ bool has_large_product(const ir::Graph& graph) {
   });
 }
 
-void choose_library_products(ir::Plan& plan) {
-  Chooser chooser(plan.graph);
+void choose_library_products(ir::Plan& plan, ir::Library& library) {
+  Chooser chooser(plan.graph, library);
   rewrite(plan, [&](GraphBuilder& builder, Id id, const Value& value) {
     return chooser.replace(builder, id, value);
   });

@@ -15,7 +15,7 @@
 namespace lazyfuse::passes {
 
 ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
-                   const Observer& observer) {
+                   const Observer& observer, const CodeLimits& limits) {
   ir::Plan plan{graph, {}, std::vector<ir::Id>(graph.size())};
   std::iota(plan.renamed.begin(), plan.renamed.end(), 0);
   const auto run = [&](const char* name, auto pass, const auto&... arguments) {
@@ -33,7 +33,8 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   run("split_lines", split_lines, target);
   run("simplify", simplify);
   run("share_reshaped_outputs", share_reshaped_outputs);
-  plan.groups = form_groups(plan.graph, choose_roots(plan.graph, fuse), target, fuse);
+  plan.groups =
+      form_groups(plan.graph, choose_roots(plan.graph, fuse, limits), target, fuse, limits);
   reuse_buffers(graph, plan);
   return plan;
 }

@@ -6,6 +6,7 @@
 #include "ir/graph.h"
 #include "ir/plan.h"
 #include "ir/target.h"
+#include "passes/cost_model.h"
 
 namespace lazyfuse::passes {
 
@@ -14,6 +15,6 @@ using Observer = std::function<void(const char* pass, const ir::Plan& plan)>;
 
 // Without `fuse`, every op that computes gets a kernel of its own.
 ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse = true,
-                   const Observer& observer = {});
+                   const Observer& observer = {}, const CodeLimits& limits = {});
 
 }  // namespace lazyfuse::passes

@@ -66,7 +66,7 @@ Id multiply_and_reduce(GraphBuilder& graph, const Value& matmul, const ProductSi
 // Thread counts play no part, since the answer decides the order of accumulation.
 int64_t span_for(const ProductSizes& sizes, const ir::Target& target) {
   const int64_t side = target.is_gpu() ? 64 : 128;
-  const int64_t enough_tiles = target.is_gpu() ? 396 : 32;
+  const int64_t enough_tiles = target.is_gpu() ? 3 * target.multiprocessors : 32;
   const int64_t shortest_span = target.is_gpu() ? 256 : 1024;
   const int64_t tiles = sizes.batch * ceil_div(sizes.rows, side) * ceil_div(sizes.columns, side);
   const int64_t parts = std::min(enough_tiles / tiles, sizes.inner / shortest_span);
@@ -109,7 +109,7 @@ void narrow_factors(ir::Plan& plan, const ir::Target& target) {
       const Id a = twins[value.operands[0]];
       const Id b = twins[value.operands[1]];
       if (a != ir::kNone && b != ir::kNone && graph[a].dtype == graph[b].dtype &&
-          ir::has_tensor_cores(target, graph[a].dtype)) {
+          target.sm >= ir::lowest_sm_with_tensor_cores(graph[a].dtype)) {
         value.operands = {a, b};
       }
     }
@@ -126,7 +126,7 @@ void narrow_factors(ir::Plan& plan, const ir::Target& target) {
 void reshape_products(ir::Plan& plan, const ir::Target& target) {
   if (!contains(plan.graph, Op::matmul)) return;
   if (target.is_gpu()) narrow_factors(plan, target);
-  if (target.has_cublaslt) choose_library_products(plan);
+  if (target.library != nullptr) choose_library_products(plan, *target.library);
   rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
     if (value.op != Op::matmul || ir::calls_library(value)) return graph.add(value);
     const Value& old = plan.graph[id];

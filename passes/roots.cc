@@ -4,7 +4,6 @@
 #include <iterator>
 
 #include "ir/library_product.h"
-#include "passes/cost_model.h"
 #include "passes/in_place.h"
 #include "passes/split_lines.h"
 
@@ -66,8 +65,9 @@ std::vector<int> count_uses(const ir::Graph& graph) {
 
 class RootChooser {
  public:
-  explicit RootChooser(const ir::Graph& graph)
+  RootChooser(const ir::Graph& graph, const CodeLimits& limits)
       : graph_(graph),
+        limits_(limits),
         roots_{std::vector<bool>(graph.size()), std::vector<int64_t>(graph.size()),
                std::vector<int64_t>(graph.size())},
         cones_(graph.size()) {}
@@ -98,7 +98,8 @@ class RootChooser {
       const bool is_reused = uses[id] > 1;
       if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
           (!fuse && (computes || is_copy)) || (is_reused && rewrites_whole_base(id)) ||
-          (computes && is_reused && is_worth_storing(value, roots_.work[id], bytes_read(id))) ||
+          (computes && is_reused &&
+           is_worth_storing(value, work_per_element(id), bytes_read(id))) ||
           (computes && uses[id] >= kMostUses && value.numel() > 1)) {
         roots_.is_root[id] = true;
       }
@@ -130,7 +131,7 @@ class RootChooser {
       }
       std::ranges::sort(cone, std::less{});
     }
-    cone.push_back({id, 0, work_of(value), guards_of(value)});
+    cone.push_back({id, 0, work_of(value), guards_of(graph_, value)});
     roots_.work[id] = total(cone, &Step::work);
     roots_.guards[id] = total(cone, &Step::guards);
     cones_[id] = std::move(cone);
@@ -139,10 +140,10 @@ class RootChooser {
   // Cuts off the costliest operands until what is left is small enough.
   void build_bounded_cone(Id id) {
     const ir::Ids& operands = graph_[id].operands;
-    for (build_cone(id); roots_.work[id] > kMostWorkInRoot; build_cone(id)) {
+    for (build_cone(id); roots_.work[id] > limits_.work_in_root; build_cone(id)) {
       cut(std::ranges::max(operands, {}, [&](Id other) { return work_to_get(other); }));
     }
-    for (; roots_.guards[id] > kMostGuardsInRoot; build_cone(id)) {
+    for (; roots_.guards[id] > limits_.guards_in_root; build_cone(id)) {
       cut(std::ranges::max(operands, {}, [&](Id other) { return guards_to_get(other); }));
     }
   }
@@ -204,6 +205,16 @@ class RootChooser {
     }
   }
 
+  // What is broadcast, such as a row's statistics, is computed once for a vector of elements.
+  int64_t work_per_element(Id id) const {
+    constexpr int64_t kLanes = 4;
+    int64_t shared = 0;
+    for (const Step& step : cones_[id]) {
+      if (graph_[step.id].numel() * kLanes <= graph_[id].numel()) shared += step.work;
+    }
+    return roots_.work[id] - shared + shared / kLanes;
+  }
+
   int64_t bytes_read(Id id) const {
     int64_t bytes = 0;
     Id last = id;
@@ -218,12 +229,15 @@ class RootChooser {
   }
 
   const ir::Graph& graph_;
+  const CodeLimits& limits_;
   Roots roots_;
   std::vector<Cone> cones_;
 };
 
 }  // namespace
 
-Roots choose_roots(const ir::Graph& graph, bool fuse) { return RootChooser(graph).choose(fuse); }
+Roots choose_roots(const ir::Graph& graph, bool fuse, const CodeLimits& limits) {
+  return RootChooser(graph, limits).choose(fuse);
+}
 
 }  // namespace lazyfuse::passes

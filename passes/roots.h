@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "passes/cost_model.h"
 
 namespace lazyfuse::passes {
 
@@ -15,6 +16,6 @@ struct Roots {
   std::vector<int64_t> guards;  // Likewise.
 };
 
-Roots choose_roots(const ir::Graph& graph, bool fuse);
+Roots choose_roots(const ir::Graph& graph, bool fuse, const CodeLimits& limits = {});
 
 }  // namespace lazyfuse::passes

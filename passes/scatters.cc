@@ -43,6 +43,25 @@ Id scatter_by_parts(GraphBuilder& graph, const Value& scatter, int64_t count) {
   return graph.add(scatter.combine(), scatter, scatter.shape, {scatter.operands[0], shaped});
 }
 
+// A CPU adds floats to their bins one by one, and then must keep each bin's error too. For scalars
+// it is quicker to add in float64, if there are enough of them to repay converting the base.
+bool is_better_in_float64(const Value& scatter, const Value& values) {
+  constexpr int64_t kShortestVector = 8;
+  return scatter.combine() == Op::add && scatter.dtype == float32 &&
+         values.shape[1] > std::max(ir::kMostPlainTerms, scatter.shape[1]) &&
+         values.shape[2] < kShortestVector;
+}
+
+Id scatter_in_float64(GraphBuilder& graph, const Value& scatter) {
+  Value wide = scatter;
+  wide.dtype = float64;
+  for (const int operand : {0, 2}) {
+    const Id narrow = scatter.operands[operand];
+    wide.operands[operand] = graph.add(Op::cast, wide, graph[narrow].shape, {narrow});
+  }
+  return graph.add(Op::cast, scatter, scatter.shape, {graph.add(wide)});
+}
+
 // Every value here is 3-d, and is sorted, cut and joined along dim 1.
 class SortedScatter {
  public:
@@ -188,7 +207,10 @@ void plan_scatters(ir::Plan& plan, const ir::Target& target) {
       const int64_t parts = parts_for(value, old[positions].numel(), target);
       return parts < 2 ? graph.add(value) : scatter_by_parts(graph, value, parts);
     }
-    if (!target.is_gpu()) return graph.add(value);
+    if (!target.is_gpu()) {
+      const bool widens = is_better_in_float64(value, graph[value.operands[2]]);
+      return widens ? scatter_in_float64(graph, value) : graph.add(value);
+    }
 
     Shape distinct = old[positions].shape;
     for (const int dim : {0, 2}) {

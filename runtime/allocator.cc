@@ -102,7 +102,8 @@ Address Allocator::reuse(StreamId stream, int64_t size) {
 
 Address Allocator::reserve(int64_t size) {
   if (usage_.in_use + usage_.cached + size > limit_ ||
-      usage_.cached > kCacheFactor * most_ever_ + kCacheSlack) {
+      usage_.cached > kCacheFactor * most_ever_ + kCacheSlack ||
+      (usage_.cached > 0 && !memory_.has_room(size))) {
     release_cached();
   }
   if (usage_.in_use + size > limit_) return 0;

@@ -27,6 +27,9 @@ class Memory {
  public:
   virtual ~Memory() = default;
 
+  // False if a new block would not lie in the device's own memory. Under WSL, reserving it would
+  // still succeed, and the driver would page.
+  virtual bool has_room(int64_t /*bytes*/) { return true; }
   // At a multiple of 64 bytes, or 0 if there is no room.
   virtual Address reserve(int64_t bytes) = 0;
   // Waits for whatever work may still use the block.

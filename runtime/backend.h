@@ -22,7 +22,7 @@ namespace lazyfuse::runtime {
 struct Function {
   void* entry = nullptr;
   int threads = 1;
-  int64_t shared_bytes = 0;
+  int64_t shared_bytes = 0;    // On the CPU, a bound on its whole frame.
   bool calls_library = false;  // As in ir::Kernel.
 };
 
@@ -41,8 +41,10 @@ class Backend : protected Memory {
 
   // None for the CPU, whose target is the code generator's to tell.
   virtual std::optional<ir::Target> gpu_target() const = 0;
-  // Whether it can run kernels that call cuBLASLt. The first call loads that, which is slow.
-  virtual bool load_cublaslt() { return false; }
+  // Null unless it can run kernels that call cuBLASLt. The first call loads that, which is slow.
+  virtual ir::Library* load_cublaslt() { return nullptr; }
+  // Throws unless it can take work now. A GPU's context is otherwise created at its first use.
+  virtual void start() {}
 
   virtual Lanes* lanes() { return nullptr; }  // None if all work is done when its call returns.
   // False if its kernels would surely fault at the address.

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <chrono>
@@ -12,6 +13,7 @@
 #include "ir/shape.h"
 #include "runtime/float_mode.h"
 #include "runtime/object_loader.h"
+#include "runtime/stack.h"
 #include "runtime/threads.h"
 
 namespace lazyfuse::runtime {
@@ -30,6 +32,15 @@ void copy_bytes(char* to, const char* from, int64_t bytes) {
     const int64_t begin = first * kCopyChunk;
     std::memcpy(to + begin, from + begin, std::min(last * kCopyChunk, bytes) - begin);
   });
+}
+
+// As if every register were spilled, with room for the math library's functions.
+int64_t frame_bytes(const ir::Kernel& kernel) {
+  int64_t bytes = ir::shared_bytes(kernel) + (16 << 10);
+  for (const ir::Instruction& instruction : kernel.body) {
+    bytes += instruction.type.lanes * std::max<int64_t>(element_size(instruction.type.dtype), 4);
+  }
+  return bytes;
 }
 
 class Cpu final : public Backend {
@@ -53,7 +64,7 @@ class Cpu final : public Backend {
   void clear(Address address, int64_t bytes) override { std::memset(pointer(address), 0, bytes); }
 
   Function load(const ir::Kernel& kernel, const std::string& code) override {
-    return {.entry = load_object(code, kernel.name)};
+    return {.entry = load_object(code, kernel.name), .shared_bytes = frame_bytes(kernel)};
   }
 
   // Threads launch at once, but each has one launch under way at most.
@@ -66,9 +77,11 @@ class Cpu final : public Backend {
     const auto entry = reinterpret_cast<void (*)(const uint64_t*, int32_t)>(function.entry);
     const auto run = [&](int64_t first, int64_t last) {
       const StandardFloatMode mode;
-      for (int64_t block = first; block < last; ++block) {
-        entry(words.data(), static_cast<int32_t>(block));
-      }
+      with_stack(function.shared_bytes, [&] {
+        for (int64_t block = first; block < last; ++block) {
+          entry(words.data(), static_cast<int32_t>(block));
+        }
+      });
     };
     if (grid.elements < kFewestToShare) {
       run(0, grid.blocks);

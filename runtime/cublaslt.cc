@@ -87,16 +87,33 @@ struct Cublaslt::Matrices {
   int64_t batch_step;
 };
 
+// The transpose of the result is that of the right factor times that of the left one.
+struct Cublaslt::Operands {
+  explicit Operands(const ir::LibraryCall& call)
+      : a(call.right_address, call.factor_dtype, call.product.inner, call.columns,
+          call.product.right),
+        b(call.left_address, call.factor_dtype, call.rows, call.product.inner, call.product.left),
+        d(call.result_address, call.result_dtype, call.rows, call.columns,
+          {0, call.rows * call.columns, call.columns, 1}) {}
+
+  Matrices a;
+  Matrices b;
+  Matrices d;
+};
+
 std::unique_ptr<Cublaslt> Cublaslt::open(int driver_version) {
   for (const int major : {13, 12}) {
     if (driver_version < 1000 * major) continue;
-    const std::optional<lt::Functions> functions = load(major);
-    lt::Object handle = nullptr;
-    if (functions && functions->Create(&handle) == 0) {
-      return std::make_unique<Cublaslt>(*functions, handle);
-    }
+    if (const auto functions = load(major)) return std::make_unique<Cublaslt>(*functions);
   }
   return nullptr;
+}
+
+bool Cublaslt::start() {
+  const std::scoped_lock lock(mutex_);
+  lt::Object created = nullptr;
+  if (handle_ == nullptr && lt_.Create(&created) == 0) handle_ = created;
+  return handle_ != nullptr;
 }
 
 void Cublaslt::check(lt::Status status) const {
@@ -148,48 +165,52 @@ Cublaslt::Owned Cublaslt::describe_preference(const Matrices& a, const Matrices&
 }
 
 // The library chooses by rules, and times nothing.
-Cublaslt::Recipe Cublaslt::prepare(const Matrices& a, const Matrices& b, const Matrices& d,
-                                   int64_t batch) const {
-  Recipe recipe{describe_operation(d.dtype == float64, a, b), describe(a, batch),
-                describe(b, batch), describe(d, batch)};
+Cublaslt::Recipe Cublaslt::prepare(const ir::LibraryCall& call) const {
+  const auto [a, b, d] = Operands(call);
+  Recipe recipe{describe_operation(d.dtype == float64, a, b), describe(a, call.batch),
+                describe(b, call.batch), describe(d, call.batch)};
+  lt::Choice choice{};
   int found = 0;
-  check(lt_.MatmulAlgoGetHeuristic(handle_, recipe.operation.get(), recipe.a.get(), recipe.b.get(),
-                                   recipe.d.get(), recipe.d.get(),
-                                   describe_preference(a, b, d).get(), 1, &recipe.choice, &found));
-  if (found == 0) give_up("it has no kernel for it");
+  const lt::Status status = lt_.MatmulAlgoGetHeuristic(
+      handle_, recipe.operation.get(), recipe.a.get(), recipe.b.get(), recipe.d.get(),
+      recipe.d.get(), describe_preference(a, b, d).get(), 1, &choice, &found);
+  if (status == lt::kAllocationFailed) check(status);  // Any other refusal would come again.
+  if (status == 0 && found > 0 && choice.status == 0) recipe.choice = choice;
   return recipe;
+}
+
+// With its addresses reduced to their alignments, a call is the key of its recipe.
+const Cublaslt::Recipe& Cublaslt::recipe_for(ir::LibraryCall call) {
+  call.workspace_address = 0;
+  for (uint64_t* address : {&call.left_address, &call.right_address, &call.result_address}) {
+    *address %= ir::kArrayAlignment;
+  }
+  const auto key = std::bit_cast<Key>(call);
+  if (const auto known = recipes_.find(key); known != recipes_.end()) return known->second;
+  if (recipes_.size() == kMostRecipes) recipes_.clear();
+  return recipes_.emplace(key, prepare(call)).first->second;
+}
+
+bool Cublaslt::has_kernel_for(const ir::LibraryCall& call) {
+  const std::scoped_lock lock(mutex_);
+  return recipe_for(call).choice.has_value();
 }
 
 void Cublaslt::multiply(std::span<const uint64_t> words, void* stream) {
   ir::LibraryCall call{};
   ir::check(words.size_bytes() == sizeof call, "a library's call has the wrong number of words");
   std::memcpy(&call, words.data(), sizeof call);
+  const auto [a, b, d] = Operands(call);
+  void* workspace = std::bit_cast<void*>(call.workspace_address);
 
-  // The transpose of the result is that of the right factor times that of the left one.
-  const auto& [inner, left, right] = call.product;
-  const Matrices a(call.right_address, call.factor_dtype, inner, call.columns, right);
-  const Matrices b(call.left_address, call.factor_dtype, call.rows, inner, left);
-  const Matrices d(call.result_address, call.result_dtype, call.rows, call.columns,
-                   {0, call.rows * call.columns, call.columns, 1});
-  void* workspace = std::bit_cast<void*>(std::exchange(call.workspace_address, 0));
-
-  // With its addresses reduced to their alignments, the call is the key of its recipe.
-  for (uint64_t* address : {&call.left_address, &call.right_address, &call.result_address}) {
-    *address %= ir::kArrayAlignment;
-  }
-  const auto key = std::bit_cast<Key>(call);
   const std::scoped_lock lock(mutex_);
-  if (!recipes_.contains(key)) {
-    if (recipes_.size() == kMostRecipes) recipes_.clear();
-    recipes_.emplace(key, prepare(a, b, d, call.batch));
-  }
-  const Recipe& recipe = recipes_.at(key);
-
+  const Recipe& recipe = recipe_for(call);
+  if (!recipe.choice) give_up("it no longer has a kernel for it");
   const ir::Bits one = ir::from_integer(1, d.dtype == float64 ? float64 : float32);
   const ir::Bits zero = 0;
   check(lt_.Matmul(handle_, recipe.operation.get(), &one, a.data(), recipe.a.get(), b.data(),
                    recipe.b.get(), &zero, d.data(), recipe.d.get(), d.data(), recipe.d.get(),
-                   &recipe.choice.algorithm, workspace, ir::kWorkspaceBytes, stream));
+                   &recipe.choice->algorithm, workspace, ir::kWorkspaceBytes, stream));
 }
 
 }  // namespace lazyfuse::runtime

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 
 #include "ir/library_product.h"
@@ -14,17 +15,22 @@ namespace lazyfuse::runtime {
 
 class Cublaslt {
  public:
-  // The newest version that the driver can run, or null if none loads and starts.
+  // The newest version that the driver can run, or null if none is installed.
   static std::unique_ptr<Cublaslt> open(int driver_version);
-  Cublaslt(const lt::Functions& functions, lt::Object handle) : lt_(functions), handle_(handle) {}
+  explicit Cublaslt(const lt::Functions& functions) : lt_(functions) {}
 
-  // The words are an ir::LibraryCall. Any thread may call it.
+  // Any thread may call these. The others need a start that has succeeded; one that fails may be
+  // tried again.
+  bool start();
+  bool has_kernel_for(const ir::LibraryCall& call);
+  // The words are an ir::LibraryCall.
   void multiply(std::span<const uint64_t> words, void* stream);
 
  private:
   using Owned = std::unique_ptr<void, lt::Destroy>;
   using Key = std::array<uint64_t, sizeof(ir::LibraryCall) / sizeof(uint64_t)>;
   struct Matrices;
+  struct Operands;
 
   // All that a call needs but for the addresses.
   struct Recipe {
@@ -32,10 +38,11 @@ class Cublaslt {
     Owned a;
     Owned b;
     Owned d;
-    lt::Choice choice{};
+    std::optional<lt::Choice> choice{};  // None if it has no kernel for the call.
   };
 
-  Recipe prepare(const Matrices& a, const Matrices& b, const Matrices& d, int64_t batch) const;
+  const Recipe& recipe_for(ir::LibraryCall call);  // Needs the mutex.
+  Recipe prepare(const ir::LibraryCall& call) const;
   Owned describe_operation(bool is_double, const Matrices& a, const Matrices& b) const;
   Owned describe(const Matrices& matrices, int64_t batch) const;
   Owned describe_preference(const Matrices& a, const Matrices& b, const Matrices& d) const;
@@ -44,7 +51,7 @@ class Cublaslt {
   void check(lt::Status status) const;
 
   lt::Functions lt_;
-  lt::Object handle_;
+  lt::Object handle_ = nullptr;
   std::mutex mutex_;
   absl::flat_hash_map<Key, Recipe> recipes_;  // Making one can outlast a product.
 };

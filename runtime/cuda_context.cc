@@ -40,15 +40,28 @@ Context::Context(int index, const Driver& driver) : index(index), driver(driver)
 
 CUcontext Context::get() {
   refuse_if_lost(index);
-  if (exists()) return context_;
-  const std::scoped_lock lock(starting_);
-  if (!exists()) {
-    CUcontext context = nullptr;
-    check(driver.cuDevicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
-    leave_driver_before_it_ends();
-    context_ = context;
+  if (!exists()) create();
+  unsigned long long id = 0;
+  const CUresult result = driver.cuCtxGetId(context_, &id);
+  if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED || (result == CUDA_SUCCESS && id != id_)) {
+    refuse_gpu(index,
+               "it was reset, as by cudaDeviceReset, which freed lazyfuse's tensors and kernels");
   }
+  check(result, "cuCtxGetId");
   return context_;
+}
+
+void Context::create() {
+  const std::scoped_lock lock(starting_);
+  if (exists()) return;
+  CUcontext context = nullptr;
+  const CUresult result = driver.cuDevicePrimaryCtxRetain(&context, device);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) check(result, "cuDevicePrimaryCtxRetain");
+  if (result != CUDA_SUCCESS)
+    refuse_gpu(index, "cuDevicePrimaryCtxRetain failed with " + driver.describe(result));
+  leave_driver_before_it_ends();
+  check(driver.cuCtxGetId(context, &id_), "cuCtxGetId");
+  context_ = context;
 }
 
 void Context::check(CUresult result, const char* call, const char* log) const {

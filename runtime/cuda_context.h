@@ -16,6 +16,7 @@ class Context {
  public:
   Context(int index, const Driver& driver);
 
+  // Throws DeviceError once the host has reset it.
   CUcontext get();
   bool exists() const { return context_ != nullptr; }
 
@@ -27,7 +28,10 @@ class Context {
   CUdevice device = 0;
 
  private:
+  void create();
+
   std::mutex starting_;
+  unsigned long long id_ = 0;  // A reset keeps the handle, but not this.
   std::atomic<CUcontext> context_ = nullptr;
 };
 

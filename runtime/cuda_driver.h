@@ -26,9 +26,11 @@ namespace lazyfuse::runtime {
   X(cuDeviceTotalMem)                  \
   X(cuDeviceGetAttribute)              \
   X(cuDevicePrimaryCtxRetain)          \
+  X(cuCtxGetId)                        \
   X(cuCtxGetCurrent)                   \
   X(cuCtxPushCurrent)                  \
   X(cuCtxPopCurrent)                   \
+  X(cuMemGetInfo)                      \
   X(cuMemAlloc)                        \
   X(cuMemFree)                         \
   X(cuMemsetD8Async)                   \

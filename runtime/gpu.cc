@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <mutex>
+#include <utility>
 
 #include "ir/batch.h"
 #include "lazyfuse/error.h"
@@ -18,33 +19,31 @@ namespace {
 
 constexpr int64_t kSharedWithoutAsking = 48 << 10;
 
-class Gpu final : public Backend {
+constexpr int kFirstDriverWithManyParameters = 12010;
+
+constinit std::optional<ir::Target> impersonated;
+
+class Gpu final : public Backend, private ir::Library {
  public:
   Gpu(int index, const Driver& driver)
-      : Backend(Device::cuda(index)), driver_(driver), context_(index, driver) {
-    const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
-    const int minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    for (const int sm : {75, 80, 90}) {
-      if (10 * major + minor >= sm) target_.sm = sm;
-    }
-    if (!target_.is_gpu()) {
-      refuse_gpu(index, absl::StrCat("its compute capability is ", major, ".", minor,
-                                     ", and lazyfuse needs 7.5"));
-    }
-    target_.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-  }
+      : Backend(Device::cuda(index)),
+        driver_(driver),
+        context_(index, driver),
+        target_(impersonated ? *impersonated : describe_device()) {}
 
   std::optional<ir::Target> gpu_target() const override { return target_; }
 
-  bool load_cublaslt() override {
-    std::call_once(cublaslt_tried_, [&] {
-      const Relaxed current(context_);
-      int version = 0;
-      check(driver_.cuDriverGetVersion(&version), "cuDriverGetVersion");
-      cublaslt_ = Cublaslt::open(version);
-    });
-    return cublaslt_ != nullptr;
+  // A start that fails says little about why, so it may have been for want of memory.
+  ir::Library* load_cublaslt() override {
+    std::call_once(cublaslt_opened_, [&] { cublaslt_ = Cublaslt::open(driver_version()); });
+    if (cublaslt_ == nullptr) return nullptr;
+    const Relaxed current(context_);
+    if (cublaslt_->start()) return this;
+    free_unused_memory();
+    return cublaslt_->start() ? this : nullptr;
   }
+
+  void start() override { context_.get(); }
 
   Lanes* lanes() override { return &lanes_; }
 
@@ -93,15 +92,21 @@ class Gpu final : public Backend {
     const Relaxed current(context_);
     std::array<char, 2048> log{};
     std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-    std::array<void*, 2> values{log.data(), std::bit_cast<void*>(log.size() - 1)};
+    const std::array<void*, 2> given{log.data(), std::bit_cast<void*>(log.size() - 1)};
     CUmodule module = nullptr;
-    const CUresult loaded = driver_.cuModuleLoadDataEx(&module, code.c_str(), options.size(),
-                                                       options.data(), values.data());
-    leave_driver_before_it_ends();
-    check(loaded, "cuModuleLoadDataEx", log.data());
+    with_room([&] {
+      auto values = given;  // The driver writes in them.
+      const CUresult loaded = driver_.cuModuleLoadDataEx(&module, code.c_str(), options.size(),
+                                                         options.data(), values.data());
+      leave_driver_before_it_ends();
+      check(loaded, "cuModuleLoadDataEx", log.data());
+    });
 
     CUfunction entry = nullptr;
-    check(driver_.cuModuleGetFunction(&entry, module, kernel.name.c_str()), "cuModuleGetFunction");
+    with_room([&] {  // The driver may put off loading until now.
+      check(driver_.cuModuleGetFunction(&entry, module, kernel.name.c_str()),
+            "cuModuleGetFunction");
+    });
     const int64_t shared_bytes = ir::shared_bytes(kernel);
     if (shared_bytes > kSharedWithoutAsking) {
       check(driver_.cuFuncSetAttribute(entry, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -111,22 +116,26 @@ class Gpu final : public Backend {
     return {.entry = entry, .threads = kernel.threads, .shared_bytes = shared_bytes};
   }
 
-  Address counter() override { return lanes_.counter(); }
+  Address counter() override {
+    return with_room([&] { return lanes_.counter(); });
+  }
 
   void launch(const Function& function, Grid grid, std::span<uint64_t> words) override {
     if (function.calls_library) {
       const Relaxed current(context_);
-      return cublaslt_->multiply(words, lanes_.stream());
+      return with_room([&] { cublaslt_->multiply(words, lanes_.stream()); });
     }
     const Current current(context_);
     // The driver reads as many bytes as each parameter has, and those are a word's low ones.
     // A table is one parameter, which starts at the first word.
     absl::FixedArray<void*, ir::kTableBytes / sizeof(uint64_t)> parameters(words.size());
     for (size_t i = 0; i < words.size(); ++i) parameters[i] = &words[i];
-    check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
-                                 function.threads, 1, 1, function.shared_bytes, lanes_.stream(),
-                                 parameters.data(), nullptr),
-          "cuLaunchKernel");
+    with_room([&] {  // A kernel that spills registers needs memory for them.
+      check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
+                                   function.threads, 1, 1, function.shared_bytes, lanes_.stream(),
+                                   parameters.data(), nullptr),
+            "cuLaunchKernel");
+    });
   }
 
   void synchronize() override {
@@ -153,6 +162,35 @@ class Gpu final : public Backend {
   }
 
  private:
+  bool has_kernel_for(const ir::LibraryCall& call) override {
+    const Relaxed current(context_);
+    return with_room([&] { return cublaslt_->has_kernel_for(call); });
+  }
+
+  // The driver and cuBLASLt allocate too, and cannot use what lies in our cache.
+  template <class Call>
+  std::invoke_result_t<Call> with_room(const Call& call) {
+    try {
+      return call();
+    } catch (const OutOfMemory&) {
+      free_unused_memory();
+      return call();
+    }
+  }
+
+  void free_unused_memory() {
+    reclaim();
+    allocator.empty_cache();
+  }
+
+  bool has_room(int64_t bytes) override {
+    const Relaxed current(context_);
+    size_t free = 0;
+    size_t total = 0;
+    check(driver_.cuMemGetInfo(&free, &total), "cuMemGetInfo");
+    return std::cmp_greater_equal(free, bytes);
+  }
+
   Address reserve(int64_t bytes) override {
     const Relaxed current(context_);
     CUdeviceptr address = 0;
@@ -173,6 +211,30 @@ class Gpu final : public Backend {
     lanes_.release_finished();
   }
 
+  ir::Target describe_device() const {
+    const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    const int minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    if (10 * major + minor < ir::kOldestGpu) {
+      refuse_gpu(context_.index, absl::StrCat("its compute capability is ", major, ".", minor,
+                                              ", and lazyfuse needs 7.5"));
+    }
+    const bool takes_many = driver_version() >= kFirstDriverWithManyParameters;
+    return {
+        .sm = 10 * major + minor,
+        .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+        .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+        .resident_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+        .float64_slowdown = attribute(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO),
+        .parameter_bytes = takes_many ? ir::kManyParameterBytes : ir::kFewParameterBytes,
+    };
+  }
+
+  int driver_version() const {
+    int version = 0;
+    check(driver_.cuDriverGetVersion(&version), "cuDriverGetVersion");
+    return version;
+  }
+
   int attribute(CUdevice_attribute which) const {
     int value = 0;
     check(driver_.cuDeviceGetAttribute(&value, which, context_.device), "cuDeviceGetAttribute");
@@ -186,9 +248,9 @@ class Gpu final : public Backend {
   const Driver& driver_;
   Context context_;
   Lanes lanes_{context_};
-  ir::Target target_;
+  const ir::Target target_;
 
-  std::once_flag cublaslt_tried_;
+  std::once_flag cublaslt_opened_;
   std::unique_ptr<Cublaslt> cublaslt_;
 };
 
@@ -229,5 +291,7 @@ std::unique_ptr<Backend> open_gpu(int index) {
   refuse_if_lost(index);
   return std::make_unique<Gpu>(index, found.driver);
 }
+
+void impersonate_gpu(const ir::Target& target) { impersonated = target; }
 
 }  // namespace lazyfuse::runtime

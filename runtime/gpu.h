@@ -19,4 +19,8 @@ bool gpu_expected();
 // before it is needed.
 std::unique_ptr<Backend> open_gpu(int index);
 
+// For tests: GPUs that are opened from now on take this one's plans and PTX, which they can run if
+// it is no newer and has no more shared memory.
+void impersonate_gpu(const ir::Target& target);
+
 }  // namespace lazyfuse::runtime

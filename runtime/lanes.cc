@@ -113,6 +113,7 @@ void Lanes::wait(Whose whose) {
   }
   lock.unlock();
   if (!tracks_legacy) {
+    refuse_if_captured(CU_STREAM_LEGACY);
     gpu_.check(driver_.cuStreamSynchronize(CU_STREAM_LEGACY), "cuStreamSynchronize");
   }
   for (CUevent event : events) gpu_.check(driver_.cuEventSynchronize(event), "cuEventSynchronize");
@@ -154,7 +155,8 @@ Lanes::Choice Lanes::stream_in_scope() {
   return {};
 }
 
-void Lanes::refuse_if_captured(CUstream stream) const {
+void Lanes::refuse_if_captured(CUstream stream) {
+  const Current current(gpu_);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = driver_.cuStreamIsCapturing(stream, &status);
   if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {

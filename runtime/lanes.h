@@ -40,7 +40,8 @@ class Lanes {
  public:
   explicit Lanes(Context& gpu) : gpu_(gpu), driver_(gpu.driver), legacy_(lanes_.emplace_back()) {}
 
-  // These three are for Turn.
+  // These four are for Turn.
+  void refuse_if_captured(CUstream stream);
   Lane& begin();
   void follow(const Lane& lane, StreamId other);
   void end(Lane& lane, Kept kept);
@@ -62,7 +63,6 @@ class Lanes {
 
   Lane& current();
   Choice stream_in_scope();
-  void refuse_if_captured(CUstream stream) const;
 
   // These need the mutex.
   Lane& lane_for(Choice choice);

@@ -7,6 +7,14 @@
 
 namespace lazyfuse::runtime {
 
+Turn::Turn(Backend& backend) : backend_(backend) {
+  if (tracking) {
+    begin();
+  } else if (Lanes* lanes = backend.lanes()) {
+    lanes->refuse_if_captured(CU_STREAM_LEGACY);
+  }
+}
+
 void Turn::begin() {
   if (Lanes* lanes = backend_.lanes()) {
     lane_ = &lanes->begin();

@@ -17,17 +17,15 @@ void leave_stream();
 
 struct Lane;
 
-// While it lives, this thread's calls of a backend go to the stream in scope. On the CPU, and in a
-// process that has only ever used the default stream and its own memory, it does nothing.
+// While it lives, this thread's calls of a backend go to the stream in scope. On the CPU it does
+// nothing. In a process that has only ever used the default stream and its own memory, it only
+// checks that the stream can take work.
 class Turn {
  public:
   static void start_tracking() { tracking = true; }
 
   // Throws DeviceError if the stream is being captured.
-  explicit Turn(Backend& backend) : backend_(backend) {
-    if (tracking) [[unlikely]]
-      begin();
-  }
+  explicit Turn(Backend& backend);
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
   ~Turn() {

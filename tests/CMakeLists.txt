@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(TBB REQUIRED)
 include(GoogleTest)
 
 # One binary holds every test, so that it can travel to a machine with a GPU.
@@ -9,9 +10,10 @@ file(GLOB own_programs package/*.cc driver/*.cc fuzz/*.cc)
 list(REMOVE_ITEM sources ${own_programs})
 lazyfuse_program(lazyfuse_tests ${sources})
 target_compile_definitions(lazyfuse_tests PRIVATE LAZYFUSE_PTXAS="${LAZYFUSE_PTXAS}"
+                           LAZYFUSE_RELEASES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/releases"
                            LAZYFUSE_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
 target_link_libraries(lazyfuse_tests PRIVATE lazyfuse_internals lazyfuse_cuda_header
-                      GTest::gmock_main ${CMAKE_DL_LIBS})
+                      GTest::gmock_main TBB::tbb ${CMAKE_DL_LIBS})
 target_include_directories(lazyfuse_tests SYSTEM PRIVATE ${LAZYFUSE_DLPACK_HEADERS})
 
 # Tests take far longer to optimise than to run. The oracle and the simulator are the opposite.
@@ -33,8 +35,13 @@ add_library(fake_cuda SHARED driver/fake_cuda.cc)
 target_link_libraries(fake_cuda PUBLIC lazyfuse_options lazyfuse_internals lazyfuse_cuda_header)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY driver)
-add_executable(driver_tests driver/backend_test.cc driver/faults_test.cc support/soak.cc)
-target_link_libraries(driver_tests PRIVATE lazyfuse fake_cuda GTest::gmock_main)
+add_library(fake_cublaslt SHARED driver/fake_cublaslt.cc)
+target_link_libraries(fake_cublaslt PUBLIC fake_cuda)
+set_target_properties(fake_cublaslt PROPERTIES OUTPUT_NAME cublasLt SOVERSION 13
+                      LIBRARY_OUTPUT_DIRECTORY driver)
+add_executable(driver_tests driver/backend_test.cc driver/faults_test.cc driver/machines_test.cc
+               support/soak.cc)
+target_link_libraries(driver_tests PRIVATE lazyfuse fake_cublaslt GTest::gmock_main)
 gtest_discover_tests(driver_tests TEST_PREFIX driver. DISCOVERY_MODE PRE_TEST)
 
 if(LAZYFUSE_SANITIZE MATCHES fuzzer)
@@ -80,6 +87,13 @@ endif()
 add_test(NAME train_cnn COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/train_cnn_test.py
          $<TARGET_FILE:train_cnn> ${with_mpi})
 
+foreach(gpu sm_75 sm_80 sm_86 sm_89 sm_90 sm_120)
+  add_test(NAME every_gpu.${gpu} COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/driver/every_gpu_test.py
+           ${gpu} $<TARGET_FILE_DIR:fake_cuda> ${LAZYFUSE_PTXAS} $<TARGET_FILE:lazyfuse_bench>
+           $<TARGET_FILE:gpt2> $<TARGET_FILE:train_cnn> $<TARGET_FILE:quickstart>
+           $<TARGET_FILE:entropy> ${denoise})
+endforeach()
+
 add_test(NAME command COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/inspect/command_test.py
          $<TARGET_FILE:lazyfuse_command> $<TARGET_FILE:entropy> $<TARGET_FILE:quickstart>
          ${denoise})
@@ -96,6 +110,8 @@ set_target_properties(dlpack_shim PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 lazyfuse_bundle(TARGETS dlpack_shim)
 lazyfuse_bundle(PROGRAMS package/dlpack_test.py)
 add_test(NAME dlpack COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/dlpack_test.py
+         $<TARGET_FILE:dlpack_shim>)
+add_test(NAME dlpack_numpy COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/dlpack_numpy_test.py
          $<TARGET_FILE:dlpack_shim>)
 
 # No test above touches the user's disk cache.

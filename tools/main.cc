@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "frontend/inspect/explanation.h"
 #include "tools/commands.h"
 
 namespace {
@@ -17,7 +18,7 @@ int run(int argc, char** argv) {
       "The exit status is 1 if check or golden finds a difference, and 2 after an error.");
   app.set_version_flag("--version", "lazyfuse " LAZYFUSE_VERSION);
   app.require_subcommand(0, 1);
-  const CLI::IsMember targets({"cpu", "sm_75", "sm_80", "sm_90"});
+  const CLI::IsMember targets(lazyfuse::inspect::target_names());
   bool agrees = true;
 
   ExplainRequest to_explain;

@@ -1,11 +1,12 @@
 // The one header of this folder whose functions the library exports.
 #pragma GCC visibility push(default)
 #include "codegen/compile.h"
+
+#include "lazyfuse/error.h"
 #pragma GCC visibility pop
 
+#include <absl/functional/function_ref.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_split.h>
-#include <absl/strings/substitute.h>
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
@@ -14,6 +15,9 @@
 #include <llvm/Linker/Linker.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/BuryPointer.h>
+#include <llvm/Support/ErrorHandling.h>
+#include <llvm/Support/PrettyStackTrace.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
@@ -23,6 +27,7 @@
 
 #include "codegen/llvm/emit.h"
 #include "codegen/llvm/libdevice.h"
+#include "codegen/llvm/ptxas_faults.h"
 #include "ir/check.h"
 
 namespace lazyfuse::codegen {
@@ -37,6 +42,32 @@ constexpr const char* kPasses =
 constexpr const char* kLibdevicePasses =
     "nvvm-reflect,function(simplifycfg),always-inline,globaldce";
 
+// ---- Fatal errors
+
+// The kernel verifier should leave LLVM nothing to give up on. If it gives up all the same, it ends
+// the process as soon as its handler returns, so ours throws.
+struct FatalError : Error {
+  using Error::Error;
+};
+
+[[noreturn]] void throw_fatal_error(void* /*data*/, const char* reason, bool /*wants_report*/) {
+  throw FatalError(absl::StrCat("internal error in lazyfuse: LLVM failed: ", reason));
+}
+
+// LLVM is built without exceptions, so one leaves its objects half changed. They are never touched
+// again, not even to be destroyed.
+template <class T>
+void abandon_if_fatal(std::unique_ptr<T>& object, absl::FunctionRef<void()> work) {
+  const void* open_frames = llvm::SavePrettyStackState();
+  try {
+    work();
+  } catch (const FatalError&) {
+    llvm::RestorePrettyStackState(open_frames);
+    llvm::BuryPointer(std::move(object));
+    throw;
+  }
+}
+
 // ---- Target machines
 
 struct MachineName {
@@ -47,23 +78,13 @@ struct MachineName {
   auto operator<=>(const MachineName&) const = default;
 };
 
-int64_t parameter_bytes(const ir::Kernel& kernel) {
-  const auto is_global = [](const ir::Array& array) { return array.space != ir::Space::shared; };
-  int64_t bytes = 8 * std::ranges::count_if(kernel.arrays, is_global);
-  for (const DType dtype : kernel.parameters) {
-    bytes = ir::round_up(bytes, element_size(dtype)) + element_size(dtype);
-  }
-  return bytes;
-}
-
-// LLVM ends the process on a processor that it does not know, so only these get through.
+// LLVM ends the process on a processor that it does not know, so only these get through. A GPU
+// runs the PTX of any earlier generation, and we use nothing that came between or after them.
 MachineName machine_name(const ir::Kernel& kernel, const ir::Target& target) {
   if (target.is_gpu()) {
-    ir::check(target.sm == 75 || target.sm == 80 || target.sm == 90, "unknown GPU architecture");
-    const int64_t bytes = parameter_bytes(kernel);
-    ir::check(bytes <= 32764, "a kernel's parameters pass the 32,764 bytes that a GPU takes");
-    return {"nvptx64-nvidia-cuda", absl::StrCat("sm_", target.sm),
-            bytes <= 4096 ? "+ptx80" : "+ptx81"};
+    const char* processor = target.sm >= 90 ? "sm_90" : target.sm >= 80 ? "sm_80" : "sm_75";
+    const bool has_many_parameters = ir::parameter_bytes(kernel) > ir::kFewParameterBytes;
+    return {"nvptx64-nvidia-cuda", processor, has_many_parameters ? "+ptx81" : "+ptx80"};
   }
   const char* triple = "x86_64-unknown-linux-gnu";
   switch (target.vector_bytes) {
@@ -99,6 +120,7 @@ class MachinePool {
 
  private:
   MachinePool() {
+    llvm::install_fatal_error_handler(throw_fatal_error);
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
@@ -130,9 +152,11 @@ class Compilation {
   Compilation(const ir::Kernel& kernel, const ir::Target& target)
       : machine_(MachinePool::instance().borrow(machine_name(kernel, target))),
         module_(kernel.name, context_) {
-    ir::verify(kernel);
     context_.setDiagnosticHandlerCallBack(record_error, &errors_);
     set_target(module_);
+  }
+
+  void emit_and_optimise(const ir::Kernel& kernel, const ir::Target& target) {
     emit(kernel, target, module_);
     if (calls_libdevice()) {
       link_libdevice(kernel.name);
@@ -150,9 +174,9 @@ class Compilation {
   std::string code(llvm::CodeGenFileType type) {
     llvm::SmallString<0> code;
     llvm::raw_svector_ostream stream(code);
-    llvm::legacy::PassManager passes;
-    ir::check(!machine_->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM emits no code");
-    passes.run(module_);
+    auto passes = std::make_unique<llvm::legacy::PassManager>();
+    ir::check(!machine_->addPassesToEmitFile(*passes, stream, nullptr, type), "LLVM emits no code");
+    abandon_if_fatal(passes, [&] { passes->run(module_); });
     ir::check(errors_.empty(), errors_);
     return std::string(code);
   }
@@ -216,27 +240,22 @@ class Compilation {
   llvm::Module module_;
 };
 
-// ptxas 12.8 to 13.3 may drop an integer negation when it joins two of min or max into one
-// instruction. It leaves ~x + 1 alone, which LLVM does not, so this edits the text.
-std::string without_integer_negation(std::string ptx) {
-  constexpr std::string_view kNegation = "\tneg.s";
-  for (size_t at = 0; (at = ptx.find(kNegation, at)) != std::string::npos;) {
-    const size_t length = ptx.find(';', at) - at;
-    const std::vector<std::string> words =
-        absl::StrSplit(ptx.substr(at + kNegation.size(), length - kNegation.size()),
-                       absl::ByAnyChar(" \t,"), absl::SkipEmpty());
-    ir::check(words.size() == 3, "a negation has a width, a result and an operand");
-    ptx.replace(at, length,
-                absl::Substitute("\tnot.b$0 \t$1, $2;\n\tadd.s$0 \t$1, $1, 1", words[0], words[1],
-                                 words[2]));
-  }
-  return ptx;
+std::string run_llvm(const ir::Kernel& kernel, const ir::Target& target,
+                     absl::FunctionRef<std::string(Compilation&)> finish) {
+  ir::verify(kernel, target);
+  auto compilation = std::make_unique<Compilation>(kernel, target);
+  std::string result;
+  abandon_if_fatal(compilation, [&] {
+    compilation->emit_and_optimise(kernel, target);
+    result = finish(*compilation);
+  });
+  return result;
 }
 
 }  // namespace
 
 ir::Target host_target() {
-  ir::Target target{.shared_bytes = int64_t{256} << 10};  // A small part of a thread's stack.
+  ir::Target target{.shared_bytes = int64_t{256} << 10};  // A small part of a usual stack.
   if (__builtin_cpu_supports("x86-64-v3")) target.vector_bytes = 32;
   if (__builtin_cpu_supports("x86-64-v4")) target.vector_bytes = 64;
   return target;
@@ -244,13 +263,14 @@ ir::Target host_target() {
 
 std::string compile(const ir::Kernel& kernel, const ir::Target& target) {
   using enum llvm::CodeGenFileType;
-  Compilation compilation(kernel, target);
-  return target.is_gpu() ? without_integer_negation(compilation.code(AssemblyFile))
-                         : compilation.code(ObjectFile);
+  return run_llvm(kernel, target, [&](Compilation& compilation) {
+    return target.is_gpu() ? avoid_ptxas_faults(compilation.code(AssemblyFile))
+                           : compilation.code(ObjectFile);
+  });
 }
 
 std::string llvm_ir(const ir::Kernel& kernel, const ir::Target& target) {
-  return Compilation(kernel, target).text();
+  return run_llvm(kernel, target, [](Compilation& compilation) { return compilation.text(); });
 }
 
 }  // namespace lazyfuse::codegen

@@ -89,7 +89,6 @@ class Emitter {
   }
 
   Entry open_cpu_entry() {
-    ir::check(kernel_.threads == 1, "a CPU block has one thread");
     open_function({b_.getPtrTy(), b_.getInt32Ty()});
     function_->addFnAttr("probe-stack", "inline-asm");  // A large frame must not skip a guard page.
 
@@ -208,7 +207,6 @@ class Emitter {
   }
 
   Value* gpu_call(llvm::Intrinsic::ID intrinsic, llvm::ArrayRef<Value*> arguments = {}) {
-    ir::check(gpu_, "a CPU kernel has a barrier or a shuffle");
     return b_.CreateIntrinsic(intrinsic, {}, arguments);
   }
 

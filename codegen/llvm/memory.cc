@@ -106,10 +106,13 @@ Value* Memory::load_read_only(llvm::Type* type, Value* from, bool overwritable) 
   }
 }
 
-// A CPU finds its streams by itself.
+// A CPU finds its streams by itself. Every GPU has the instruction, but LLVM's intrinsic for it
+// needs sm_90.
 void Memory::prefetch(const Instruction& access, Value* index) {
-  if (gpu_)
-    b_.CreateIntrinsic(llvm::Intrinsic::nvvm_prefetch_global_L2, {address(access, index, 0)});
+  if (!gpu_) return;
+  Value* from = address(access, index, 0);
+  auto* signature = llvm::FunctionType::get(b_.getVoidTy(), {from->getType()}, false);
+  b_.CreateCall(llvm::InlineAsm::get(signature, "prefetch.global.L2 [$0];", "l", true), {from});
 }
 
 void Memory::store(const Instruction& access, Value* index, Value* value) {

@@ -2,8 +2,6 @@
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
-#include "ir/check.h"
-
 namespace lazyfuse::codegen {
 namespace {
 
@@ -48,7 +46,6 @@ nvvm::ID whole_mma(DType dtype) {
 }  // namespace
 
 Value* emit_load_matrices(LlvmBuilder& b, const ir::Instruction& load, Value* row) {
-  ir::check(b.target.is_gpu(), "a CPU kernel loads matrices");
   const nvvm::ID intrinsic = load.code == ir::Code::load_transposed
                                  ? nvvm::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16
                                  : nvvm::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16;
@@ -63,7 +60,6 @@ Value* emit_mma(LlvmBuilder& b, DType dtype, const Values& operands) {
   if (b.target.sm >= 80) {
     return b.join(call(b, whole_mma(dtype), {x[0], x[1], x[2], x[3], y[0], y[1]}, sums));
   }
-  ir::check(b.target.sm == 75 && dtype == float16, "the target has no mma for this dtype");
   constexpr nvvm::ID kHalf = nvvm::nvvm_mma_m16n8k8_row_col_f32_f32;
   return b.join(call(b, kHalf, {x[2], x[3], y[1]}, call(b, kHalf, {x[0], x[1], y[0]}, sums)));
 }

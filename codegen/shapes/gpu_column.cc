@@ -18,11 +18,11 @@ using ir::Index;
 constexpr int64_t kDeep = 256;
 
 // How many threads of a block lie side by side. Narrower blocks are more, and fill the GPU better.
-int block_width(const ir::Rows& rows, int64_t strips) {
+int block_width(const ir::Rows& rows, int64_t strips, const ir::Target& target) {
   constexpr int kNarrowest = 8;  // 128 bytes.
-  constexpr int64_t kEnoughBlocks = 512;
+  const int64_t enough_blocks = 4 * target.enough_blocks();
   int width = static_cast<int>(std::min<int64_t>(strips, kBlockThreads));
-  while (width > kNarrowest && ceil_div(strips, width) * rows.parts < kEnoughBlocks &&
+  while (width > kNarrowest && ceil_div(strips, width) * rows.parts < enough_blocks &&
          4 * kBlockThreads / width <= rows.length / rows.parts) {
     width = static_cast<int>(std::bit_ceil<unsigned>(width)) / 2;
   }
@@ -40,7 +40,7 @@ class ColumnKernel {
 
   ir::Launch write() && {
     const int64_t strips = rows_.results / lanes_;  // A strip is one vector of results.
-    const int width = block_width(rows_, strips);
+    const int width = block_width(rows_, strips, job_.target);
     const int64_t depth = ceil_div(rows_.length, rows_.parts);
     const int64_t most_in_part = std::max<int64_t>(most_blocks(job_) / rows_.parts, 1);
     const int64_t strips_per_block = ceil_div(ceil_div(strips, width), most_in_part) * width;

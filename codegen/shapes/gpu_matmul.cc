@@ -23,7 +23,6 @@ struct Patch {
 
 // Large patches do the most arithmetic for each load, but their tiles may be too few for the GPU.
 Patch choose_patch(const Job& job) {
-  constexpr int64_t kEnoughBlocks = 128;
   const Shape& shape = job.graph()[job.group.leader].shape;
   const auto patch = [&](int most) {
     const auto share = [&](int64_t extent) {
@@ -36,7 +35,7 @@ Patch choose_patch(const Job& job) {
   const int64_t blocks = shape[0] * ir::ceil_div(shape[1], int64_t{kSide} * large.rows) *
                          ir::ceil_div(shape[2], int64_t{kSide} * large.columns);
   const bool fits_registers = element_size(Tile::sum_dtype(job)) == 4;
-  return fits_registers && blocks >= kEnoughBlocks ? large : patch(kLanes);
+  return fits_registers && blocks >= job.target.enough_blocks() ? large : patch(kLanes);
 }
 
 // One factor's way through shared memory, which holds two slabs of [inner][outer].

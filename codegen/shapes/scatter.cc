@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "codegen/float_pair.h"
 #include "codegen/shapes/shapes.h"
 #include "codegen/writer.h"
 #include "ir/check.h"
+#include "ir/indexing.h"
 
 namespace lazyfuse::codegen {
 namespace {
@@ -31,17 +33,30 @@ class ScatterKernel {
   ir::Launch write() && {
     const int64_t tile = elements_in_block();
     if (has_own_bins()) clear_bins();
-    walk(tile);
+    if (sums_many_floats()) make_errors(tile);
+    walk(tile, [&](const Index& bin, Val value) { update(bin, value); });
     if (has_own_bins()) store_bins();
     return std::move(writer_).finish(has_own_bins() ? scatter_.shape[0] : ceil_div(count(), tile));
   }
 
  private:
+  using Update = absl::FunctionRef<void(const Index& bin, Val value)>;
+
   bool has_own_bins() const { return scatter_.op == Op::scatter_parts; }
   bool assigns() const { return scatter_.combine() == Op::identity; }
   bool uses_atomics() const { return job_.target.is_gpu() && !assigns(); }
   int64_t count() const { return job_.group.elements; }
   int64_t bin_count() const { return has_own_bins() ? scatter_.shape[1] : scatter_.numel(); }
+
+  // Only the CPU adds floats here. Values that were widened have digits to spare.
+  bool sums_many_floats() const {
+    const ir::Value& values = job_.graph()[scatter_.operands.back()];
+    const bool is_widened = scatter_.dtype == float64 && values.op == Op::cast &&
+                            job_.graph()[values.operands[0]].dtype == float32 &&
+                            std::ranges::binary_search(job_.group.values, scatter_.operands.back());
+    return scatter_.combine() == Op::add && ir::is_float(scatter_.dtype) && !is_widened &&
+           shape_[1] > ir::kMostPlainTerms;
+  }
 
   int threads() const {
     if (!job_.target.is_gpu()) return 1;
@@ -75,6 +90,19 @@ class ScatterKernel {
     b_.barrier();
   }
 
+  // A bin keeps what its sum leaves out, or a full one would round each further value away. If
+  // there are more bins than values, only those that get one are cleared.
+  void make_errors(int64_t tile) {
+    using Kind = ir::Argument::Kind;
+    const bool is_sparse = bin_count() > count();
+    const ir::Argument memory{is_sparse ? Kind::scratch : Kind::zeros,
+                              static_cast<uint64_t>(scatter_.bytes())};
+    errors_ = b_.global_array(ir::Space::updated, scatter_.dtype, memory);
+    if (!is_sparse) return;
+    walk(tile,
+         [&](const Index& bin, Val /*value*/) { writer_.indexer.store(*errors_, bin, neutral()); });
+  }
+
   void store_bins() {
     b_.barrier();
     const Val end = b_.size(bin_count());
@@ -85,19 +113,19 @@ class ScatterKernel {
     });
   }
 
-  void walk(int64_t tile) {
+  void walk(int64_t tile, Update use) {
     const Val tile_size = b_.size(tile);
     const Val start = b_.block() * tile_size;
     const Val end = min(start + tile_size, b_.size(count()));
     const Val vectors_end = end & -lanes_;
     b_.loop(start + b_.thread() * lanes_, vectors_end, threads() * lanes_,
-            [&](Val first) { visit(first, lanes_); });
+            [&](Val first) { visit(first, lanes_, use); });
     if (lanes_ == 1) return;
     const Val rest = max(start, vectors_end);
-    b_.loop(rest + b_.thread(), end, threads(), [&](Val flat) { visit(flat, 1); });
+    b_.loop(rest + b_.thread(), end, threads(), [&](Val flat) { visit(flat, 1, use); });
   }
 
-  void visit(Val first, int lanes) {
+  void visit(Val first, int lanes, Update use) {
     Indexer& indexer = writer_.indexer;
     const Index start = indexer.variable(first, {0, count() - lanes}, lanes);
     ir::Place place = writer_.algebra.unflatten(start + indexer.lane(lanes), shape_);
@@ -115,13 +143,13 @@ class ScatterKernel {
     place[1] = indexer.variable(position, {0, extent - 1});
     const Index bin = writer_.algebra.flatten(place, {shape_[0], extent, shape_[2]});
     if (!uses_atomics() && indexer.aligned_start(bin, lanes).has_value()) {
-      return b_.when(is_somewhere, [&] { update(bin, value); });
+      return b_.when(is_somewhere, [&] { use(bin, value); });
     }
     const Val bins = splat(indexer.emit(bin), lanes);
     for (int lane = 0; lane < lanes; ++lane) {
       b_.when(extract(splat(is_somewhere, lanes), lane), [&] {
         const Index own = indexer.variable(extract(bins, lane), {0, bin_count() - 1});
-        update(own, extract(value, lane));
+        use(own, extract(value, lane));
       });
     }
   }
@@ -133,7 +161,14 @@ class ScatterKernel {
       b_.atomic(scatter_.combine(), bins_, indexer.emit(bin), value);
       return;
     }
-    if (!assigns()) value = apply(scatter_.combine(), indexer.load(bins_, bin), value);
+    if (errors_) {
+      const FloatPair old{indexer.load(bins_, bin), indexer.load(*errors_, bin)};
+      const FloatPair sum = old + as_pair(value);
+      indexer.store(*errors_, bin, sum.low);
+      value = sum.high;
+    } else if (!assigns()) {
+      value = apply(scatter_.combine(), indexer.load(bins_, bin), value);
+    }
     indexer.store(bins_, bin, value);
   }
 
@@ -144,6 +179,7 @@ class ScatterKernel {
   Writer writer_;
   Builder& b_;
   int bins_;
+  std::optional<int> errors_;
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ struct Staging {
 };
 
 Staging plan_staging(const Job& job, const ir::Rows& rows) {
-  constexpr int64_t kBytes = 24 << 10;  // Eight blocks share a multiprocessor.
+  constexpr int64_t kBytes = 24 << 10;  // As many blocks fit in shared memory as threads allow.
   Staging staging{dense_reads(job, rows), {}};
   for (const ir::Root& root : job.group.roots) {
     if (root.stored && root.level == ir::Level::element) staging.outputs.push_back(root.id);
@@ -66,10 +66,11 @@ class ShortRowsKernel {
  private:
   // A few rows still spread over many blocks.
   int64_t tile_height() const {
-    constexpr int64_t kEnoughBlocks = 1024;
+    const int64_t enough_blocks =
+        job_.target.enough_blocks() * job_.target.resident_blocks(kBlockThreads);
     const int64_t most = staging_.capacity / rows_.length;
     const int64_t rows =
-        std::min(most, std::max<int64_t>(rows_.results / kEnoughBlocks, kBlockThreads));
+        std::min(most, std::max<int64_t>(rows_.results / enough_blocks, kBlockThreads));
     const int unit = rows >= kBlockThreads ? kBlockThreads : kRowsInVectors;
     return rows / unit * unit;
   }

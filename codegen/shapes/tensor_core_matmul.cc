@@ -41,22 +41,22 @@ bool is_plain(const Job& job, ir::Id id) {
 // The largest tile of which there are enough for the GPU. The first takes nearly all registers.
 Schedule choose_schedule(const Job& job) {
   const ir::Value& matmul = job.graph()[job.group.leader];
-  const auto fills_gpu = [&](const Schedule& schedule, int64_t enough_blocks) {
+  const auto fills_gpu = [&](const Schedule& schedule, int waves) {
     const Shape& shape = matmul.shape;
     const int64_t tiles =
         ir::ceil_div(shape[1], schedule.rows) * ir::ceil_div(shape[2], schedule.columns);
     return 2 * shape[1] > schedule.rows && 2 * shape[2] > schedule.columns &&
-           shape[0] * tiles >= enough_blocks;
+           shape[0] * tiles >= waves * job.target.enough_blocks();
   };
   constexpr Schedule kLarge{128, 256, 2, 4, 128, 1};
   constexpr Schedule kMedium{128, 128, 2, 4, 64, 2};
   constexpr Schedule kSmall{64, 64, 2, 2, 64, 0};
   const bool is_deep = ir::ProductSizes(job.graph(), matmul).span >= 1024;
-  if (job.target.shared_bytes >= (144 << 10) && is_deep && fills_gpu(kLarge, 384) &&
+  if (job.target.shared_bytes >= (144 << 10) && is_deep && fills_gpu(kLarge, 3) &&
       is_plain(job, matmul.operands[0]) && is_plain(job, matmul.operands[1])) {
     return kLarge;
   }
-  return fills_gpu(kMedium, 128) ? kMedium : kSmall;
+  return fills_gpu(kMedium, 1) ? kMedium : kSmall;
 }
 
 // One factor's way through shared memory, which holds two slabs of it as lines of neighbours.

@@ -56,7 +56,7 @@ DType Tile::sum_dtype(const Job& job) {
 }
 
 bool Tile::uses_tensor_cores(const Job& job) {
-  return ir::has_tensor_cores(job.target, dtype_of_factors(job));
+  return job.target.sm >= ir::lowest_sm_with_tensor_cores(dtype_of_factors(job));
 }
 
 Index Tile::run(Val first, int64_t extent, int lanes) {

@@ -3,17 +3,16 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "codegen/compile.h"
 #include "codegen/launches.h"
-#include "frontend/planning_target.h"
-#include "frontend/program.h"
+#include "frontend/planning.h"
 #include "lazyfuse/error.h"
 #include "passes/roots.h"
-#include "runtime/float_mode.h"
 
 namespace lazyfuse::inspect {
 namespace {
@@ -92,11 +91,9 @@ void add_group(KernelFacts& facts, const ir::Plan& plan, const ir::Group& group,
   all.reads.insert(all.reads.end(), group.reads.begin(), group.reads.end());
 }
 
-std::vector<KernelFacts> gather_facts(const Explanation& explanation) {
-  const runtime::StandardFloatMode mode;
+std::vector<KernelFacts> gather_facts(const Explanation& explanation, codegen::Launches lowered) {
   const ir::Plan& plan = explanation.plan;
   const std::vector<int64_t> unfused = bytes_without_fusion(plan.graph);
-  codegen::Launches lowered = codegen::lower_plan(plan, explanation.target);
   std::vector<KernelFacts> kernels;
   for (size_t i = 0; i < lowered.launches.size(); ++i) {
     const ir::Group& first = plan.groups[lowered.groups[i].front()];
@@ -170,14 +167,18 @@ std::vector<Boundary> find_boundaries(const ir::Graph& graph,
 
 }  // namespace
 
-// The shared memory is that of the T4, the A100 and the H100.
+std::vector<std::string> target_names() {
+  std::vector<std::string> names{"cpu"};
+  for (const ir::NamedGpu& gpu : ir::kNamedGpus) names.emplace_back(gpu.name);
+  return names;
+}
+
 ir::Target named_target(const std::string& name) {
   if (name == "cpu") return codegen::host_target();
-  if (name == "sm_75") return {.sm = 75, .shared_bytes = 64 << 10};
-  if (name == "sm_80") return {.sm = 80, .shared_bytes = 163 << 10};
-  if (name == "sm_90") return {.sm = 90, .shared_bytes = 227 << 10};
-  throw ArgumentError(absl::StrCat("explain: the target \"", absl::CEscape(name),
-                                   "\" is none of cpu, sm_75, sm_80 and sm_90"));
+  const auto* gpu = std::ranges::find(ir::kNamedGpus, name, &ir::NamedGpu::name);
+  if (gpu != ir::kNamedGpus.end()) return gpu->target;
+  throw ArgumentError(absl::StrCat("explain: the target \"", absl::CEscape(name), "\" is none of ",
+                                   absl::StrJoin(target_names(), ", ")));
 }
 
 ir::Target device_target(Device device, const ir::Graph& graph) {
@@ -199,8 +200,11 @@ lazyfuse::detail::Explanation::Explanation(ir::Listing listing, const ir::Target
   const auto note_names = [&](const char* /*pass*/, const ir::Plan& so_far) {
     renamed = so_far.renamed;
   };
-  plan = frontend::verified_plan(recorded.graph, target, fuse, note_names);
-  sources = inspect::trace_sources(recorded, plan.graph, renamed);
-  kernels = inspect::gather_facts(*this);
-  boundaries = inspect::find_boundaries(plan.graph, kernels);
+  frontend::run_compiler([&] {
+    frontend::LoweredPlan made = frontend::plan_and_lower(recorded.graph, target, fuse, note_names);
+    plan = std::move(made.plan);
+    sources = inspect::trace_sources(recorded, plan.graph, renamed);
+    kernels = inspect::gather_facts(*this, std::move(made.lowered));
+    boundaries = inspect::find_boundaries(plan.graph, kernels);
+  });
 }

@@ -7,40 +7,15 @@
 #include "ir/expr.h"
 
 namespace lazyfuse::inspect {
-namespace {
 
 using ir::Id;
 using ir::Op;
 
-// A graph has no value for an identity that keeps the shape.
-const ir::Node* behind_identities(const ir::Node* node) {
-  while (node->op == Op::identity && !node->storage && node->shape == node->operands[0]->shape) {
-    node = node->operands[0].get();
-  }
-  return node;
-}
-
-}  // namespace
-
-// A key holds no source lines, so this follows the graph and the nodes side by side.
 ir::Listing listing_of(const frontend::Pending& pending) {
   ir::Listing listing{frontend::decode(pending.key),
                       {pending.scalars.begin(), pending.scalars.end()}};
-  const ir::Graph& graph = listing.graph;
-  listing.sources.resize(graph.size());
-  std::vector<const ir::Node*> nodes(graph.size());
-
-  const std::scoped_lock lock(ir::graph_mutex());
-  for (size_t i = 0; i < graph.outputs.size(); ++i)
-    nodes[graph.outputs[i]] = pending.outputs[i].get();
-  for (Id id = graph.size() - 1; id >= 0; --id) {
-    if (nodes[id] == nullptr) continue;
-    const ir::Node& node = *behind_identities(nodes[id]);
-    listing.sources[id] = {node.where.file_name(), static_cast<int>(node.where.line())};
-    if (node.storage) continue;  // An input, or what another thread has evaluated meanwhile.
-    for (size_t i = 0; i < node.operands.size(); ++i) {
-      nodes[graph[id].operands[i]] = node.operands[i].get();
-    }
+  for (const std::source_location& where : pending.sources) {
+    listing.sources.push_back({where.file_name(), static_cast<int>(where.line())});
   }
   return listing;
 }

@@ -12,7 +12,6 @@
 
 namespace lazyfuse::inspect {
 
-// The caller must not hold ir::graph_mutex().
 ir::Listing listing_of(const frontend::Pending& pending);
 
 // What an evaluation of these tensors, which share a device, would compute.

@@ -5,6 +5,7 @@
 #include "codegen/compile.h"
 #include "frontend/inspect/forms.h"
 #include "frontend/inspect/wording.h"
+#include "frontend/planning.h"
 #include "ir/plan_text.h"
 
 namespace lazyfuse::inspect {
@@ -85,14 +86,16 @@ std::string to_text(const Explanation& explanation, bool source_lines) {
 
 std::string to_llvm_ir(const ir::Kernel& kernel, const ir::Target& target) {
   if (kernel.calls_library) return "; " + kernel.name + " is a call of cuBLASLt\n";
-  ir::verify(kernel);
-  return codegen::llvm_ir(kernel, target);
+  std::string text;
+  frontend::run_compiler([&] { text = codegen::llvm_ir(kernel, target); });
+  return text;
 }
 
 std::string to_ptx(const ir::Kernel& kernel, const ir::Target& target) {
   if (kernel.calls_library) return "// " + kernel.name + " is a call of cuBLASLt\n";
-  ir::verify(kernel);
-  return codegen::compile(kernel, target);
+  std::string text;
+  frontend::run_compiler([&] { text = codegen::compile(kernel, target); });
+  return text;
 }
 
 std::string to_llvm_ir(const Explanation& explanation) {

@@ -11,7 +11,7 @@
 #include "frontend/inspect/switches.h"
 #include "frontend/inspect/system.h"
 #include "frontend/inspect/wording.h"
-#include "frontend/program.h"
+#include "frontend/planning.h"
 #include "lazyfuse/error.h"
 
 namespace lazyfuse::inspect {

@@ -10,7 +10,7 @@
 #include <sstream>
 #include <utility>
 
-#include "frontend/program.h"
+#include "frontend/planning.h"
 #include "ir/check.h"
 #include "ir/plan_text.h"
 

@@ -149,6 +149,16 @@ TEST(Creation, CountsAndSpaces) {
             (std::vector<int64_t>{INT64_MAX - 2, INT64_MAX - 1}));
 }
 
+TEST(Creation, SpacesIntegersExactly) {
+  for (const int64_t steps : {23, 50, 99}) {
+    for (const int64_t stop : {30, -30, 98, 1'000'000'007}) {
+      std::vector<int64_t> expected(steps);
+      for (int64_t i = 0; i < steps; ++i) expected[i] = i * stop / (steps - 1);
+      EXPECT_EQ(linspace(0, stop, steps, {.dtype = int64}).to_vector<int64_t>(), expected);
+    }
+  }
+}
+
 TEST(Creation, RefusesWhatNoTensorCanBe) {
   EXPECT_REFUSED(zeros({2, -1}), "zeros: shape [2, -1] has a negative extent");
   EXPECT_REFUSED(ones({INT64_MAX, INT64_MAX}), "too large");
@@ -225,6 +235,29 @@ TEST(Random, HasTheRightMoments) {
       {bernoulli(vector_of({0, 1})), {0, 1}},
       {mean(dropout(ones({kCount}), 0.25) == 0), {0.25}, tolerance / 2},
   });
+}
+
+TEST(Random, IntegersAsFloatsStayInTheirRange) {
+  const std::vector<std::tuple<int64_t, int64_t, DType, double, double>> table{
+      {0, 512, bfloat16, 0, 510},
+      {0, 4096, float16, 0, 4094},
+      {-515, -256, bfloat16, -512, -258},
+      {257, 261, bfloat16, 258, 260},
+      {(1 << 25) - 8, 1 << 25, float32, (1 << 25) - 8, (1 << 25) - 2},
+      {INT64_MAX - 1023, INT64_MAX, float64, 0x1p63 - 1024, 0x1p63 - 1024}};
+  for (const auto& [low, high, dtype, least, most] : table) {
+    const Tensor x = randint(low, high, {1 << 17}, {.dtype = dtype});
+    EXPECT_EQ(values_of(stack({amin(x), amax(x)})), (Values{least, most})) << dtype;
+  }
+  const Tensor x = randint(256, 264, {1 << 17}, {.dtype = bfloat16});
+  EXPECT_NEAR(mean(x == 258).item<double>(), 0.25, 0.01);
+  EXPECT_REFUSED(randint(257, 258, {1}, {.dtype = bfloat16}), "does not fit bfloat16");
+  EXPECT_REFUSED(randint(0, 100000, {1}, {.dtype = float16}), "does not fit float16");
+}
+
+TEST(Random, IntegersOfAWideRangeAreUniform) {
+  const Tensor x = randint(0, int64_t{3} << 61, {1 << 18});
+  for (const int rest : {0, 1, 2}) EXPECT_NEAR(mean(x % 3 == rest).item<double>(), 1.0 / 3, 0.005);
 }
 
 TEST(Random, DropoutUsesOneMaskForValueAndGradient) {

@@ -104,6 +104,8 @@ struct Unary {
   int ulps;  // 0: correctly rounded.
 };
 
+double gated(double x, double gate) { return gate == 0 ? -0.0 : x * gate; }
+
 const std::vector<Unary> kUnary{
     {"neg", operator-, [](double x) { return -x; }, 0},
     {"abs", abs, std::fabs, 0},
@@ -138,7 +140,7 @@ const std::vector<Unary> kUnary{
     {"tanh", tanh, std::tanh, 4},
     {"erf", erf, std::erf, 4},
     {"sigmoid", sigmoid, logistic, 4},
-    {"silu", silu, [](double x) { return x * logistic(x); }, 4},
+    {"silu", silu, [](double x) { return gated(x, logistic(x)); }, 4},
     {"leaky_relu", [](In x) { return leaky_relu(x, 0.25); },
      [](double x) { return x > 0 ? x : x / 4; }, 0},
     {"softshrink", [](In x) { return softshrink(x); },
@@ -148,10 +150,10 @@ const std::vector<Unary> kUnary{
     {"softplus", [](In x) { return softplus(x, 2); },
      [](double x) { return std::log1p(std::exp(2 * x)) / 2; }, 4},
     {"gelu", [](In x) { return gelu(x); },
-     [](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }, 4},
+     [](double x) { return gated(x, std::erfc(-x / std::numbers::sqrt2) / 2); }, 4},
     {"gelu with tanh", [](In x) { return gelu(x, {.approximate = true}); },
      [](double x) {
-       return x * logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+       return gated(x, logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
      },
      4},
 };
@@ -341,7 +343,7 @@ TEST(FloatEdges, OfUnaryGradients) {
       {at_edges(log), {kInf, -kInf, kNan, 0, 0}, kClose},
       {at_edges(sigmoid), {0.25, 0.25, kNan, 0, 0}, kClose},
       {at_edges(tanh), {1, 1, kNan, 0, 0}, kClose},
-      {at_edges(silu), {0.5, 0.5, kNan, kNan, kNan}, kClose},
+      {at_edges(silu), {0.5, 0.5, kNan, 1, 0}, kClose},
       {slope([](const Tensor& v) { return where(v > 0, sqrt(v), 0); }, vector_of({-1})), {kNan}},
       {softplus(vector_of({3e38, -200}), 2), {rounded(3e38, float32), 0}},
       {binary_cross_entropy_with_logits(vector_of({200, -200, 0}), vector_of({0, 0, 0.3}),

@@ -30,7 +30,7 @@ const std::vector<Curve> kActivations{
      [](double x) { return std::clamp(x + 3, 0.0, 6.0) / 6; },
      [](double x) { return std::abs(x) < 3 ? 1.0 / 6 : 0; }},
     {"hardswish", [](const Tensor& x) { return hardswish(x); },
-     [](double x) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; },
+     [](double x) { return x <= -3 ? -0.0 : x * std::clamp(x + 3, 0.0, 6.0) / 6; },
      [](double x) { return x <= -3  ? 0
                            : x >= 3 ? 1
                                     : (2 * x + 3) / 6; }},

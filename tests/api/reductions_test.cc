@@ -166,7 +166,7 @@ TEST(Reductions, TiesNansAndInfinities) {
       {by_row(amax), {0, 0.5, 0.5, kNan, kNan, kNan, third, third, third, 0.5, 0, 0.5}, kClose},
       {by_row(prod), {25, 10, 10, kNan, kNan, kNan, kNan, kNan, kNan, kNan, kInf, kNan}, kClose},
       {by_row(logsumexp),
-       {0.0242889, 0.4878556, 0.4878556, kNan, kNan, kNan, kNan, kNan, kNan, kNan, 0, kNan},
+       {0.0242889, 0.4878556, 0.4878556, kNan, kNan, kNan, 0, 0, 0, kNan, 0, kNan},
        kClose},
       {slope([](const Tensor& v) { return max_with_indices(v, 1).values; }, x),
        {0, 1, 0, 0, 1, 0, 1, 0, 0, 1, 0, 0}},

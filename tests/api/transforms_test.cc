@@ -355,5 +355,51 @@ TEST(Optimizers, ABadStepChangesNothing) {
   EXPECT_EQ(adam.state().at("steps").item<int>(), 0);
 }
 
+TEST(Optimizers, AdamWCountsTheStepsOfEachLeaf) {
+  const auto take_steps = [](AdamW& optimizer, State& leaves, int count) {
+    for (int i = 0; i < count; ++i)
+      optimizer.step(leaves, tree_map([](X x) { return ones_like(x); }, leaves));
+  };
+  AdamW adam({.lr = 0.1, .weight_decay = 0});
+  State leaves{{"early", zeros({1})}};
+  take_steps(adam, leaves, 5000);
+  leaves["late"] = zeros({1});
+  take_steps(adam, leaves, 5);
+
+  State saved = adam.state();
+  EXPECT_FALSE(saved.contains("steps.early"));
+  AdamW resumed(adam.options);
+  resumed.load_state(saved);
+  take_steps(resumed, leaves, 5);
+  EXPECT_NEAR(leaves["late"].item<double>(), -1, 1e-5);
+  saved["steps.other"] = tensor(1);
+  EXPECT_REFUSED(resumed.load_state(saved), "\"steps.other\" has no \"mean.other\"");
+}
+
+template <class Optimizer>
+void expect_a_failed_step_to_change_nothing(Optimizer optimizer) {
+  Optimizer spared = optimizer;
+  State leaves{{"large", noise({1 << 16})}, {"one", ones({})}};
+  State expected = tree_map([](X x) { return x + 0; }, leaves);
+  const State gradients = tree_map([](X x) { return ones_like(x); }, leaves);
+  for (int step = 0; step < 3; ++step) {
+    eval(expected);
+    const State held = step == 1 ? leaves : State{};  // Then the update is not in place.
+    set_memory_limit(default_device(), 0);
+    EXPECT_THROW(optimizer.step(leaves, gradients), OutOfMemory);
+    set_memory_limit(default_device(), INT64_MAX);
+    EXPECT_EQ(keys(optimizer.state()), keys(spared.state()));
+
+    optimizer.step(leaves, gradients);
+    spared.step(expected, gradients);
+    for (const auto& [path, leaf] : leaves) EXPECT_TRUE(equal(leaf, expected[path])) << path;
+  }
+}
+
+TEST(Optimizers, AStepThatRunsOutOfMemoryCanBeRepeated) {
+  expect_a_failed_step_to_change_nothing(Sgd({.lr = 0.1, .momentum = 0.9}));
+  expect_a_failed_step_to_change_nothing(AdamW({.lr = 0.1}));
+}
+
 }  // namespace
 }  // namespace lazyfuse::testing

@@ -259,9 +259,21 @@ TEST(Backend, WhatLlvmWouldDieOnThrows) {
                 ThrowsMessage<Error>(HasSubstr(why)));
   };
   Program p;
-  refuses(p, {.sm = 120}, "unknown GPU architecture");
+  refuses(p, {.sm = 70}, "unknown GPU architecture");
   refuses(p, {.vector_bytes = 8}, "unknown CPU vector width");
   refuses(Program(32), codegen::host_target(), "one thread");
+  ir::Target old_gpu = kSimulatedGpu;
+  old_gpu.sm = 75;
+  Program product(32);
+  product.add({Code::mma,
+               {float32, 4},
+               {product.constant(0, {bfloat16, 8}), product.constant(0, {bfloat16, 4}),
+                product.constant(0, {float32, 4})}});
+  refuses(product, old_gpu, "needs sm_80");
+  refuses(total_program(float32, {}, 64, 2), {.sm = 90}, "too much shared memory");
+  Program crowded(1024);
+  crowded.launch.kernel.resident_blocks = 3;
+  refuses(crowded, kSimulatedGpu, "more resident blocks");
   p.add({Code::barrier});
   refuses(p, codegen::host_target(), "barrier");
   p.add({Code::end});

@@ -1,17 +1,11 @@
 // What can be known about GPU code without a GPU.
-#include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <gmock/gmock.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <filesystem>
-#include <fstream>
 
 #include "codegen/compile.h"
 #include "lazyfuse/error.h"
 #include "tests/backend/kernels.h"
+#include "tests/support/targets.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -21,7 +15,7 @@ using ir::Reg;
 using ::testing::HasSubstr;
 
 std::string ptx(const Program& program, int sm = 90) {
-  return codegen::compile(program.launch.kernel, {.sm = sm});
+  return codegen::compile(program.launch.kernel, {.sm = sm, .shared_bytes = 64 << 10});
 }
 
 int count(const std::string& text, const char* part) {
@@ -89,6 +83,16 @@ TEST(Ptx, HoldsNoIntegerNegation) {
   }
 }
 
+TEST(Ptx, SplitsWordsByShifting) {
+  for (const DType dtype : {int16, uint16, float16, bfloat16}) {
+    for (const int sm : {75, 80, 90}) {
+      const std::string text = ptx(elementwise(cases_for(dtype), 4), sm);
+      EXPECT_THAT(text, Not(::testing::ContainsRegex("mov.b32[ \t]+[{]"))) << dtype;
+      EXPECT_THAT(text, HasSubstr("shr.u32 shifted")) << dtype;
+    }
+  }
+}
+
 TEST(Ptx, LibdeviceIsInlinedAndOnlyWhereItIsNeeded) {
   const Program exp = elementwise({{{Op::exp, float32, float32}}}, 4);
   EXPECT_EQ(count(ptx(exp), "ex2.approx"), 4);
@@ -153,33 +157,13 @@ TEST(Ptx, TheVersionRisesOnlyForLargeParameterLists) {
   EXPECT_THAT(ptx(with_parameters(512)), HasSubstr(".version 8.0"));
   EXPECT_THAT(ptx(with_parameters(513)), HasSubstr(".version 8.1"));
   EXPECT_THAT([] { ptx(with_parameters(4096)); },
-              ::testing::ThrowsMessage<Error>(HasSubstr("32,764 bytes")));
-}
-
-// ptxas prints its own complaints.
-bool assembles(const std::string& text, int sm) {
-  const std::string path = absl::StrCat(::testing::TempDir(), "lazyfuse_", getpid(), ".ptx");
-  std::ofstream(path) << text;
-  std::vector<std::string> words{LAZYFUSE_PTXAS, "-O0", absl::StrCat("-arch=sm_", sm),
-                                 path,           "-o",  path + ".cubin"};
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  pid_t child = 0;
-  int status = 1;
-  if (posix_spawn(&child, arguments[0], nullptr, nullptr, arguments.data(), environ) == 0) {
-    waitpid(child, &status, 0);
-  }
-  std::filesystem::remove(path);
-  std::filesystem::remove(path + ".cubin");
-  return status == 0;
+              ::testing::ThrowsMessage<Error>(HasSubstr("more parameters")));
 }
 
 class Assembler : public ::testing::TestWithParam<int> {};
 
 TEST_P(Assembler, TakesEveryInstructionOnEveryDType) {
-  if (!std::filesystem::exists(LAZYFUSE_PTXAS)) GTEST_SKIP() << "ptxas is not installed";
+  if (!has_assembler()) GTEST_SKIP() << "ptxas is not installed";
   const int sm = GetParam();
   for (const DType dtype : kAllDTypes) {
     // Floats come in pairs at most, and each further lane repeats all of libdevice.

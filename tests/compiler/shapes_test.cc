@@ -4,6 +4,7 @@
 
 #include "codegen/lower.h"
 #include "frontend/capture.h"
+#include "frontend/inspect/explanation.h"
 #include "ir/shape.h"
 #include "passes/pipeline.h"
 #include "tests/support/check.h"
@@ -149,7 +150,7 @@ TEST(Reductions, FitTheSharedMemoryOfTheSmallestGpu) {
   Tensor centred = row;
   for (int k = 0; k < 40; ++k) centred -= sum(row * k, 1, {.keepdim = true});
 
-  const ir::Target sm_75{.sm = 75, .shared_bytes = 64 << 10};
+  const ir::Target sm_75 = inspect::named_target("sm_75");
   for (const Tensors& all : {Tensors{above}, {sum(tall, 0), sum(tall, 1)}, {centred}}) {
     const ir::Plan plan = passes::make_plan(frontend::capture(all).graph, sm_75);
     for (const ir::Group& group : plan.groups) {

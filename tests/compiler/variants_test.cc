@@ -8,6 +8,7 @@
 #include "codegen/compile.h"
 #include "codegen/lower.h"
 #include "frontend/capture.h"
+#include "frontend/inspect/explanation.h"
 #include "passes/pipeline.h"
 #include "tests/support/inputs.h"
 
@@ -32,7 +33,7 @@ std::vector<int64_t> sizes_up_to(double largest) {
 
 // Kernels count as variants of each other if they have one name, and so one shape and the same ops.
 void expect_at_most(size_t limit, double largest, const std::function<Tensors(int64_t)>& build) {
-  const ir::Target h100{.sm = 90, .shared_bytes = 227 * 1024};
+  const ir::Target h100 = inspect::named_target("sm_90");
   std::map<std::string, std::map<std::string, int64_t>> variants;
   for (const int64_t size : sizes_up_to(largest)) {
     const ir::Graph graph = frontend::capture(build(size)).graph;

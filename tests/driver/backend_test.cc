@@ -26,12 +26,16 @@ struct FakeGpu : fake::Fixture {
                     .body = {}};
 };
 
-TEST_F(FakeGpu, TakesTheNewestTargetThatItRuns) {
-  for (const auto& [capability, sm] : {std::pair{75, 75}, {86, 80}, {90, 90}, {120, 90}}) {
-    machine.capability = capability;
-    EXPECT_EQ(open_gpu(0)->gpu_target(), (ir::Target{.sm = sm, .shared_bytes = 99999}));
+TEST_F(FakeGpu, IsDescribedByItsTarget) {
+  for (const int capability : {75, 86, 90, 120}) {
+    machine.target.sm = capability;
+    EXPECT_EQ(open_gpu(0)->gpu_target(), (ir::Target{.sm = capability,
+                                                     .shared_bytes = 99999,
+                                                     .multiprocessors = 46,
+                                                     .resident_threads = 1536,
+                                                     .float64_slowdown = 64}));
   }
-  machine.capability = 61;
+  machine.target.sm = 61;
   EXPECT_THAT([&] { open_gpu(1); },
               ThrowsMessage<DeviceError>(HasSubstr("cuda:1: its compute capability is 6.1")));
 }

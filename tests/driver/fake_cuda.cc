@@ -1,8 +1,12 @@
 #include "tests/driver/fake_cuda.h"
 
+#include <sys/mman.h>
+
 #include <charconv>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <fstream>
 #include <mutex>
 #include <source_location>
 #include <string_view>
@@ -43,7 +47,6 @@ thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 // An address holds its GPU above this bit, plus 1, so that no number is mistaken for one.
 constexpr int kGpuShift = 44;
-constexpr size_t kMemory = 1 << 30;
 
 // Handles live as long as the process.
 template <class T>
@@ -87,9 +90,9 @@ char* bytes_at(CUdeviceptr address, size_t count) {
   const auto next = machine().blocks.upper_bound(address);
   const auto block = next == machine().blocks.begin() ? machine().blocks.end() : std::prev(next);
   const bool is_inside =
-      block != machine().blocks.end() && address + count <= block->first + block->second.size();
+      block != machine().blocks.end() && address + count <= block->first + block->second.size;
   complain_unless(is_inside, "an address is in no block");
-  return is_inside ? block->second.data() + (address - block->first) : nullptr;
+  return is_inside ? block->second.data + (address - block->first) : nullptr;
 }
 
 char* own_bytes_at(CUdeviceptr address, size_t count) {
@@ -104,7 +107,10 @@ void copy(void* to, const void* from, size_t count) {
 }
 
 std::string name_of(CUstream stream) {
-  if (stream == CU_STREAM_LEGACY) return "default";
+  if (stream == CU_STREAM_LEGACY) {
+    complain_unless(!machine().captured_blocks, "the default stream invalidates a capture");
+    return "default";
+  }
   complain_unless(stream->gpu == gpu(), "a stream is of the other GPU");
   return stream->name;
 }
@@ -126,11 +132,44 @@ std::vector<int> parameter_bits(std::string_view ptx) {
   return bits;
 }
 
+fake::Machine* new_machine() {
+  auto* machine = new fake::Machine;
+  const char* name = std::getenv("FAKE_CUDA_GPU");
+  for (const lazyfuse::ir::NamedGpu& gpu : lazyfuse::ir::kNamedGpus) {
+    if (name == nullptr || gpu.name != name) continue;
+    machine->target = gpu.target;
+    machine->memory = size_t{80} << 30;
+  }
+  return machine;
+}
+
+CUmodule load(std::string_view ptx) {
+  if (const char* folder = std::getenv("FAKE_CUDA_PTX")) {
+    std::ofstream(std::string(folder) + "/" + std::to_string(std::hash<std::string_view>()(ptx)) +
+                  ".ptx")
+        << ptx;
+  }
+  return make(CUmod_st{{gpu(), parameter_bits(ptx)}});
+}
+
 }  // namespace
 
 fake::Machine& fake::machine() {
-  static auto* const machine = new Machine;
+  static auto* const machine = new_machine();
   return *machine;
+}
+
+fake::Block::Block(size_t bytes)
+    : size(bytes),
+      data(static_cast<char*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {}
+
+fake::Block::~Block() { munmap(data, size); }
+
+size_t fake::Machine::allocated() const {
+  size_t bytes = 0;
+  for (const auto& [address, block] : blocks) bytes += block.size;
+  return bytes;
 }
 
 CUstream fake::new_stream(const std::string& name, int gpu) { return make(CUstream_st{name, gpu}); }
@@ -151,17 +190,32 @@ CUresult cuGetErrorString(CUresult, const char** text) { return answer(text, "me
 CUresult cuDeviceGetCount(int* count) { return answer(count, machine().gpus); }
 CUresult cuDeviceGet(CUdevice* device, int index) { return answer(device, index); }
 CUresult cuDeviceGetName(char* name, int, CUdevice) { return answer(name, '\0'); }
-CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return answer(bytes, kMemory); }
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return answer(bytes, machine().memory); }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
-  if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) return answer(value, 99999);
-  const bool major = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-  return answer(value, major ? machine().capability / 10 : machine().capability % 10);
+  const lazyfuse::ir::Target& target = machine().target;
+  switch (which) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return answer(value, target.sm / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return answer(value, target.sm % 10);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return answer(value, target.shared_bytes);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return answer(value, target.multiprocessors);
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+      return answer(value, target.resident_threads);
+    case CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO:
+      return answer(value, target.float64_slowdown);
+    default: return CUDA_ERROR_INVALID_VALUE;
+  }
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  if (machine().retain_result != CUDA_SUCCESS) return machine().retain_result;
   ++machine().retained.at(device);
   return answer(context, &primaries.at(device));
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  return answer(id, 1 + context->gpu + primaries.size() * machine().resets);
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) { return answer(context, contexts.back()); }
@@ -179,14 +233,21 @@ CUresult cuCtxPopCurrent(CUcontext*) {
 
 // ---- Memory
 
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return attempt([&] {
+    *free = machine().free();
+    *total = machine().memory;
+  });
+}
+
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   static CUdeviceptr used = 0;
-  if (bytes > kMemory) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (bytes > machine().free() && !machine().pages) return CUDA_ERROR_OUT_OF_MEMORY;
   return attempt([&] {
     require_relaxed();
     *address = (static_cast<CUdeviceptr>(gpu() + 1) << kGpuShift) + used;
     used += (bytes / 256 + 2) * 256;
-    machine().blocks[*address].resize(bytes);
+    machine().blocks.emplace(*address, bytes);
   });
 }
 
@@ -236,8 +297,12 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t count, CUstr
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* ptx, unsigned, CUjit_option*,
                             void** values) {
-  const CUresult result = attempt(
-      [&] { *module = make(CUmod_st{{gpu(), parameter_bits(static_cast<const char*>(ptx))}}); });
+  if (machine().module_bytes > machine().free()) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (machine().version < 12010 &&
+      std::strstr(static_cast<const char*>(ptx), ".version 8.1") != nullptr) {
+    return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+  }
+  const CUresult result = attempt([&] { *module = load(static_cast<const char*>(ptx)); });
   if (result == CUDA_ERROR_INVALID_PTX) std::memcpy(values[0], "the log", 8);
   return result;
 }
@@ -278,6 +343,8 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  if (stream == CU_STREAM_LEGACY && machine().captured_blocks)
+    return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
   const bool is_captured = stream == machine().captured;
   return answer(status,
                 is_captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);

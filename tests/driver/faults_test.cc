@@ -49,8 +49,13 @@ TEST_F(NoUsableGpu, UnderADriverThatDoesNotStart) {
 }
 
 TEST_F(NoUsableGpu, WithAnOldOne) {
-  machine.capability = 61;
+  machine.target.sm = 61;
   expect_the_cpu("its compute capability is 6.1, and lazyfuse needs 7.5");
+}
+
+TEST_F(NoUsableGpu, WhileAnotherProcessHasItInExclusiveMode) {
+  machine.retain_result = CUDA_ERROR_DEVICE_UNAVAILABLE;
+  expect_the_cpu("cuDevicePrimaryCtxRetain failed with NAME: meaning");
 }
 
 TEST_F(NoUsableGpu, WithNone) {
@@ -75,8 +80,12 @@ struct Faults : fake::Fixture {
       fail_once(failure, number);
       try {
         eval(results);
-        // Only memory for a tensor is asked for twice, and an event's failure shows later.
-        EXPECT_THAT(machine.failed_call, ::testing::MatchesRegex("|.*(cuMemAlloc|cuEvent).*"));
+        // A call that lacks memory is made twice, and an event's failure shows later.
+        const bool lacks_memory = failure == CUDA_ERROR_OUT_OF_MEMORY;
+        EXPECT_THAT(machine.failed_call,
+                    ::testing::MatchesRegex(
+                        lacks_memory ? "|.*(cuMemAlloc|cuMemset|cuModule|cuLaunch|cuEvent).*"
+                                     : "|.*cuEvent.*"));
       } catch (const Error& error) {
         const bool is_out_of_memory = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
         EXPECT_EQ(is_out_of_memory, failure == CUDA_ERROR_OUT_OF_MEMORY);

@@ -11,6 +11,7 @@
 #include "frontend/inspect/listing.h"
 #include "tests/support/check.h"
 #include "tests/support/inputs.h"
+#include "tests/support/targets.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -192,6 +193,10 @@ TEST_P(Golden, PlanAndNumbers) {
   const Report report = explain(tensors, {.target = "sm_90"});
   EXPECT_EQ(report.kernels.size(), GetParam().launches) << report;
   const ir::Plan plan = plan_through_file(tensors);
+  for (const ir::NamedGpu& gpu : ir::kNamedGpus) {
+    expect_compiles(inspect::listing_of(tensors).graph, gpu.target,
+                    gpu.target.sm == ir::kOldestGpu ? Assemble::yes : Assemble::no);
+  }
   expect_correct(tensors);
   if (HasFailure()) return;
 

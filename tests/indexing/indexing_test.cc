@@ -228,6 +228,22 @@ TEST(Indexing, FloatScattersRepeatAndAreAccurate) {
   for (size_t bin = 0; bin < exact.size(); ++bin) EXPECT_NEAR(first[bin], exact[bin], 2e-3);
 }
 
+TEST(Indexing, ABinOfManyFloatsIsAsAccurateAsTheirSum) {
+  // One bin, more bins than values, and rows that go in vectors.
+  for (const auto& [count, bins, width] :
+       {std::tuple{10'000'000, 1, 1}, {100'000, 1'000'000, 1}, {100'000, 3, 32}}) {
+    const Tensor index = zeros({count}, {.dtype = int32});
+    const Tensor total = index_add(zeros({bins, width}), 0, index, full({count, width}, 0.1));
+    EXPECT_NEAR(total(0, -1).item<double>(), 0.1 * count, 3e-8 * count) << count;
+    const Tensor wide = index_add(zeros({bins, width}, {.dtype = float64}), 0, index,
+                                  full({}, 0.1, {.dtype = float64}));
+    EXPECT_NEAR(wide(0, -1).item<double>(), 0.1 * count, 1e-16 * count) << count;
+  }
+  const Tensor with_infinity = slice_assign(ones({20}), {3}, INFINITY);
+  EXPECT_EQ(index_add(zeros({1}), 0, zeros({20}, {.dtype = int32}), with_infinity).item<float>(),
+            INFINITY);
+}
+
 // Compares the gradient of `f`, a number, with its central differences.
 void expect_gradient(const std::function<Tensor(X)>& f, const Numbers& point) {
   constexpr double kStep = 1e-5;

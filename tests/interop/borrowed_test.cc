@@ -1,65 +1,23 @@
 // from_blob, eval_into and DLPack, on the default device.
-#include <dlpack/dlpack.h>
 #include <gmock/gmock.h>
 
-#include <bit>
+#include <filesystem>
 #include <functional>
-#include <numeric>
 
+#include "frontend/dlpack_versioned.h"
 #include "lazyfuse/lazyfuse.h"
-#include "runtime/backend.h"
 #include "tests/support/check.h"
+#include "tests/support/host_memory.h"
+#include "tests/support/rerun.h"
 
 namespace lazyfuse {
 namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using testing::Memory;
+using testing::Strided;
 using ::testing::ThrowsMessage;
-
-// The host program's memory, which holds 0, 1, 2, ... at first.
-template <class T = float>
-struct Memory {
-  explicit Memory(int64_t count) : size(count) {
-    std::vector<T> values(count);
-    std::iota(values.begin(), values.end(), 0);
-    write(values);
-  }
-  void write(const std::vector<T>& values) {
-    device.upload(buffer->address(), values.data(), size * sizeof(T));
-  }
-  std::vector<T> read() {
-    std::vector<T> values(size);
-    device.download(values.data(), buffer->address(), size * sizeof(T));
-    return values;
-  }
-  T* data() { return std::bit_cast<T*>(buffer->address()); }
-  Tensor blob(const Shape& shape, int64_t first = 0, const Shape& strides = {}) {
-    return from_blob(data() + first, shape, default_device(), {.strides = strides});
-  }
-
-  int64_t size;
-  runtime::Backend& device = runtime::backend(default_device());
-  std::shared_ptr<runtime::Buffer> buffer = device.allocator.allocate(size * sizeof(T));
-};
-
-struct Strided {
-  Shape shape;
-  int64_t first;
-  Shape strides;
-
-  std::vector<int64_t> positions() const {
-    std::vector<int64_t> all{first};
-    for (int dim = 0; dim < static_cast<int>(shape.size()); ++dim) {
-      std::vector<int64_t> next;
-      for (const int64_t start : all) {
-        for (int64_t i = 0; i < shape[dim]; ++i) next.push_back(start + i * strides[dim]);
-      }
-      all = next;
-    }
-    return all;
-  }
-};
 
 const std::vector<Strided> kWritable = {
     {{20, 36}, 0, {36, 1}},
@@ -166,6 +124,35 @@ TEST(Borrowed, ShowsItsMemoryWhileWhatIsEvaluatedFromItStays) {
   EXPECT_THAT(passed_through.to_vector<int>(), ElementsAre(9, 8, 7, 6));
 }
 
+TEST(Borrowed, FollowsItsMemoryThroughAnyNumberOfReadsAndWrites) {
+  for (const Strided& each : kWritable) {
+    SCOPED_TRACE(::testing::Message() << each.shape << " by " << each.strides);
+    Memory memory(2000);
+    const Tensor blob = memory.blob(each.shape, each.first, each.strides);
+    std::vector<int64_t> expected = each.positions();
+    for (int step = 0; step < 5; ++step) {
+      eval_into(blob, blob + 1);
+      for (int64_t& value : expected) ++value;
+      ASSERT_EQ(blob.to_vector<int64_t>(), expected);
+    }
+    memory.write(std::vector<float>(2000, 7));
+    EXPECT_EQ(blob.to_vector<int>(), std::vector(expected.size(), 7));
+  }
+}
+
+TEST(Borrowed, IsWrittenUnderTheLogTheDumpAndTheProfile) {
+  const std::string dump = ::testing::TempDir() + "lazyfuse-dump-" + std::to_string(getpid());
+  for (const std::string& setting : {std::string("LAZYFUSE_LOG=1"), "LAZYFUSE_DUMP=" + dump,
+                                     std::string("LAZYFUSE_PROFILE=1")}) {
+    if (!testing::is_rerun_with({setting})) continue;
+    Memory memory(6);
+    eval_into(memory.blob({3}, 0, {2}), tensor({1.0, 2.0, 3.0}) + memory.blob({3}, 1, {2}));
+    EXPECT_THAT(memory.read(), ElementsAre(2, 1, 5, 3, 8, 5));
+    return;
+  }
+  std::filesystem::remove_all(dump);
+}
+
 TEST(Borrowed, KeepsPendingReadersRightWhenItIsWritten) {
   Memory memory(6);
   const Tensor blob = memory.blob({5});
@@ -259,6 +246,40 @@ TEST(Dlpack, CallsTheDeleterOnceAndNotOnFailure) {
   synchronize();
   EXPECT_EQ(deleted, 1);
   lent->deleter(lent);
+}
+
+TEST(Dlpack, LendsNoNegativeStride) {
+  Memory memory(8);
+  DLManagedTensor* lent = to_dlpack(memory.blob({2, 2}, 7, {-4, -1}));
+  EXPECT_THAT(std::vector(lent->dl_tensor.strides, lent->dl_tensor.strides + 2), ElementsAre(2, 1));
+  EXPECT_THAT(from_dlpack(lent).to_vector<int>(), ElementsAre(7, 6, 3, 2));
+}
+
+TEST(Dlpack, LendsNoResultOfABadIndex) {
+  const Tensor x = index_select(arange(3), 0, tensor({0, 9}));
+  EXPECT_THAT([&] { to_dlpack(x); }, ThrowsMessage<IndexError>(HasSubstr("index 9")));
+}
+
+TEST(VersionedDlpack, SetsAndHonoursTheReadOnlyFlag) {
+  Memory memory(4);
+  DLManagedTensorVersioned* lent = to_dlpack_versioned(memory.blob({4}));
+  EXPECT_EQ(lent->version.major, 1);
+  EXPECT_EQ(lent->flags, DLPACK_FLAG_BITMASK_READ_ONLY);
+
+  static int deleted = 0;
+  static DLManagedTensorVersioned theirs;  // A GPU calls the deleter later.
+  theirs = {
+      {1, 7}, nullptr, [](DLManagedTensorVersioned*) { ++deleted; }, lent->flags, lent->dl_tensor};
+  EXPECT_THAT([] { eval_into(from_dlpack(&theirs), ones({})); },
+              ThrowsMessage<ArgumentError>(HasSubstr("read-only")));
+  theirs.flags = 0;
+  eval_into(from_dlpack(&theirs), from_dlpack(lent) * 2);
+  EXPECT_THAT(memory.read(), ElementsAre(0, 2, 4, 6));
+  theirs.version.major = 2;
+  EXPECT_THAT([] { (void)from_dlpack(&theirs); },
+              ThrowsMessage<ArgumentError>(HasSubstr("DLPack 2.7")));
+  synchronize();
+  EXPECT_EQ(deleted, 2);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What dlpack_test.py calls through ctypes.
+// What the tests of DLPack call through ctypes.
 #include <lazyfuse/lazyfuse.h>
 
 using namespace lazyfuse;
@@ -16,6 +16,20 @@ DLManagedTensor* add_to_itself(DLManagedTensor* given, CUstream_st* stream) {
 void assign(DLManagedTensor* to, DLManagedTensor* from, CUstream_st* stream) {
   const StreamScope scope(stream);
   eval_into(from_dlpack(to), from_dlpack(from));
+}
+
+DLManagedTensorVersioned* pass_versioned_through(DLManagedTensorVersioned* x) {
+  return to_dlpack_versioned(from_dlpack(x));
+}
+
+bool fill_with_ones(DLManagedTensorVersioned* x) {
+  const Tensor blob = from_dlpack(x);
+  try {
+    eval_into(blob, ones({}, {.device = blob.device()}));
+    return true;
+  } catch (const ArgumentError&) {
+    return false;
+  }
 }
 
 int64_t bytes_in_use() {

@@ -15,7 +15,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from pages import ROOT, blocks, program_of
+from pages import ROOT, blocks, matches, program_of
 
 LIBRARY, COMPILER = (Path(sys.argv.pop(1)).absolute() for _ in range(2))
 
@@ -38,8 +38,7 @@ class DocsTest(unittest.TestCase):
         subprocess.run(command, cwd=self.folder, check=True)
         printed = subprocess.check_output("./a.out", cwd=self.folder, text=True)
         shown = "".join(block.text for block in blocks(page) if block.language == "text")
-        for actual, expected in zip(printed.splitlines(), shown.splitlines(), strict=True):
-            self.assertRegex(actual, "^" + ".*".join(map(re.escape, expected.split("..."))) + "$")
+        self.assertTrue(matches(printed, shown), f"It printed\n{printed}\nand not\n{shown}")
 
     def test_links_lead_to_files(self):
         for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:

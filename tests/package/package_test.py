@@ -13,7 +13,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from pages import ROOT, first_block, program_of
+from pages import ROOT, first_block, matches, program_of
 
 BUILD, COMPILER, NVCC = (Path(sys.argv.pop(1)).absolute() for _ in range(3))
 CACHE = (BUILD / "CMakeCache.txt").read_text().splitlines()
@@ -56,6 +56,16 @@ class PackageTest(unittest.TestCase):
         symbols = self.call("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
         self.assertGreater(len(symbols), 100)
         self.assertEqual([s for s in symbols if "8lazyfuse" not in s or "4llvm" in s], [])
+
+    def test_programs_and_checkpoints_of_release_0_1(self):
+        release = ROOT / "tests/releases/0.1"
+        self.call("cmake", "--install", BUILD, "--prefix", self.folder / "prefix")
+        self.call(*CMAKE, "-S", release, "-Bbuild", f"-DCMAKE_PREFIX_PATH={self.folder}/prefix")
+        self.call("cmake", "--build", "build")
+        printed = self.call("build/guide")
+        self.assertTrue(matches(printed, (release / "guide.txt").read_text()), printed)
+        self.call("build/checkpoint", "resume", release)
+        self.call("build/graphs", "results.safetensors")
 
     def test_archive_with_pkg_config(self):
         self.call("cpack", "--config", BUILD / "CPackConfig.cmake", "-GTGZ", "-B.")

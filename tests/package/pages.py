@@ -21,6 +21,13 @@ def blocks(page):
     ]
 
 
+def matches(printed, shown):
+    """Whether a program printed the lines that are shown, in which ... stands for anything."""
+    patterns = [".*".join(map(re.escape, line.split("..."))) for line in shown.splitlines()]
+    lines = printed.splitlines()
+    return len(lines) == len(patterns) and all(map(re.fullmatch, patterns, lines))
+
+
 def first_block(page, language):
     return next(block.text for block in blocks(page) if block.language == language)
 

@@ -33,6 +33,9 @@ EXPLAINED = [
     r"int\d+: F\.(l1_loss|avg_pool2d)\(.*: torch.float32 ",
     r"edges: (gradients of )?x \*\* 0.5:",
     r"edges: gradients of (F\.max_pool2d|x\.scatter_reduce.*'am(ax|in)'|torch\.cumprod)",
+    r"edges: (gradients of )?F\.(gelu|silu)\(.* and not nan",
+    r"edges: F\.(hardswish|binary_cross_entropy_with_logits)\(.* and not nan",
+    r"edges: gradients of F\.cross_entropy\(.*ignore_index.* 0.0 and not nan",
     # Its terms are far larger than their sum. With magnitudes alone, they are compared.
     r"float(32|64): gradients of torch\.cumprod\(x, 1\)",
     # PyTorch multiplies by a float32 sixth.

@@ -5,13 +5,16 @@
 
 #include "codegen/lower.h"
 #include "frontend/capture.h"
+#include "frontend/inspect/explanation.h"
 #include "ir/library_product.h"
 #include "passes/library_products.h"
 #include "passes/pipeline.h"
+#include "runtime/backend.h"
 #include "runtime/cublaslt_api.h"
 #include "tests/support/check.h"
 #include "tests/support/inputs.h"
 #include "tests/support/simulator.h"
+#include "tests/support/targets.h"
 
 #if __has_include(<cublasLt.h>)
 #include <cublasLt.h>
@@ -84,8 +87,8 @@ TEST(TensorCores, TheLargestTiles) {
 
 TEST(TensorCores, EveryTileFitsItsTarget) {
   const Tensor x = rand({4096, 4096}, {.dtype = float16});
-  for (const auto& [sm, kib] : {std::pair{75, 64}, {80, 99}, {80, 163}}) {
-    const ir::Target target{.sm = sm, .shared_bytes = kib << 10};
+  for (const char* name : {"sm_75", "sm_86", "sm_80"}) {
+    const ir::Target target = inspect::named_target(name);
     const Tensor y = exp(x);  // Too costly to fuse, so the product reads it plainly.
     const ir::Plan plan =
         passes::make_plan(frontend::capture({matmul(y, transpose(y))}).graph, target, true);
@@ -110,7 +113,7 @@ TEST(TensorCores, EachTargetUsesWhatItHas) {
     const Tensor y = reshape(arange(256) & 7, {16, 16}).to(dtype);
     const frontend::Capture capture = frontend::capture({matmul(y, y)});
     const Feed feed{{}, capture.scalars};
-    const ir::Target t4{.sm = 75, .shared_bytes = 64 << 10};
+    const ir::Target t4 = inspect::named_target("sm_75");
     EXPECT_EQ(find_mismatch(run_oracle(capture.graph, feed, Math::reference)[0],
                             simulate(capture.graph, feed, true, t4)[0]),
               "");
@@ -167,7 +170,7 @@ Tensor large(const Shape& shape, DType dtype = float32) {
 
 ir::Plan plan_with_library(const Tensors& tensors) {
   ir::Target target = kSimulatedGpu;
-  target.has_cublaslt = true;
+  target.library = &willing_library();
   ir::Plan plan = passes::make_plan(frontend::capture(tensors).graph, target, true);
   ir::verify(plan);
   return plan;
@@ -232,6 +235,7 @@ bool library_runs_here() {
 
 TEST(Cublaslt, EveryDtypeAndLayout) {
   if (!library_runs_here()) GTEST_SKIP() << "It needs a GPU and cuBLASLt.";
+  const int sm = runtime::backend(default_device()).gpu_target().value_or(ir::Target{}).sm;
   for (const DType dtype : {float16, bfloat16, float32, float64}) {
     SCOPED_TRACE(::testing::Message() << dtype);
     std::vector<std::pair<Tensor, Tensor>> factors{
@@ -246,7 +250,9 @@ TEST(Cublaslt, EveryDtypeAndLayout) {
     }
     for (const auto& [a, b] : factors) {
       SCOPED_TRACE(::testing::Message() << a.shape() << " by " << b.shape());
-      EXPECT_EQ(explain({matmul(a, b)}).kernels.at(0).name, "cublaslt_matmul");
+      // A GPU without tensor cores for a half dtype widens the factors inside our own kernel.
+      const bool is_widened = ir::is_half(dtype) && sm < ir::lowest_sm_with_tensor_cores(dtype);
+      EXPECT_EQ(explain({matmul(a, b)}).kernels.at(0).name == "cublaslt_matmul", !is_widened);
       expect_exact(a, b);
     }
   }

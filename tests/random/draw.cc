@@ -1,10 +1,14 @@
 #include "tests/random/draw.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
+#include "frontend/record.h"
 #include "ir/dtype.h"
+#include "ir/expr.h"
 #include "ir/shape.h"
+#include "runtime/backend.h"
 
 namespace lazyfuse::testing {
 
@@ -20,6 +24,7 @@ DType Draw::dtype() {
 
 // One long dim reaches the schedules for long rows, many rows and split reductions.
 Shape Draw::shape() {
+  if (setting_.large_elements > 0) return large_shape();
   Shape shape;
   for (int64_t rank = one_of({0, 1, 1, 2, 2, 2, 2, 3, 3, 4}); rank > 0; --rank) {
     shape.push_back(chance(40) ? 0 : between(1, 6));
@@ -32,6 +37,26 @@ Shape Draw::shape() {
     if (factor <= room) shape[between(-std::ssize(shape), -1)] *= factor;
   }
   return shape;
+}
+
+// Extents are spread evenly over their logarithms, and most are round, as in real models.
+Shape Draw::large_shape() {
+  std::vector<int64_t> shape;
+  int64_t room = setting_.large_elements;
+  for (int64_t rank = one_of({1, 2, 2, 2, 3, 4}); rank > 0; --rank) {
+    const int64_t bits = std::bit_width<uint64_t>(room) - 1;
+    int64_t extent = int64_t{1} << (rank == 1 ? bits : between(0, std::min<int64_t>(bits, 14)));
+    if (chance(3)) extent = between(extent / 2 + 1, extent);
+    shape.push_back(extent);
+    room /= extent;
+  }
+  if (!chance(4)) std::ranges::reverse(shape);  // The longest is most often the batch.
+  return shape;
+}
+
+int64_t Draw::width() {
+  if (setting_.large_elements > 0 && !chance(4)) return one_of({64, 250, 768, 4096});
+  return one_of({1, 3, 8, 33});
 }
 
 int Draw::dim(const Tensor& x) { return static_cast<int>(between(0, x.ndim() - 1)); }
@@ -63,13 +88,32 @@ std::vector<Index> Draw::slices(const Tensor& x) {
 }
 
 double Draw::real() {
-  if (data_ == Data::hostile && chance(3)) {
-    return one_of<double>({NAN, INFINITY, -INFINITY, -0.0, 1e-40, 3e38});
+  Draw own(engine_());
+  if (setting_.data == Data::hostile && own.chance(3)) {
+    return own.one_of<double>({NAN, INFINITY, -INFINITY, -0.0, 1e-40, 3e38});
   }
-  return data_ == Data::small_integers ? between(-4, 7) : between(-30, 30) / 7.0;
+  return setting_.data == Data::small_integers ? own.between(-4, 7) : own.between(-30, 30) / 7.0;
+}
+
+Tensor Draw::next_input(const Shape& shape, DType dtype, const std::function<Tensor(Draw&)>& fill) {
+  Draw own(engine_(), {setting_.data});
+  const auto make = [&] {
+    if (setting_.data != Data::absent) return fill(own);
+    ir::NodeRef node = ir::expr::make_node(ir::Op::input, dtype, shape, default_device());
+    node->storage = runtime::backend(node->device).allocator.allocate(0);
+    return frontend::wrap(std::move(node));
+  };
+  Inputs* inputs = setting_.inputs;
+  if (inputs == nullptr) return make();
+  if (inputs->next == inputs->tensors.size()) inputs->tensors.push_back(make());
+  return inputs->tensors[inputs->next++];
 }
 
 Tensor Draw::input(const Shape& shape, DType dtype) {
+  return next_input(shape, dtype, [&](Draw& own) { return own.numbers(shape, dtype); });
+}
+
+Tensor Draw::numbers(const Shape& shape, DType dtype) {
   const auto hostile = [&]() -> ir::Bits {
     const ir::Bits sign = ir::Bits{1} << (ir::bit_width(dtype) - 1);
     const ir::Bits highest = ir::highest(dtype);
@@ -79,9 +123,9 @@ Tensor Draw::input(const Shape& shape, DType dtype) {
   const int rarity = one_of({2, 20, 500});
   std::vector<ir::Bits> bits(ir::numel(shape));
   for (ir::Bits& each : bits) {
-    if (data_ == Data::hostile && dtype != bool_ && chance(rarity)) {
+    if (setting_.data == Data::hostile && dtype != bool_ && chance(rarity)) {
       each = hostile();
-    } else if (data_ != Data::small_integers && ir::is_float(dtype)) {
+    } else if (setting_.data != Data::small_integers && ir::is_float(dtype)) {
       each = ir::from_double(std::normal_distribution(0.0, 3.0)(engine_), dtype);
     } else {
       each =
@@ -99,9 +143,11 @@ Tensor Draw::input(const Shape& shape, DType dtype) {
 Tensor Draw::positions(const Shape& shape, int64_t extent) {
   if (extent == 0) throw ArgumentError("an empty dim has no positions");
   const int64_t reach = chance(3) ? std::min<int64_t>(extent, 3) : extent;  // Many may collide.
-  std::vector<int32_t> values(ir::numel(shape));
-  for (int32_t& each : values) each = static_cast<int32_t>(between(0, reach - 1));
-  return from_data(values, shape);
+  return next_input(shape, int32, [&](Draw& own) {
+    std::vector<int32_t> values(ir::numel(shape));
+    for (int32_t& each : values) each = static_cast<int32_t>(own.between(0, reach - 1));
+    return from_data(values, shape);
+  });
 }
 
 Tensor Draw::recent() {

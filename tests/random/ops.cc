@@ -231,6 +231,7 @@ Family composites() {
           OP("log_softmax", log_softmax(x, d.dim(x))),
           OP("layer_norm", layer_norm(x, affine(x, d))),
           UNARY(rms_norm),
+          OP("rms_norm with a weight", rms_norm(x, {.weight = affine(x, d).weight})),
           {"cross_entropy", classified},
           OP("l1_loss", l1_loss(x, target_for(x, d), {Reduction::sum})),
           OP("mse_loss", mse_loss(x, x * 2, any_reduction(d))),
@@ -273,8 +274,16 @@ Tensor scattered_rows(const Tensor& x, Draw& d) {
                      : scatter_nd(x, rows, values, static_cast<Combine>(d.between(0, 4)));
 }
 
+Tensor histogram(const Tensor& x, Draw& d) {
+  const Tensor values = flatten(x);
+  const int64_t bins = d.width();
+  return scatter_add(zeros({bins}, {.dtype = x.dtype()}), 0, d.positions(values.shape(), bins),
+                     values);
+}
+
 Family indexing() {
-  return {indexed("gather", [](const Tensor& x, int dim, const Tensor& at,
+  return {{"histogram", histogram},
+          indexed("gather", [](const Tensor& x, int dim, const Tensor& at,
                                Draw&) { return gather(x, dim, at); }),
           indexed("scatter",
                   [](const Tensor& x, int dim, const Tensor& at, Draw& d) {
@@ -291,7 +300,7 @@ Family indexing() {
 }
 
 Tensor multiplied(const Tensor& x, Draw& d) {
-  const int64_t width = d.one_of({1, 3, 8, 33});
+  const int64_t width = d.width();
   if (d.chance(2)) return matmul(x, d.input({extent_of(x, -1), width}, x.dtype()));
   return matmul(d.input({width, extent_of(x, 0)}, x.dtype()), x);
 }
@@ -332,6 +341,16 @@ const std::vector<std::vector<RandomOp>>& random_ops() {
   static const std::vector<Family> all{arithmetic(), exact_ops(),  library_math(), views(),
                                        reductions(), composites(), orders(),       indexing(),
                                        products(),   sources()};
+  return all;
+}
+
+const std::vector<std::vector<RandomOp>>& chained_views() {
+  static const std::vector<Family> all{
+      {{"permute", permuted}, UNARY(transpose)},
+      {{"reshape", reshaped}, OP("transpose in place", reshape(transpose(x), x.shape()))},
+      {OP("flip", flip(x, d.dims(x))), OP("roll", roll(x, d.between(-9, 9), d.dim(x))),
+       OP("neg", -x)},
+      views()};
   return all;
 }
 

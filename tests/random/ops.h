@@ -17,4 +17,7 @@ struct RandomOp {
 // In families of ops that are alike.
 const std::vector<std::vector<RandomOp>>& random_ops();
 
+// The same for long chains of views. Most of them keep the number of elements.
+const std::vector<std::vector<RandomOp>>& chained_views();
+
 }  // namespace lazyfuse::testing

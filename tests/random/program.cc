@@ -7,17 +7,34 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-constexpr int64_t kMostElements = 100000;  // The oracle is slow.
+using Kind = RandomProgram::Kind;
 
-Tensors run_steps(const RandomProgram& program, const Tensor& input, std::set<std::string>* used) {
+// The oracle is slow, and a chain that shrinks to nothing shows nothing.
+bool has_useful_size(const RandomProgram& program, const Tensor& x) {
+  if (x.ndim() > 6) return false;
+  if (program.kind == Kind::views) return x.numel() >= 6 && x.numel() <= 1000;
+  return x.numel() <= (program.kind == Kind::large ? 4 * program.setting.large_elements : 100000);
+}
+
+Tensor first_input(const RandomProgram& program, const Setting& setting) {
+  Draw draw(~program.seed, setting);
+  const Shape shape =
+      program.kind == Kind::views ? Shape{draw.between(2, 20), draw.between(3, 20)} : draw.shape();
+  return draw.input(shape, draw.dtype());
+}
+
+Tensors run_steps(const RandomProgram& program, Inputs& inputs, std::set<std::string>* used) {
   manual_seed(program.seed);
-  Tensors pool{input};
+  Setting setting = program.setting;
+  setting.inputs = &inputs;
+  Tensors pool{first_input(program, setting)};
   Tensors results;
   for (const RandomProgram::Step& step : program.steps) {
-    Draw draw(step.seed, program.data, pool);
+    Draw draw(step.seed, setting, pool);
     try {
-      const Tensor result = step.op->apply(draw.recent(), draw);
-      if (result.numel() > kMostElements || result.ndim() > 6) continue;
+      const Tensor result =
+          step.op->apply(program.kind == Kind::views ? pool.back() : draw.recent(), draw);
+      if (!has_useful_size(program, result)) continue;
       pool.push_back(result);
     } catch (const ArgumentError&) {
       continue;
@@ -29,46 +46,56 @@ Tensors run_steps(const RandomProgram& program, const Tensor& input, std::set<st
   return results;
 }
 
-// The results, and last the input's gradient under random cotangents.
-Tensors differentiate(const RandomProgram& program, const Tensor& input, int times,
-                      std::set<std::string>* used) {
-  if (times == 0) return run_steps(program, input, used);
-  const auto inner = [&](const Tensor& x) { return differentiate(program, x, times - 1, used); };
-  const Tensors none;
-  Draw draw(program.seed + times, program.data, none);
+// The results, and last the gradients of the float inputs under random cotangents.
+Tensors differentiate(const RandomProgram& program, const Tensors& inputs, int times) {
+  if (times == 0) {
+    Inputs again{inputs};
+    return run_steps(program, again, nullptr);
+  }
+  const auto inner = [&](const Tensors& x) { return differentiate(program, x, times - 1); };
+  Draw draw(program.seed + times, program.setting);
   Tensors cotangents;
-  for (const Tensor& each : inner(input))
+  for (const Tensor& each : inner(inputs))
     cotangents.push_back(draw.input(each.shape(), each.dtype()));
-  auto [results, gradient] = vjp(inner, input, cotangents);
-  results.push_back(gradient);
+  auto [results, gradients] = vjp(inner, inputs, cotangents);
+  for (const Tensor& gradient : gradients) {
+    if (ir::is_float(gradient.dtype())) results.push_back(gradient);
+  }
   return results;
 }
 
 }  // namespace
 
 // Each program keeps to a few families, so that ops of one kind often meet.
-RandomProgram::RandomProgram(uint64_t seed) : seed(seed) {
-  const Tensors none;
-  Draw draw(seed, {}, none);
-  data = static_cast<Data>(draw.between(0, 2));
+RandomProgram::RandomProgram(uint64_t seed, Kind kind) : seed(seed), kind(kind) {
+  Draw draw(seed);
+  setting.data = static_cast<Data>(draw.between(0, 2));
   gradients = draw.one_of({0, 0, 0, 0, 1, 1, 1, 2});
+  int64_t most_steps = gradients == 2 ? 4 : 12;
+  if (kind == Kind::views) {
+    setting.data = Data::small_integers;
+    gradients = draw.one_of({0, 0, 1});
+    most_steps = 200;
+  } else if (kind == Kind::large) {
+    setting = {Data::absent, int64_t{1} << draw.one_of({17, 18, 20, 22, 24, 26, 28, 33})};
+    gradients = draw.one_of({0, 1, 1});
+    most_steps = 5;
+  }
 
   const auto any_of = [&](const auto& all) { return &all[draw.between(0, std::ssize(all) - 1)]; };
   std::vector<const std::vector<RandomOp>*> families;
   for (int64_t count = draw.between(2, 5); count > 0; --count)
-    families.push_back(any_of(random_ops()));
-  for (int64_t count = draw.between(2, gradients == 2 ? 4 : 12); count > 0; --count) {
+    families.push_back(any_of(kind == Kind::views ? chained_views() : random_ops()));
+  for (int64_t count = draw.between(2, most_steps); count > 0; --count) {
     steps.push_back({any_of(**any_of(families)), static_cast<uint64_t>(draw.between(0, INT64_MAX)),
-                     draw.chance(4)});
+                     draw.chance(kind == Kind::views ? 100 : 4)});
   }
 }
 
 Tensors RandomProgram::record(std::set<std::string>* used) const {
-  const Tensors none;
-  Draw draw(~seed, data, none);
-  const Shape shape = draw.shape();
-  const Tensor input = draw.input(shape, draw.dtype());
-  return differentiate(*this, input, ir::is_float(input.dtype()) ? gradients : 0, used);
+  Inputs inputs;
+  Tensors results = run_steps(*this, inputs, used);
+  return gradients == 0 ? results : differentiate(*this, inputs.tensors, gradients);
 }
 
 RandomProgram shrink(RandomProgram program,

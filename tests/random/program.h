@@ -15,15 +15,22 @@ struct RandomProgram {
     bool is_result;  // The last step's tensor is one anyway.
   };
 
-  explicit RandomProgram(uint64_t seed);
+  enum class Kind : uint8_t {
+    ops,    // A few of any family, on small tensors.
+    views,  // A chain of up to 200.
+    large,  // A few ops on shapes of up to 2^33 elements, whose data is absent.
+  };
+
+  explicit RandomProgram(uint64_t seed, Kind kind = Kind::ops);
 
   // The results, still pending. Steps that do not suit their operand are passed over, and the names
   // of the others are added to `used`.
   std::vector<Tensor> record(std::set<std::string>* used = nullptr) const;
 
   uint64_t seed;
-  Data data;
-  int gradients;  // How often the program is differentiated.
+  Kind kind;
+  Setting setting;
+  int gradients;  // How often the program is differentiated, for all its inputs.
   std::vector<Step> steps;
 };
 

@@ -1,14 +1,24 @@
-// Random programs over every op, against the oracle. LAZYFUSE_TEST_PROGRAMS says how many, and
+// Random programs over every op, against the oracle, and random calls against their model.
+// LAZYFUSE_TEST_PROGRAMS says how many, and
 // LAZYFUSE_TEST_SEED which is the first.
 #include <absl/strings/str_cat.h>
+#include <gmock/gmock.h>
 #include <gtest/gtest-spi.h>
-#include <gtest/gtest.h>
 
+#include <filesystem>
+
+#include "codegen/compile.h"
 #include "frontend/capture.h"
+#include "frontend/inspect/system.h"
+#include "frontend/planning.h"
 #include "ir/lf/lf.h"
+#include "tests/random/calls.h"
 #include "tests/random/program.h"
 #include "tests/support/check.h"
 #include "tests/support/oracle.h"
+#include "tests/support/rerun.h"
+#include "tests/support/simulator.h"
+#include "tests/support/targets.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -23,16 +33,55 @@ std::string as_lf(const std::vector<Tensor>& results) {
   return ir::to_lf({capture.graph, capture.scalars});
 }
 
+using Kind = RandomProgram::Kind;
+
+ir::Target gpu_for(uint64_t seed) {
+  Draw draw(seed);
+  return ir::kNamedGpus[draw.between(0, std::ssize(ir::kNamedGpus) - 1)].target;
+}
+
+// Plans for every GPU with cuBLASLt. Compiles for one without it, and now and then for the
+// CPU. Says whether the program is small enough for the oracle.
+bool compile_large(const RandomProgram& program) {
+  const ir::Graph graph = frontend::capture(program.record()).graph;
+  for (ir::NamedGpu gpu : ir::kNamedGpus) {
+    gpu.target.library = &willing_library();
+    for (const ir::Launch& launch :
+         frontend::plan_and_lower(graph, gpu.target, true).lowered.launches) {
+      ir::verify(launch.kernel, gpu.target);
+    }
+  }
+  expect_compiles(graph, gpu_for(program.seed),
+                  program.seed % 5 == 0 ? Assemble::yes : Assemble::no);
+  if (program.seed % 3 == 0) expect_compiles(graph, codegen::host_target());
+
+  constexpr double kMostWork = 2e6;
+  double work = 0;
+  for (const ir::Value& value : graph.values) {
+    work +=
+        static_cast<double>(value.numel()) * (value.op == ir::Op::matmul ? value.attributes[0] : 1);
+  }
+  return work <= kMostWork;
+}
+
+void check(RandomProgram program) {
+  if (program.kind == Kind::large) {
+    if (!compile_large(program)) return;
+    program.setting.data = Data::small_integers;
+  }
+  const std::vector<Tensor> results = program.record();
+  const std::string text = as_lf(results);
+  EXPECT_EQ(ir::to_lf(ir::read_lf(text)), text);
+  expect_fused_equals_unfused(results, gpu_for(program.seed));
+  expect_correct(results);
+}
+
 // What is wrong with the program's results, or kInconclusive, or nothing.
 std::string fault_of(const RandomProgram& program) {
   ::testing::TestPartResultArray failures;
   try {
     const ::testing::ScopedFakeTestPartResultReporter catcher(&failures);
-    const std::vector<Tensor> results = program.record();
-    const std::string text = as_lf(results);
-    EXPECT_EQ(ir::to_lf(ir::read_lf(text)), text);
-    expect_fused_equals_unfused(results);
-    expect_correct(results);
+    check(program);
   } catch (const std::exception& error) {
     return error.what();
   }
@@ -48,32 +97,98 @@ bool fails(const RandomProgram& program) {
   return !fault.empty() && fault != kInconclusive;
 }
 
+// Of each eight seeds, two are sequences of calls, one a chain of views and one a large program.
+std::string fault_of_seed(uint64_t seed) {
+  if (seed % 4 == 1) return fault_of_calls(seed);
+  const RandomProgram program(seed, seed % 8 == 3   ? Kind::views
+                                    : seed % 8 == 7 ? Kind::large
+                                                    : Kind::ops);
+  std::string fault = fault_of(program);
+  if (fault.empty() || fault == kInconclusive) return fault;
+
+  const RandomProgram least = shrink(program, fails);
+  std::string names;
+  for (const RandomProgram::Step& step : least.steps) absl::StrAppend(&names, " ", step.op->name);
+  return absl::StrCat("Shrunk to", names, " with ", least.gradients,
+                      " gradients: ", fault_of(least), "\n", as_lf(least.record()));
+}
+
 // In parts, which the shards of a run share out.
-constexpr int kParts = 16;
-class RandomPrograms : public ::testing::TestWithParam<int> {};
+constexpr int kParts = 4;
+
+class RandomPrograms : public ::testing::TestWithParam<int> {
+ protected:
+  static void run_part() {
+    const uint64_t count = setting("LAZYFUSE_TEST_PROGRAMS", 320) / kParts;
+    const uint64_t first = setting("LAZYFUSE_TEST_SEED", 0) + GetParam() * count;
+    uint64_t inconclusive = 0;
+    for (uint64_t seed = first; seed < first + count; ++seed) {
+      const std::string fault = fault_of_seed(seed);
+      if (fault == kInconclusive) {
+        ++inconclusive;
+      } else if (!fault.empty()) {
+        ADD_FAILURE() << "Seed " << seed << ". " << fault;
+      }
+    }
+    std::cout << count << " random programs from seed " << first << ", " << inconclusive
+              << " inconclusive\n";
+    EXPECT_LE(inconclusive, (count + 9) / 10);
+  }
+};
+
 INSTANTIATE_TEST_SUITE_P(Part, RandomPrograms, ::testing::Range(0, kParts));
 
+// The last part runs with every switch on, and the graphs that it dumps must read back.
 TEST_P(RandomPrograms, GiveWhatTheOracleDoes) {
-  const uint64_t first = setting("LAZYFUSE_TEST_SEED", 0);
-  const uint64_t end = first + setting("LAZYFUSE_TEST_PROGRAMS", 160);
-  int proven = 0;
-  int inconclusive = 0;
-  for (uint64_t seed = first + GetParam(); seed < end; seed += kParts) {
-    const std::string fault = fault_of(RandomProgram(seed));
-    if (fault.empty() || fault == kInconclusive) {
-      ++(fault.empty() ? proven : inconclusive);
-      continue;
-    }
-    const RandomProgram least = shrink(RandomProgram(seed), fails);
-    std::string names;
-    for (const RandomProgram::Step& step : least.steps) absl::StrAppend(&names, " ", step.op->name);
-    ADD_FAILURE() << "Seed " << seed << ", shrunk to" << names << " with " << least.gradients
-                  << " gradients: " << fault_of(least) << "\n"
-                  << as_lf(least.record());
+  const std::string dump = ::testing::TempDir() + "lazyfuse-random-" + std::to_string(getpid());
+  if (GetParam() < kParts - 1 ||
+      is_rerun_with({"LAZYFUSE_LOG=1", "LAZYFUSE_PROFILE=1", "LAZYFUSE_DUMP=" + dump})) {
+    return run_part();
   }
-  RecordProperty("proven", proven);
-  RecordProperty("inconclusive", inconclusive);
-  EXPECT_GE(proven, inconclusive);
+  for (const auto& plan : std::filesystem::directory_iterator(dump)) {
+    EXPECT_NO_THROW(ir::read_lf(inspect::read_file(plan.path() / "graph.lf")));
+  }
+  std::filesystem::remove_all(dump);
+}
+
+// The ways in which the planner and the kernel shapes treat large tensors.
+std::set<std::string> ways_taken(const frontend::LoweredPlan& made) {
+  std::set<std::string> ways;
+  for (const ir::Value& value : made.plan.graph.values) {
+    ways.insert(ir::name(value.op));
+    if (value.op == ir::Op::scan && value.operands.size() > 1) ways.insert("split scan");
+    if (value.op != ir::Op::matmul) continue;
+    const bool calls_library = ir::calls_library(value);
+    if (calls_library) ways.insert("library");
+    if (!calls_library && value.attributes[0] < made.plan.graph[value.operands[0]].shape[2])
+      ways.insert("split product");
+  }
+  const std::map<ir::Code, const char*> telling{{ir::Code::prefetch, "column sums"},
+                                                {ir::Code::deposit, "row cache"},
+                                                {ir::Code::await, "chained scan"},
+                                                {ir::Code::mma, "tensor cores"}};
+  for (const ir::Launch& launch : made.lowered.launches) {
+    for (const ir::Instruction& instruction : launch.kernel.body) {
+      if (telling.contains(instruction.code)) ways.insert(telling.at(instruction.code));
+      if (instruction.code == ir::Code::loop && instruction.type.dtype == int64)
+        ways.insert("wide indices");
+    }
+  }
+  return ways;
+}
+
+TEST(RandomProgramMaker, TakesEveryWayThroughThePlanner) {
+  std::set<std::string> missing{"reduce_parts", "scatter_parts", "reduce_range", "merge",
+                                "split scan",   "split product", "library",      "column sums",
+                                "row cache",    "chained scan",  "tensor cores", "wide indices"};
+  ir::Target gpu = kSimulatedGpu;
+  for (uint64_t seed = 0; seed < 1000 && !missing.empty(); ++seed) {
+    gpu.library = seed % 2 == 0 ? &willing_library() : nullptr;
+    const ir::Graph graph = frontend::capture(RandomProgram(seed, Kind::large).record()).graph;
+    for (const std::string& way : ways_taken(frontend::plan_and_lower(graph, gpu, true)))
+      missing.erase(way);
+  }
+  EXPECT_THAT(missing, ::testing::IsEmpty());
 }
 
 TEST(RandomProgramMaker, UsesEveryOp) {

@@ -9,6 +9,7 @@
 
 #include "lazyfuse/lazyfuse.h"
 #include "runtime/cuda_driver.h"
+#include "tests/support/rerun.h"
 #include "tests/support/soak.h"
 
 namespace lazyfuse::runtime {
@@ -134,6 +135,37 @@ TEST_F(RealStreams, LeaveAnotherThreadsCaptureValid) {
     CUgraph graph = nullptr;
     EXPECT_EQ(DRIVER(cuStreamEndCapture, captured, &graph), CUDA_SUCCESS);
   }
+}
+
+TEST_F(RealStreams, LeaveACaptureValidBeforeTheFirstScope) {
+  if (!testing::is_rerun_with()) return;
+  ASSERT_EQ(compute(), 4950);
+  CUstream captured = new_stream(CU_STREAM_DEFAULT);
+  ASSERT_EQ(DRIVER(cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+  std::thread([] {
+    EXPECT_THAT(compute, ThrowsMessage<DeviceError>(HasSubstr("being captured")));
+    EXPECT_THAT(synchronize, ThrowsMessage<DeviceError>(HasSubstr("being captured")));
+  }).join();
+  CUgraph graph = nullptr;
+  EXPECT_EQ(DRIVER(cuStreamEndCapture, captured, &graph), CUDA_SUCCESS);
+  EXPECT_EQ(compute(), 4950);
+}
+
+TEST_F(RealGpu, SaysThatItWasReset) {
+  if (!testing::is_rerun_with()) return;
+  ASSERT_EQ(compute(), 4950);
+  ASSERT_EQ(DRIVER(cuDevicePrimaryCtxReset, 0), CUDA_SUCCESS);
+  EXPECT_THAT(compute, ThrowsMessage<DeviceError>(HasSubstr("it was reset")));
+  CUcontext started_again = nullptr;
+  ASSERT_EQ(DRIVER(cuDevicePrimaryCtxRetain, &started_again, 0), CUDA_SUCCESS);
+  EXPECT_THAT(compute, ThrowsMessage<DeviceError>(HasSubstr("it was reset")));
+}
+
+TEST_F(RealGpu, RunsTheTargetThatTheTestsChose) {
+  const char* chosen = std::getenv("LAZYFUSE_TEST_TARGET");
+  if (chosen == nullptr) GTEST_SKIP() << "LAZYFUSE_TEST_TARGET is not set";
+  const Tensor x = sum(arange(100, {.device = Device::cuda()}) * 0.5);
+  EXPECT_EQ(explain({x}).ptx(), explain({x}, {.target = chosen}).ptx());
 }
 
 TEST_F(RealGpu, RefusesToBorrowMemoryThatItCannotReach) {

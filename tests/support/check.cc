@@ -52,10 +52,11 @@ void compare(const std::vector<Expected>& expected, const std::vector<std::strin
   }
 }
 
-void compare_simulation(const std::vector<Expected>& expected, const Problem& problem, bool fuse) {
+void compare_simulation(const std::vector<Expected>& expected, const Problem& problem, bool fuse,
+                        const ir::Target& gpu = kSimulatedGpu) {
   const char* where = fuse ? "on the simulated GPU" : "on the simulated GPU, unfused";
   try {
-    compare(expected, simulate(problem.graph, problem.feed, fuse), where);
+    compare(expected, simulate(problem.graph, problem.feed, fuse, gpu), where);
   } catch (const KernelFault& fault) {
     ADD_FAILURE() << "A fault " << where << ": " << fault.what();
   }
@@ -76,12 +77,16 @@ void expect_correct(const std::vector<Tensor>& tensors) {
   compare(expected, evaluate(tensors), "on its device");
 }
 
-// Without error in library math, the oracle allows one value wherever no float sum is involved.
 void expect_fused_equals_unfused(const std::vector<Tensor>& tensors) {
+  expect_fused_equals_unfused(tensors, kSimulatedGpu);
+}
+
+// Without error in library math, the oracle allows one value wherever no float sum is involved.
+void expect_fused_equals_unfused(const std::vector<Tensor>& tensors, const ir::Target& gpu) {
   ASSERT_FALSE(tensors.empty());
   const Problem problem = snapshot(tensors);
   const std::vector<Expected> expected = run_oracle(problem.graph, problem.feed, Math::reference);
-  for (const bool fuse : {true, false}) compare_simulation(expected, problem, fuse);
+  for (const bool fuse : {true, false}) compare_simulation(expected, problem, fuse, gpu);
 }
 
 int64_t gpu_launches(const std::vector<Tensor>& tensors) {

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "ir/target.h"
+
 namespace lazyfuse {
 class Tensor;
 }
@@ -18,6 +20,7 @@ void expect_correct(const std::vector<Tensor>& tensors);
 // Simulates the tensors' plan for a GPU with fusion and without. Both must match the oracle, and
 // each other bit for bit wherever no float sum is involved. The tensors stay pending.
 void expect_fused_equals_unfused(const std::vector<Tensor>& tensors);
+void expect_fused_equals_unfused(const std::vector<Tensor>& tensors, const ir::Target& gpu);
 
 // How many kernels an H100 would launch for these tensors.
 int64_t gpu_launches(const std::vector<Tensor>& tensors);

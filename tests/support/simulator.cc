@@ -8,9 +8,8 @@
 #include <set>
 #include <span>
 
-#include "codegen/launches.h"
+#include "frontend/planning.h"
 #include "ir/batch.h"
-#include "passes/pipeline.h"
 #include "tests/support/matrix_units.h"
 
 namespace lazyfuse::testing {
@@ -393,9 +392,7 @@ void simulate(const ir::Launch& launch, Buffers& buffers, const std::vector<Bits
 
 std::vector<std::string> simulate(const ir::Graph& graph, const Feed& feed, bool fuse,
                                   const ir::Target& target) {
-  ir::verify(graph);
-  const ir::Plan plan = passes::make_plan(graph, target, fuse);
-  ir::verify(plan);
+  const auto [plan, lowered] = frontend::plan_and_lower(graph, target, fuse);
 
   Buffers buffers;
   for (ir::Id id = 0; id < plan.graph.size(); ++id) {
@@ -403,10 +400,9 @@ std::vector<std::string> simulate(const ir::Graph& graph, const Feed& feed, bool
     if (value.op == ir::Op::input) buffers[id] = feed.inputs[value.attributes[0]];
     if (value.numel() == 0) buffers[id] = "";
   }
-  const auto [launches, groups] = codegen::lower_plan(plan, target);
+  const auto& [launches, groups] = lowered;
   for (size_t step = 0; step < launches.size(); ++step) {
-    require(ir::shared_bytes(launches[step].kernel) <= target.shared_bytes,
-            "a block asks for too much shared memory");
+    ir::verify(launches[step].kernel, target);
     const std::vector<ir::Launch> members = members_of(launches[step]);
     Overlays overlays;
     for (size_t i = 0; i < members.size(); ++i) {

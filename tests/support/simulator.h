@@ -3,6 +3,7 @@
 // shuffle, an output written twice or not at all, or a counter that is not reset.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
@@ -15,8 +16,8 @@
 
 namespace lazyfuse::testing {
 
-inline constexpr ir::Target kSimulatedGpu{
-    .sm = 90, .vector_bytes = 16, .shared_bytes = int64_t{227} << 10};
+inline constexpr ir::Target kSimulatedGpu =
+    std::ranges::find(ir::kNamedGpus, "sm_90", &ir::NamedGpu::name)->target;
 
 // The bytes of values, by the numbers that Argument::Kind::buffer gives them.
 using Buffers = std::map<ir::Id, std::string>;

@@ -22,8 +22,8 @@ struct KernelReport {
 };
 
 struct ExplainOptions {
-  /// "cpu", "sm_75", "sm_80" or "sm_90", none of which needs a GPU. Empty means the tensors'
-  /// device.
+  /// "cpu", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90" or "sm_120", none of which needs a GPU.
+  /// Empty means the tensors' device.
   std::string target{};
   /// Whether `text()` names your files and lines, as `dot()` and `html()` always do.
   bool source_lines = false;

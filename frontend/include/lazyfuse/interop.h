@@ -1,14 +1,16 @@
 /// Your own memory and streams, and tensors of other libraries.
 #pragma once
 
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <type_traits>
 
 #include "lazyfuse/tensor.h"
 
-struct CUstream_st;      ///< What cudaStream_t and CUstream point to.
-struct DLManagedTensor;  ///< Defined in <dlpack/dlpack.h>.
+struct CUstream_st;               ///< What cudaStream_t and CUstream point to.
+struct DLManagedTensor;           ///< Defined in <dlpack/dlpack.h>.
+struct DLManagedTensorVersioned;  ///< The same, from DLPack 1.0 on.
 
 namespace lazyfuse {
 
@@ -28,6 +30,7 @@ struct Pointer {
   std::optional<DType> dtype;  // Of what it points to, if that is a number.
 };
 Tensor borrow(Pointer data, const Shape& shape, Device device, BlobOptions options, Here where);
+Tensor borrow(DLManagedTensorVersioned* tensor, Here where);
 }  // namespace detail
 
 /// A tensor in your memory, with no copy. **What is computed from it reads that memory at some time
@@ -63,8 +66,19 @@ struct StreamScope {
 /// throws, the tensor is still yours.
 Tensor from_dlpack(DLManagedTensor* tensor, Here where = Here::current());
 
+/// The same for DLPack 1.x. `eval_into` refuses a tensor that has the read-only flag.
+// It is a template so that a call with a plain null pointer is not ambiguous.
+template <std::same_as<DLManagedTensorVersioned> Versioned>
+Tensor from_dlpack(Versioned* tensor, Here where = Here::current()) {
+  return detail::borrow(tensor, where);
+}
+
 /// Evaluates `x` and lends its memory, read-only, until you call the deleter. On a GPU it is ready
-/// for work on the stream in scope.
+/// for work on the stream in scope. A blob with a negative stride is lent as a dense copy. Like a
+/// read, this throws IndexError if an index was out of range.
 DLManagedTensor* to_dlpack(In x);
+
+/// The same for DLPack 1.x, with the read-only flag set.
+DLManagedTensorVersioned* to_dlpack_versioned(In x);
 
 }  // namespace lazyfuse

@@ -2,7 +2,8 @@
 ///
 /// `step` rebinds each float leaf of the parameters, and evaluates them and the optimiser's state
 /// in one plan, with the value of a `value_and_grad` if that is still held. State is kept by the
-/// leaves' paths, and in float32 for 16-bit parameters. Options may change between steps.
+/// leaves' paths, and in float32 for 16-bit parameters. Options may change between steps, and
+/// leaves may come and go. A step that throws has changed nothing, and may be repeated.
 #pragma once
 
 #include <cstdint>
@@ -65,7 +66,7 @@ class AdamW {
   }
 
   /// "steps", and "mean.PATH" and "square.PATH" for each parameter: the running means of its
-  /// gradient and of that gradient's square.
+  /// gradient and of that gradient's square. One that has missed some steps has "steps.PATH" too.
   std::map<std::string, Tensor> state() const;
   /// Continues from where `state()` was taken.
   void load_state(const std::map<std::string, Tensor>& state);
@@ -76,6 +77,7 @@ class AdamW {
   void update(const detail::Leaves& parameters, const detail::Leaves& gradients);
 
   int64_t steps_ = 0;
+  std::map<std::string, int64_t> steps_of_leaves_;
   std::map<std::string, Tensor> means_;
   std::map<std::string, Tensor> squares_;
 };

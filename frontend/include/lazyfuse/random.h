@@ -38,7 +38,8 @@ struct RandomOptions {
 Tensor rand(Shape shape, RandomOptions options = {});
 /// Normal with mean 0 and variance 1; float32 unless told otherwise.
 Tensor randn(Shape shape, RandomOptions options = {});
-/// Uniform integers in [low, high); int64 unless told otherwise.
+/// Uniform integers in [low, high); int64 unless told otherwise. One that a float dtype cannot hold
+/// becomes the next one below it that it can, or else the lowest in the range.
 Tensor randint(Scalar low, Scalar high, Shape shape, RandomOptions options = {});
 /// 0 to n - 1 in a random order; int64 unless told otherwise.
 Tensor randperm(int64_t n, RandomOptions options = {});

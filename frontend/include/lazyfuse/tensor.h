@@ -1,6 +1,7 @@
 /// The tensor, and the parameter types through which ops take it.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
@@ -74,8 +75,12 @@ class LAZYFUSE_NODISCARD Tensor {
   /// Evaluates, waits, and converts as `to` does. The elements are in row-major order.
   template <Number T>
   std::vector<T> to_vector() const {
-    std::vector<detail::stored_t<T>> values(static_cast<size_t>(numel()));
-    read(detail::dtype_of<T>(), values.data());
+    using Values = std::vector<detail::stored_t<T>>;
+    Values values;
+    read(detail::dtype_of<T>(), &values, [](void* vector, size_t count) -> void* {
+      static_cast<Values*>(vector)->resize(count);
+      return static_cast<Values*>(vector)->data();
+    });
     if constexpr (std::same_as<T, detail::stored_t<T>>) {
       return values;
     } else {
@@ -87,7 +92,8 @@ class LAZYFUSE_NODISCARD Tensor {
   friend detail::Access;
 
   void read_item(DType as, void* value) const;
-  void read(DType as, void* values) const;
+  // `resize` makes room in the vector, and gives its elements.
+  void read(DType as, void* vector, void* (*resize)(void* vector, size_t count)) const;
 
   std::shared_ptr<ir::Node> node_;
 };

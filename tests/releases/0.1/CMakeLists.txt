@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.25)
+project(written_for_0_1 CXX)
+find_package(lazyfuse 0.1 REQUIRED)
+foreach(program guide checkpoint graphs)
+  add_executable(${program} ${program}.cc)
+  target_link_libraries(${program} PRIVATE lazyfuse::lazyfuse)
+endforeach()

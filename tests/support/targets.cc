@@ -1,0 +1,61 @@
+#include "tests/support/targets.h"
+
+#include <absl/strings/str_cat.h>
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <set>
+
+#include "codegen/compile.h"
+#include "frontend/inspect/explanation.h"
+#include "frontend/inspect/system.h"
+#include "frontend/planning.h"
+#include "lazyfuse/error.h"
+#include "runtime/gpu.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+// Ahead of the tests' globals, which may open the GPU.
+[[gnu::constructor(101)]] void impersonate_chosen_gpu() {
+  const char* name = std::getenv("LAZYFUSE_TEST_TARGET");
+  if (name != nullptr) runtime::impersonate_gpu(inspect::named_target(name));
+}
+
+}  // namespace
+
+ir::Library& willing_library() {
+  static struct : ir::Library {
+    bool has_kernel_for(const ir::LibraryCall& /*call*/) override { return true; }
+  } library;
+  return library;
+}
+
+bool has_assembler() { return std::filesystem::exists(LAZYFUSE_PTXAS); }
+
+bool assembles(const std::string& ptx, int sm) {
+  try {
+    inspect::run_program({LAZYFUSE_PTXAS, "-O0", "--warning-as-error",
+                          absl::StrCat("-arch=sm_", sm), "/dev/stdin", "-o", "/dev/stdout"},
+                         ptx);
+    return true;
+  } catch (const Error& error) {
+    std::cerr << error.what() << "\n";
+    return false;
+  }
+}
+
+void expect_compiles(const ir::Graph& graph, const ir::Target& target, Assemble assemble) {
+  std::set<std::string> seen;
+  for (const ir::Launch& launch : frontend::plan_and_lower(graph, target, true).lowered.launches) {
+    if (launch.kernel.calls_library || !seen.insert(ir::to_string(launch.kernel)).second) continue;
+    const std::string code = codegen::compile(launch.kernel, target);
+    EXPECT_THAT(code, ::testing::HasSubstr(launch.kernel.name));
+    if (assemble == Assemble::yes && target.is_gpu() && has_assembler()) {
+      EXPECT_TRUE(assembles(code, target.sm)) << launch.kernel.name << " for sm_" << target.sm;
+    }
+  }
+}
+
+}  // namespace lazyfuse::testing
