@@ -9,7 +9,7 @@
 #include <span>
 
 #include "codegen/lower.h"
-#include "ir/batch.h"
+#include "ir/kernel/launch_table.h"
 
 namespace lazyfuse::codegen {
 namespace {

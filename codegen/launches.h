@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "ir/kernel.h"
-#include "ir/plan.h"
+#include "ir/kernel/kernel.h"
+#include "ir/plan/plan.h"
 #include "ir/target.h"
 
 namespace lazyfuse::codegen {

@@ -1,10 +1,10 @@
 #include "codegen/lower.h"
 
-#include "codegen/elements.h"
+#include "codegen/parts/elements.h"
+#include "codegen/shapes/matmul/tile.h"
 #include "codegen/shapes/shapes.h"
-#include "codegen/shapes/tile.h"
 #include "ir/check.h"
-#include "ir/library_product.h"
+#include "ir/plan/library_product.h"
 
 namespace lazyfuse::codegen {
 namespace {

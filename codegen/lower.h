@@ -1,8 +1,8 @@
 // From a group of a plan to kernel IR.
 #pragma once
 
-#include "ir/kernel.h"
-#include "ir/plan.h"
+#include "ir/kernel/kernel.h"
+#include "ir/plan/plan.h"
 #include "ir/target.h"
 
 namespace lazyfuse::codegen {

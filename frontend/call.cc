@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "frontend/borrowed.h"
-#include "frontend/evaluate.h"
+#include "frontend/eval/evaluate.h"
+#include "frontend/interop/borrowed.h"
 #include "lazyfuse/runtime.h"
 
 namespace lazyfuse::frontend {

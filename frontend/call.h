@@ -8,8 +8,8 @@
 #include <string>
 
 #include "frontend/record.h"
-#include "ir/expr.h"
-#include "ir/tape.h"
+#include "ir/record/expr.h"
+#include "ir/record/tape.h"
 #include "lazyfuse/tensor.h"
 #include "runtime/float_mode.h"
 

@@ -4,7 +4,7 @@
 
 #include "codegen/compile.h"
 #include "ir/check.h"
-#include "passes/library_products.h"
+#include "passes/rewrites/library_products.h"
 #include "runtime/float_mode.h"
 #include "runtime/stack.h"
 

@@ -4,7 +4,7 @@
 #include <absl/functional/function_ref.h>
 
 #include "codegen/launches.h"
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 #include "ir/target.h"
 #include "passes/pipeline.h"
 #include "runtime/backend.h"

@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "ir/node.h"
+#include "ir/record/node.h"
 #include "lazyfuse/tensor.h"
 
 namespace lazyfuse {

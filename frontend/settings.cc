@@ -11,14 +11,14 @@
 #include <utility>
 
 #include "frontend/cache_folder.h"
-#include "frontend/evaluate.h"
+#include "frontend/eval/evaluate.h"
 #include "frontend/fusion_switch.h"
 #include "frontend/inspect/switches.h"
 #include "frontend/planning.h"
 #include "lazyfuse/error.h"
 #include "lazyfuse/runtime.h"
 #include "runtime/backend.h"
-#include "runtime/gpu.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/index_checks.h"
 #include "runtime/threads.h"
 

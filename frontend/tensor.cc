@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "frontend/call.h"
-#include "frontend/evaluate.h"
-#include "frontend/formulas.h"
-#include "frontend/host_data.h"
+#include "frontend/eval/evaluate.h"
+#include "frontend/eval/host_data.h"
+#include "frontend/ops/formulas.h"
 
 namespace lazyfuse {
 

@@ -4,10 +4,10 @@
 #include <memory>
 #include <utility>
 
-#include "frontend/borrowed.h"
 #include "frontend/call.h"
-#include "frontend/evaluate.h"
-#include "frontend/formulas.h"
+#include "frontend/eval/evaluate.h"
+#include "frontend/interop/borrowed.h"
+#include "frontend/ops/formulas.h"
 #include "ir/pool.h"
 
 namespace lazyfuse::detail {

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "ir/access.h"
-#include "ir/graph.h"
-#include "ir/product.h"
+#include "ir/graph/graph.h"
+#include "ir/index/access.h"
+#include "ir/record/product.h"
 #include "ir/target.h"
 
 namespace lazyfuse::passes {

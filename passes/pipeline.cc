@@ -2,15 +2,15 @@
 
 #include <numeric>
 
-#include "passes/folds.h"
-#include "passes/fusion.h"
-#include "passes/in_place.h"
-#include "passes/products.h"
-#include "passes/roots.h"
-#include "passes/scatters.h"
-#include "passes/simplify.h"
-#include "passes/split_lines.h"
-#include "passes/split_reductions.h"
+#include "passes/fusion/fusion.h"
+#include "passes/fusion/roots.h"
+#include "passes/memory/in_place.h"
+#include "passes/rewrites/folds.h"
+#include "passes/rewrites/products.h"
+#include "passes/rewrites/scatters.h"
+#include "passes/rewrites/simplify.h"
+#include "passes/rewrites/split_lines.h"
+#include "passes/rewrites/split_reductions.h"
 
 namespace lazyfuse::passes {
 

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "ir/graph.h"
-#include "ir/plan.h"
+#include "ir/graph/graph.h"
+#include "ir/plan/plan.h"
 #include "ir/target.h"
 #include "passes/cost_model.h"
 

@@ -4,8 +4,8 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/functional/function_ref.h>
 
-#include "ir/graph.h"
-#include "ir/plan.h"
+#include "ir/graph/graph.h"
+#include "ir/plan/plan.h"
 
 namespace lazyfuse::passes {
 

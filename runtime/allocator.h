@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "ir/node.h"
+#include "ir/record/node.h"
 
 namespace lazyfuse::runtime {
 

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "runtime/cpu.h"
-#include "runtime/gpu.h"
+#include "runtime/cpu/cpu.h"
+#include "runtime/cuda/gpu.h"
 
 namespace lazyfuse::runtime {
 namespace {

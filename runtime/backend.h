@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/kernel.h"
+#include "ir/kernel/kernel.h"
 #include "ir/target.h"
 #include "lazyfuse/device.h"
 #include "runtime/allocator.h"

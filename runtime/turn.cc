@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "lazyfuse/error.h"
-#include "runtime/lanes.h"
+#include "runtime/cuda/streams.h"
 
 namespace lazyfuse::runtime {
 

@@ -5,8 +5,12 @@ include(GoogleTest)
 # One binary holds every test, so that it can travel to a machine with a GPU.
 set(LAZYFUSE_TEST_FOLDERS "*" CACHE STRING "The folders of tests/ whose tests are built")
 list(TRANSFORM LAZYFUSE_TEST_FOLDERS APPEND /*.cc OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS support/*.cc ${patterns})
-file(GLOB own_programs package/*.cc driver/*.cc fuzz/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+file(GLOB support CONFIGURE_DEPENDS support/*.cc)
+list(FILTER support EXCLUDE REGEX "_test\\.cc$")
+list(APPEND sources ${support})
+file(GLOB own_programs fuzz/*.cc peers/*.cc releases/*/*.cc runtime/cuda/*.cc
+     frontend/files/convert.cc frontend/interop/dlpack_shim.cc)
 list(REMOVE_ITEM sources ${own_programs})
 lazyfuse_program(lazyfuse_tests ${sources})
 target_compile_definitions(lazyfuse_tests PRIVATE LAZYFUSE_PTXAS="${LAZYFUSE_PTXAS}"
@@ -31,15 +35,15 @@ foreach(shard RANGE 1 ${shards})
 endforeach()
 
 # lazyfuse finds this driver already loaded. It asks for one only once, so each test is a process.
-add_library(fake_cuda SHARED driver/fake_cuda.cc)
+add_library(fake_cuda SHARED runtime/cuda/fake_cuda.cc)
 target_link_libraries(fake_cuda PUBLIC lazyfuse_options lazyfuse_internals lazyfuse_cuda_header)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY driver)
-add_library(fake_cublaslt SHARED driver/fake_cublaslt.cc)
+add_library(fake_cublaslt SHARED runtime/cuda/fake_cublaslt.cc)
 target_link_libraries(fake_cublaslt PUBLIC fake_cuda)
 set_target_properties(fake_cublaslt PROPERTIES OUTPUT_NAME cublasLt SOVERSION 13
                       LIBRARY_OUTPUT_DIRECTORY driver)
-add_executable(driver_tests driver/backend_test.cc driver/faults_test.cc driver/machines_test.cc
+add_executable(driver_tests runtime/cuda/backend_test.cc runtime/cuda/faults_test.cc runtime/cuda/machines_test.cc
                support/soak.cc)
 target_link_libraries(driver_tests PRIVATE lazyfuse fake_cublaslt GTest::gmock_main)
 gtest_discover_tests(driver_tests TEST_PREFIX driver. DISCOVERY_MODE PRE_TEST)
@@ -57,7 +61,7 @@ endif()
 
 if(TARGET denoise)
   set(denoise $<TARGET_FILE:denoise>)
-  add_test(NAME denoise COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/denoise_test.py
+  add_test(NAME denoise COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/examples/denoise_test.py
            ${denoise})
 endif()
 add_test(NAME package COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/package_test.py
@@ -68,50 +72,50 @@ add_test(NAME layering_check COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package
 add_test(NAME disk_cache COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/cache_test.py
          $<TARGET_FILE:quickstart> $<TARGET_FILE:lazyfuse_bench> $<TARGET_FILE:lazyfuse>)
 
-add_executable(convert package/convert.cc)
+add_executable(convert frontend/files/convert.cc)
 target_link_libraries(convert PRIVATE lazyfuse lazyfuse_options)
-add_test(NAME files COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/files_test.py
+add_test(NAME files COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/frontend/files/files_test.py
          $<TARGET_FILE:convert>)
-add_executable(ops_for_torch package/ops_for_torch.cc)
+add_executable(ops_for_torch peers/ops_for_torch.cc)
 target_compile_options(ops_for_torch PRIVATE -O0)
 target_link_libraries(ops_for_torch PRIVATE lazyfuse lazyfuse_options)
-add_test(NAME like_torch COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/torch_test.py
+add_test(NAME like_torch COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/peers/torch_test.py
          $<TARGET_FILE:ops_for_torch>)
-add_test(NAME like_numpy COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/unsigned_test.py
+add_test(NAME like_numpy COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/peers/unsigned_test.py
          $<TARGET_FILE:ops_for_torch>)
-add_test(NAME gpt2 COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/gpt2_test.py
+add_test(NAME gpt2 COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt2_test.py
          $<TARGET_FILE:gpt2>)
 if(TARGET train_cnn_mpi)
   set(with_mpi ${MPIEXEC_EXECUTABLE} $<TARGET_FILE:train_cnn_mpi>)
 endif()
-add_test(NAME train_cnn COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/train_cnn_test.py
+add_test(NAME train_cnn COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/examples/train_cnn_test.py
          $<TARGET_FILE:train_cnn> ${with_mpi})
 
 foreach(gpu sm_75 sm_80 sm_86 sm_89 sm_90 sm_120)
-  add_test(NAME every_gpu.${gpu} COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/driver/every_gpu_test.py
+  add_test(NAME every_gpu.${gpu} COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/runtime/cuda/every_gpu_test.py
            ${gpu} $<TARGET_FILE_DIR:fake_cuda> ${LAZYFUSE_PTXAS} $<TARGET_FILE:lazyfuse_bench>
            $<TARGET_FILE:gpt2> $<TARGET_FILE:train_cnn> $<TARGET_FILE:quickstart>
            $<TARGET_FILE:entropy> ${denoise})
 endforeach()
 
-add_test(NAME command COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/inspect/command_test.py
+add_test(NAME command COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/tools/command_test.py
          $<TARGET_FILE:lazyfuse_command> $<TARGET_FILE:entropy> $<TARGET_FILE:quickstart>
          ${denoise})
-add_test(NAME page COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/inspect/page_test.py
+add_test(NAME page COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/frontend/inspect/page_test.py
          $<TARGET_FILE:lazyfuse_command>)
 if(TARGET cuda_app)
   add_test(NAME cuda_app COMMAND cuda_app)
 endif()
 
-add_library(dlpack_shim MODULE package/dlpack_shim.cc)
+add_library(dlpack_shim MODULE frontend/interop/dlpack_shim.cc)
 target_link_libraries(dlpack_shim PRIVATE lazyfuse lazyfuse_options)
 target_link_options(dlpack_shim PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(dlpack_shim PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 lazyfuse_bundle(TARGETS dlpack_shim)
-lazyfuse_bundle(PROGRAMS package/dlpack_test.py)
-add_test(NAME dlpack COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/dlpack_test.py
+lazyfuse_bundle(PROGRAMS frontend/interop/dlpack_test.py)
+add_test(NAME dlpack COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/frontend/interop/dlpack_test.py
          $<TARGET_FILE:dlpack_shim>)
-add_test(NAME dlpack_numpy COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/dlpack_numpy_test.py
+add_test(NAME dlpack_numpy COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/frontend/interop/dlpack_numpy_test.py
          $<TARGET_FILE:dlpack_shim>)
 
 # No test above touches the user's disk cache.

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <iostream>
 
-#include "frontend/capture.h"
+#include "frontend/eval/capture.h"
 #include "frontend/fusion_switch.h"
 #include "frontend/inspect/compare.h"
 #include "frontend/inspect/system.h"

@@ -10,8 +10,8 @@
 #include "frontend/inspect/wording.h"
 #include "lazyfuse/error.h"
 #include "lazyfuse/runtime.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/disk_cache.h"
-#include "runtime/gpu.h"
 #include "runtime/threads.h"
 #include "tools/commands.h"
 

@@ -5,7 +5,7 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/Module.h>
 
-#include "ir/kernel.h"
+#include "ir/kernel/kernel.h"
 #include "ir/target.h"
 
 namespace lazyfuse::codegen {

@@ -9,8 +9,8 @@
 #include "codegen/llvm/memory.h"
 #include "codegen/llvm/numerics.h"
 #include "codegen/llvm/tensor_cores.h"
-#include "ir/batch.h"
 #include "ir/check.h"
+#include "ir/kernel/launch_table.h"
 
 namespace lazyfuse::codegen {
 namespace {

@@ -1,7 +1,7 @@
 // From kernel IR to LLVM IR.
 #pragma once
 
-#include "ir/kernel.h"
+#include "ir/kernel/kernel.h"
 #include "ir/target.h"
 
 namespace llvm {

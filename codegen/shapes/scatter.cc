@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "codegen/float_pair.h"
+#include "codegen/parts/float_pair.h"
+#include "codegen/parts/writer.h"
 #include "codegen/shapes/shapes.h"
-#include "codegen/writer.h"
 #include "ir/check.h"
-#include "ir/indexing.h"
+#include "ir/record/indexing.h"
 
 namespace lazyfuse::codegen {
 namespace {

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/analysis.h"
-#include "ir/kernel.h"
+#include "codegen/parts/analysis.h"
+#include "ir/kernel/kernel.h"
 
 namespace lazyfuse::codegen {
 

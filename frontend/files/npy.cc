@@ -10,8 +10,8 @@
 #include <string_view>
 #include <utility>
 
-#include "frontend/evaluate.h"
-#include "frontend/files/draft.h"
+#include "frontend/eval/evaluate.h"
+#include "frontend/files/atomic_file.h"
 #include "frontend/files/reader.h"
 #include "lazyfuse/files.h"
 #include "lazyfuse/runtime.h"

@@ -12,7 +12,7 @@
 #include <system_error>
 #include <utility>
 
-#include "frontend/evaluate.h"
+#include "frontend/eval/evaluate.h"
 #include "lazyfuse/files.h"
 
 namespace lazyfuse::frontend {

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "frontend/evaluate.h"
-#include "frontend/files/draft.h"
+#include "frontend/eval/evaluate.h"
+#include "frontend/files/atomic_file.h"
 #include "frontend/files/reader.h"
 #include "lazyfuse/files.h"
 #include "lazyfuse/runtime.h"

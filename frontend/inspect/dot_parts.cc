@@ -6,7 +6,7 @@
 #include <absl/strings/str_split.h>
 
 #include "frontend/inspect/wording.h"
-#include "ir/plan_text.h"
+#include "ir/plan/plan_text.h"
 
 namespace lazyfuse::inspect::dot {
 namespace {

@@ -12,7 +12,7 @@
 #include "codegen/launches.h"
 #include "frontend/planning.h"
 #include "lazyfuse/error.h"
-#include "passes/roots.h"
+#include "passes/fusion/roots.h"
 
 namespace lazyfuse::inspect {
 namespace {

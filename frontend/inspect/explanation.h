@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "ir/kernel.h"
+#include "ir/kernel/kernel.h"
 #include "ir/lf/lf.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 #include "ir/target.h"
 #include "lazyfuse/device.h"
 #include "lazyfuse/explain.h"

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 namespace lazyfuse::inspect {
 

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "frontend/record.h"
-#include "ir/expr.h"
+#include "ir/record/expr.h"
 
 namespace lazyfuse::inspect {
 

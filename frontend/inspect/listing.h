@@ -5,9 +5,9 @@
 
 #include <vector>
 
-#include "frontend/pending.h"
+#include "frontend/eval/pending.h"
 #include "ir/lf/lf.h"
-#include "ir/node.h"
+#include "ir/record/node.h"
 #include "lazyfuse/tensor.h"
 
 namespace lazyfuse::inspect {

@@ -6,7 +6,7 @@
 #include "frontend/inspect/forms.h"
 #include "frontend/inspect/wording.h"
 #include "frontend/planning.h"
-#include "ir/plan_text.h"
+#include "ir/plan/plan_text.h"
 
 namespace lazyfuse::inspect {
 namespace {

@@ -5,9 +5,9 @@
 #include <chrono>
 #include <optional>
 
+#include "frontend/eval/pending.h"
 #include "frontend/inspect/explanation.h"
 #include "frontend/inspect/profile.h"
-#include "frontend/pending.h"
 
 namespace lazyfuse::inspect {
 

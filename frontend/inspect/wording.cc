@@ -12,7 +12,7 @@
 
 #include "frontend/planning.h"
 #include "ir/check.h"
-#include "ir/plan_text.h"
+#include "ir/plan/plan_text.h"
 
 namespace lazyfuse::inspect {
 namespace {

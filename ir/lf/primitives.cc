@@ -7,9 +7,9 @@
 #include <ranges>
 #include <utility>
 
-#include "ir/indexing.h"
 #include "ir/lf/arguments.h"
-#include "ir/order.h"
+#include "ir/record/indexing.h"
+#include "ir/record/order.h"
 
 namespace lazyfuse::ir::lf {
 namespace {

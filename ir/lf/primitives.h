@@ -1,7 +1,7 @@
 // What each primitive of an .lf file takes and gives.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 #include "ir/lf/syntax.h"
 
 namespace lazyfuse::ir::lf {

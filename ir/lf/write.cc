@@ -3,8 +3,8 @@
 #include <absl/strings/str_join.h>
 
 #include "ir/lf/lf.h"
-#include "ir/library_product.h"
-#include "ir/order.h"
+#include "ir/plan/library_product.h"
+#include "ir/record/order.h"
 
 namespace lazyfuse::ir {
 namespace {

@@ -14,7 +14,7 @@ lf, npy, safetensors = (Path(sys.argv[1], name) for name in ("lf", "npy", "safet
 for folder in lf, npy, safetensors:
     folder.mkdir(parents=True, exist_ok=True)
 
-shutil.copy(Path(__file__).parents[1] / "inspect/version_1.lf", lf)
+shutil.copy(Path(__file__).parents[1] / "ir/lf/version_1.lf", lf)
 (lf / "short.lf").write_text("lazyfuse 1\nx = input : float32[3, 4]\ny = neg x\nreturn y\n")
 for dtype in "?", "u1", "<i2", ">i4", "<f2", ">f8":
     grid = np.arange(6).reshape(2, 3).astype(dtype)

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "frontend/dlpack_versioned.h"
+#include "frontend/interop/dlpack_versioned.h"
 #include "ir/shape.h"
 #include "tests/random/draw.h"
 #include "tests/support/host_memory.h"

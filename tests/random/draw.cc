@@ -6,7 +6,7 @@
 
 #include "frontend/record.h"
 #include "ir/dtype.h"
-#include "ir/expr.h"
+#include "ir/record/expr.h"
 #include "ir/shape.h"
 #include "runtime/backend.h"
 

@@ -8,7 +8,7 @@
 #include <filesystem>
 
 #include "codegen/compile.h"
-#include "frontend/capture.h"
+#include "frontend/eval/capture.h"
 #include "frontend/inspect/system.h"
 #include "frontend/planning.h"
 #include "ir/lf/lf.h"

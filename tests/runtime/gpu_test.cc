@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "lazyfuse/lazyfuse.h"
-#include "runtime/cuda_driver.h"
+#include "runtime/cuda/driver.h"
 #include "tests/support/rerun.h"
 #include "tests/support/soak.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "frontend/capture.h"
+#include "frontend/eval/capture.h"
 #include "lazyfuse/explain.h"
 #include "lazyfuse/trees.h"
 #include "tests/support/oracle.h"

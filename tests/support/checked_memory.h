@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/kernel.h"
+#include "ir/kernel/kernel.h"
 #include "tests/support/scalar.h"
 
 namespace lazyfuse::testing {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/order.h"
+#include "ir/record/order.h"
 
 namespace lazyfuse::testing {
 namespace {

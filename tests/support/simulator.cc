@@ -9,7 +9,7 @@
 #include <span>
 
 #include "frontend/planning.h"
-#include "ir/batch.h"
+#include "ir/kernel/launch_table.h"
 #include "tests/support/matrix_units.h"
 
 namespace lazyfuse::testing {

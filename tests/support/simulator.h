@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/kernel.h"
-#include "ir/plan.h"
+#include "ir/kernel/kernel.h"
+#include "ir/plan/plan.h"
 #include "ir/target.h"
 #include "tests/support/checked_memory.h"
 #include "tests/support/oracle.h"

@@ -12,7 +12,7 @@
 #include "frontend/inspect/system.h"
 #include "frontend/planning.h"
 #include "lazyfuse/error.h"
-#include "runtime/gpu.h"
+#include "runtime/cuda/gpu.h"
 
 namespace lazyfuse::testing {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "ir/graph.h"
-#include "ir/library_product.h"
+#include "ir/graph/graph.h"
+#include "ir/plan/library_product.h"
 #include "ir/target.h"
 
 namespace lazyfuse::testing {

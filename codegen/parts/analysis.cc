@@ -1,0 +1,263 @@
+#include "codegen/parts/analysis.h"
+
+#include <absl/container/btree_set.h>
+
+#include <algorithm>
+
+#include "ir/graph/placement.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::Atom;
+using ir::Id;
+using ir::Index;
+
+ir::Footprint trace(const Job& job, ir::IndexAlgebra& algebra, const ir::Place& place,
+                    const Shape& shape) {
+  ir::Footprint footprint(algebra, job.graph());
+  const auto is_stored = [&](Id id) { return std::ranges::binary_search(job.group.reads, id); };
+  for (const ir::Root& root : job.group.roots) {
+    if (!job.walks_domain(root)) continue;
+    const ir::Place own = algebra.reshape(place, shape, ir::domain_of(job.graph(), root.id));
+    if (ir::is_reduction(job.graph()[root.id].op)) {
+      footprint.trace_root(root.id, own, is_stored);
+    } else {
+      footprint.trace(root.id, own, is_stored);
+    }
+  }
+  return footprint;
+}
+
+// The atoms that a kernel would compute from `variable` alone.
+std::vector<Atom> atoms_of(const Index& variable, const ir::Footprint& footprint,
+                           const ir::IndexAlgebra& algebra) {
+  std::vector<Index> work = footprint.other_indices();
+  for (const ir::Footprint::Read& read : footprint.reads()) work.push_back(read.at);
+  absl::flat_hash_set<int> seen;
+  std::vector<Atom> found;
+  while (!work.empty()) {
+    const Index index = std::move(work.back());
+    work.pop_back();
+    for (const ir::Term& term : index.terms) {
+      if (!seen.insert(term.atom).second) continue;
+      const Atom& atom = algebra.atom(term.atom);
+      const Index::Terms& terms = atom.argument.terms;
+      if (terms.size() == 1 && terms[0].atom == variable.terms[0].atom) found.push_back(atom);
+      work.push_back(atom.argument);
+    }
+  }
+  return found;
+}
+
+// The first x at which `scale * x >= bound` has changed its truth.
+int64_t turning_point(int64_t scale, int64_t bound) {
+  return scale > 0 ? ir::ceil_div(bound, scale) : -bound / -scale + 1;
+}
+
+}  // namespace
+
+bool Job::walks_domain(const ir::Root& root) const {
+  if (!ir::is_reduction(graph()[root.id].op)) return root.level == ir::Level::element;
+  return ir::numel(ir::domain_of(graph(), root.id)) == group.elements;
+}
+
+DType index_dtype(const Job& job) {
+  constexpr int64_t kLargest = int64_t{1} << 29;  // Sums of a few indices must fit as well.
+  if (job.needs_wide_indices) return int64;
+  for (const std::vector<Id>* ids : {&job.group.reads, &job.group.values}) {
+    for (const Id id : *ids) {
+      const ir::Value& value = job.graph()[id];
+      const auto is_large = [](int64_t width) { return std::abs(width) > kLargest; };
+      const bool has_widths = value.op == ir::Op::pad || ir::is_fold(value.op);
+      if (ir::buffer_elements(value) > kLargest ||
+          (has_widths && std::ranges::any_of(value.attributes, is_large))) {
+        return int64;
+      }
+    }
+  }
+  return int32;
+}
+
+int vector_lanes(const Job& job) {
+  int64_t widest = 0;
+  if (job.target.is_gpu()) {
+    // The widest tensor moves 16 bytes a thread. Wider, a warp's accesses would leave gaps.
+    for (const Id id : job.group.reads) {
+      const ir::Value& value = job.graph()[id];
+      if (value.numel() > job.group.elements / 16)
+        widest = std::max(widest, element_size(value.dtype));
+    }
+    for (const ir::Root& root : job.group.roots) {
+      if (!root.stored || root.level != ir::Level::element) continue;
+      widest = std::max(widest, element_size(job.graph()[root.id].dtype));
+    }
+    return job.target.vector_bytes / static_cast<int>(widest == 0 ? 4 : widest);
+  }
+  for (const Id id : job.group.values) {
+    const DType dtype = job.graph()[id].dtype;
+    widest = std::max(widest, ir::is_float(dtype) ? 4 : std::min<int64_t>(element_size(dtype), 4));
+  }
+  return job.target.vector_bytes / static_cast<int>(widest);
+}
+
+int widened_lanes(const Job& job, int lanes, int64_t run) {
+  constexpr int64_t kLeastElements =
+      1 << 17;  // Under this, compiling would take longer than all runs.
+  constexpr size_t kMostValues = 256;
+  const int wide = std::min(4 * lanes, 64);
+  const bool pays = !job.target.is_gpu() && lanes > 1 && job.group.elements >= kLeastElements &&
+                    job.group.values.size() <= kMostValues;
+  return pays && run >= 4 * wide && run % wide <= run / 32 ? wide : lanes;
+}
+
+bool results_outgrow_caches(const Job& job) {
+  constexpr int64_t kLeastBytes = 12 << 20;
+  return !job.target.is_gpu() && ir::bytes_written(job.plan, job.group) >= kLeastBytes;
+}
+
+absl::flat_hash_map<Id, int> first_passes(const Job& job) {
+  absl::flat_hash_map<Id, int> pass_of;
+  for (const Id id : job.group.values) {
+    int pass = 0;
+    for (const Id operand : job.graph()[id].operands) {
+      const auto entry = pass_of.find(operand);
+      if (entry == pass_of.end()) continue;
+      pass = std::max(pass, entry->second + (ir::is_reduction(job.graph()[operand].op) ? 1 : 0));
+    }
+    pass_of[id] = pass;
+  }
+  return pass_of;
+}
+
+int count_passes(const Job& job) {
+  const absl::flat_hash_map<Id, int> pass_of = first_passes(job);
+  int passes = 1;
+  for (const ir::Root& root : job.group.roots) {
+    if (job.walks_domain(root)) passes = std::max(passes, pass_of.at(root.id) + 1);
+  }
+  return passes;
+}
+
+bool has_column_sums(const Job& job) {
+  return std::ranges::count(job.group.roots, ir::Level::column_sum, &ir::Root::level) > 0;
+}
+
+ir::Rows reduced_rows(const Job& job) {
+  for (const ir::Root& root : job.group.roots) {
+    if (root.level == ir::Level::reduced && ir::is_reduction(job.graph()[root.id].op)) {
+      return {job.graph(), root.id};
+    }
+  }
+  return {1, job.group.elements};
+}
+
+Shape merged_dims(const Job& job) {
+  const int64_t elements = job.group.elements;
+  ir::IndexAlgebra algebra;
+  const Index position = algebra.variable({0, elements - 1});
+  absl::btree_set<int64_t, std::greater<>> strides{1};
+  for (const Atom& atom :
+       atoms_of(position, trace(job, algebra, {position}, {elements}), algebra)) {
+    if (atom.kind == Atom::Kind::quotient && atom.argument == position)
+      strides.insert(atom.constant);
+  }
+  Shape dims;
+  int64_t outer_stride = elements;
+  for (const int64_t stride : strides) {
+    if (outer_stride % stride == 0) dims.push_back(std::exchange(outer_stride, stride) / stride);
+  }
+  return dims;
+}
+
+Index StridedRead::position(const ir::Place& place) const {
+  Index sum = in_dims.offset;
+  for (const ir::Term& term : in_dims.terms) sum = sum + place[term.atom] * term.scale;
+  return sum;
+}
+
+std::optional<Transposition> find_transposition(const Job& job, const Shape& dims) {
+  constexpr int64_t kLeastWidth = 16;  // Under this, caches make up for the stride.
+  if (dims.size() < 2 || dims[-1] < kLeastWidth) return std::nullopt;
+  ir::IndexAlgebra algebra;
+  ir::Place place;
+  for (const int64_t extent : dims) place.push_back(algebra.variable({0, extent - 1}));
+
+  Transposition found{dims, 0, {}};
+  const ir::Footprint footprint = trace(job, algebra, place, dims);
+  for (const auto& [id, at] : footprint.reads()) {
+    if (at.is_constant() || at.terms.back().atom != ir::rank(dims) - 1) continue;
+    const auto contiguous =
+        std::ranges::find_if(at.terms, [](ir::Term term) { return std::abs(term.scale) == 1; });
+    if (contiguous == at.terms.end() || std::abs(at.terms.back().scale) == 1) continue;
+    if (found.reads.empty()) found.dim = contiguous->atom;
+    if (found.dim == contiguous->atom) found.reads.push_back({id, at});
+  }
+  if (found.reads.empty()) return std::nullopt;
+  return found;
+}
+
+ir::Range interior(const Job& job, const ir::Rows& rows) {
+  constexpr int kMostRounds = 8;  // Each sees through one more layer of nested pads.
+  ir::Range columns{0, rows.length - 1};
+  for (int round = 0; round < kMostRounds; ++round) {
+    ir::IndexAlgebra algebra;
+    const Index row = algebra.variable({0, rows.results - 1});
+    const Index column = algebra.variable(columns);
+    const ir::Footprint footprint =
+        trace(job, algebra, rows.place(algebra, row, column), rows.shape);
+
+    absl::btree_set<int64_t> cuts{columns.low, columns.high + 1};
+    const auto cut = [&](const Atom& atom, int64_t bound) {
+      const int64_t point = turning_point(atom.argument.terms[0].scale, bound);
+      cuts.insert(std::clamp(point, columns.low, columns.high + 1));
+    };
+    for (const Atom& atom : atoms_of(column, footprint, algebra)) {
+      if (atom.kind == Atom::Kind::at_least) cut(atom, atom.constant);
+      if (atom.kind != Atom::Kind::clamp) continue;
+      cut(atom, atom.range.low);
+      cut(atom, atom.range.high + 1);
+    }
+    if (cuts.size() == 2) break;
+
+    columns = {0, -1};
+    for (auto start = cuts.begin(), end = std::next(start); end != cuts.end(); start = end++) {
+      if (*end - *start > columns.count()) columns = {*start, *end - 1};
+    }
+  }
+  return columns;
+}
+
+std::vector<ir::Footprint::Read> reads_of_row(const Job& job, const ir::Rows& rows,
+                                              ir::IndexAlgebra& algebra, const Index& row) {
+  const ir::Place place = rows.place(algebra, row, algebra.variable({0, rows.length - 1}));
+  std::vector<ir::Footprint::Read> reads = trace(job, algebra, place, rows.shape).reads();
+
+  std::vector<bool> is_fixed;  // For each atom, whether the row decides it.
+  const auto has_fixed_atoms = [&](const Index& index) {
+    return std::ranges::all_of(index.terms,
+                               [&](ir::Term term) -> bool { return is_fixed[term.atom]; });
+  };
+  for (int id = 0; id < algebra.atom_count(); ++id) {
+    const Atom& atom = algebra.atom(id);
+    is_fixed.push_back(atom.kind == Atom::Kind::variable ? row == Index(ir::Term{id})
+                                                         : has_fixed_atoms(atom.argument));
+  }
+  std::erase_if(reads, [&](const auto& read) { return !has_fixed_atoms(read.at); });
+  return reads;
+}
+
+std::vector<Id> dense_reads(const Job& job, const ir::Rows& rows) {
+  ir::IndexAlgebra algebra;
+  const Index row = algebra.variable({0, rows.results - 1});
+  const ir::Place place = rows.place(algebra, row, algebra.variable({0, rows.length - 1}));
+  const Index own = algebra.flatten(place, rows.shape);
+  const ir::Footprint footprint = trace(job, algebra, place, rows.shape);
+  std::vector<Id> ids;
+  for (const ir::Footprint::Read& read : footprint.reads()) {
+    if (read.at == own && std::ranges::count(ids, read.id) == 0) ids.push_back(read.id);
+  }
+  return ids;
+}
+
+}  // namespace lazyfuse::codegen

@@ -1,0 +1,192 @@
+#include "codegen/parts/elements.h"
+
+#include <algorithm>
+
+#include "codegen/parts/philox.h"
+#include "ir/graph/placement.h"
+
+namespace lazyfuse::codegen {
+
+using ir::Id;
+using ir::Index;
+using ir::Op;
+using ir::Place;
+
+Elements::Elements(const ir::Graph& graph, const ir::Group& group, Builder& builder,
+                   ir::IndexAlgebra& algebra, Indexer& indexer)
+    : graph_(graph), group_(group), builder_(builder), algebra_(algebra), indexer_(indexer) {
+  // Numbers are fetched before any loop, so that each is one parameter and one load.
+  for (const Id id : group.values) {
+    if (graph[id].op != Op::scalar) continue;
+    const ir::Argument argument{ir::Argument::Kind::scalar, graph[id].bits()};
+    results_[id] = builder.parameter(graph[id].dtype, argument);
+  }
+  for (const Id id : group.reads) {
+    if (graph[id].numel() == 1) load(id, 0);
+  }
+  begin_checks();
+}
+
+int Elements::array(Id id, ir::Space space) {
+  const auto [entry, is_new] = arrays_.try_emplace(id);
+  const ir::Argument argument{ir::Argument::Kind::buffer, static_cast<uint64_t>(id)};
+  if (is_new) entry->second = builder_.global_array(space, graph_[id].dtype, argument);
+  return entry->second;
+}
+
+Val Elements::load(Id id, const Index& position) {
+  return loaded_.get({id, position},
+                     [&] { return indexer_.load(array(id, ir::Space::input), position); });
+}
+
+void Elements::prefetch(Id id, Val position) {
+  const auto from = static_cast<uint64_t>(array(id, ir::Space::input));
+  builder_.emit({ir::Code::prefetch, {}, {position.reg}, from});
+}
+
+void Elements::store(Id id, const Index& position, Val value) {
+  const ir::Value& stored = graph_[id];
+  const Index at = ir::is_placed(stored)
+                       ? ir::placed_position(stored, algebra_.unflatten(position, stored.shape))
+                       : position;
+  indexer_.store(array(id, result_space_), at, value);
+}
+
+Val Elements::at(Id id, const Place& place) {
+  if (std::ranges::binary_search(group_.reads, id)) {
+    return load(id, algebra_.flatten(place, graph_[id].shape));
+  }
+  const Op op = graph_[id].op;
+  if (op == Op::scalar || ir::is_reduction(op) || ir::leads_kernel(op)) return results_.at(id);
+  return computed_.get({id, place}, [&] { return compute(id, place); });
+}
+
+Val Elements::operand(Id id, int position, const Place& place) {
+  return at(graph_[id].operands[position], source_of(algebra_, graph_, id, position, place).place);
+}
+
+Val Elements::compute(Id id, const Place& place) {
+  const ir::Value& value = graph_[id];
+  if (ir::is_elementwise(value.op)) {
+    std::vector<Val> operands(value.operands.size());
+    for (int i = 0; i < ir::arity(value.op); ++i) operands[i] = operand(id, i, place);
+    return builder_.compute(value.op, value.dtype, operands);
+  }
+  switch (value.op) {
+    case Op::literal: return builder_.constant(value.dtype, value.bits());
+    case Op::iota: return cast(indexer_.emit(algebra_.flatten(place, value.shape)), value.dtype);
+    case Op::random_bits: {
+      const Val key = operand(id, 0, place);
+      const Val offset = operand(id, 1, place);
+      return random_bits(indexer_, algebra_.flatten(place, value.shape), key, offset);
+    }
+    case Op::pad: return overlay(id, 0, place);
+    case Op::concat: return concat(id, place);
+    case Op::assign_slice: return overlay(id, 1, place);
+    case Op::check_index: return check_index(id, place);
+    case Op::gather: return gather(id, place);
+    case Op::reduce_range: return reduce_range(id, place);
+    case Op::fold_pad:
+    case Op::fold_windows: return fold(id, place, {}, true);
+    default: return operand(id, 0, place);
+  }
+}
+
+// Operand `top` where it covers the place, and elsewhere the other of the two.
+Val Elements::overlay(Id id, int top, const Place& place) {
+  const ir::Source source = source_of(algebra_, graph_, id, top, place);
+  if (std::ranges::count(source.conditions, 0) > 0) return operand(id, 1 - top, place);
+  const Val inside = at(graph_[id].operands[top], source.place);
+  const std::optional<Val> is_inside = indexer_.holds(source.conditions);
+  return is_inside ? select(*is_inside, inside, operand(id, 1 - top, place)) : inside;
+}
+
+int Elements::lanes_of(const Place& place) {
+  for (const Index& coordinate : place) {
+    if (algebra_.is_per_lane(coordinate)) return indexer_.emit(coordinate).lanes();
+  }
+  return 1;
+}
+
+Val Elements::concat(Id id, const Place& place) {
+  const ir::Value& value = graph_[id];
+  const Val result = builder_.variable(splat(builder_.constant(value.dtype, 0), lanes_of(place)));
+  for (int i = 0; std::cmp_less(i, value.operands.size()); ++i) {
+    const ir::Source source = source_of(algebra_, graph_, id, i, place);
+    if (source.conditions[0] == 0) continue;
+    const auto part = [&] { return at(value.operands[i], source.place); };
+    const std::optional<Val> is_inside = indexer_.holds(source.conditions);
+    if (!is_inside) return part();
+    if (is_inside->lanes() == 1) {
+      builder_.when(is_inside, [&] { builder_.assign(result, part()); });
+    } else {
+      const Val inside = part();
+      builder_.assign(result, select(*is_inside, inside, builder_.read(result)));
+    }
+  }
+  return builder_.read(result);
+}
+
+// One loop over all the runs, so that the operand is written out once.
+void Elements::add_runs(Val sum, std::span<const ir::Copies::Run> runs, int64_t extent,
+                        absl::FunctionRef<Val(const Index&)> copy_at) {
+  Index count;
+  for (const ir::Copies::Run& run : runs) {
+    if (algebra_.is_per_lane(run.count) || (runs.size() > 1 && algebra_.is_per_lane(run.start))) {
+      throw NotVectorisable();
+    }
+    count = count + run.count;
+  }
+  const Val end = indexer_.emit(count);
+  builder_.loop(builder_.number(0), end, 1, [&](Val step) {
+    Index position;
+    if (runs.size() == 1) {
+      const ir::Range steps{0, algebra_.range(count).high - 1};
+      position = algebra_.known(runs[0].start + indexer_.variable(step, steps), {0, extent - 1});
+    } else {
+      Val at = step + indexer_.emit(runs[0].start);
+      for (size_t i = 1; i < runs.size(); ++i) {
+        step = step - indexer_.emit(runs[i - 1].count);
+        const Val in_this_run = step + indexer_.emit(runs[i].start);
+        at = select(step < 0, at, in_this_run);
+      }
+      position = indexer_.variable(at, {0, extent - 1});
+    }
+    const Val copy = copy_at(position);
+    builder_.assign(sum, builder_.read(sum) + copy);
+  });
+}
+
+// Sums the copies along the dims that `positions` lacks. The copy that is main along every dim
+// stays outside all loops, where it shares its loads and arithmetic with the rest of the kernel.
+Val Elements::fold(Id id, const Place& place, Place positions, bool is_main) {
+  const ir::Value& value = graph_[id];
+  const int dim = static_cast<int>(positions.size());
+  if (dim == ir::rank(value.shape)) {
+    return at(value.operands[0], place_of_copy(algebra_, graph_, id, place, positions));
+  }
+  const auto copy_at = [&](const Index& position, bool stays_main) {
+    Place next = positions;
+    next.push_back(position);
+    return fold(id, place, next, stays_main);
+  };
+
+  const ir::Copies copies = copies_of(algebra_, graph_, id, dim, place[dim]);
+  std::vector<ir::Copies::Run> runs(copies.extra.begin(), copies.extra.end());
+  Val first = builder_.constant(value.dtype, 0);
+  if (!is_main && !runs.empty() && !algebra_.is_per_lane(place[dim])) {
+    runs.insert(runs.begin(), {copies.main, copies.has_main});
+  } else if (copies.has_main != 0) {
+    const Val main = copy_at(copies.main, is_main);
+    const std::optional<Val> has_main = indexer_.holds({copies.has_main});
+    first = has_main ? select(*has_main, main, first) : main;
+  }
+  if (runs.empty()) return first;
+
+  const Val sum = builder_.variable(splat(first, lanes_of(place)));
+  add_runs(sum, runs, graph_[value.operands[0]].shape[dim],
+           [&](const Index& position) { return copy_at(position, false); });
+  return builder_.read(sum);
+}
+
+}  // namespace lazyfuse::codegen

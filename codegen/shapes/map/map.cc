@@ -1,0 +1,200 @@
+// The map kernel sees its domain as rows. Vectors cover each row's interior, where indices are
+// plain; a second, scalar loop takes the ragged ends and the borders of pads.
+#include <algorithm>
+
+#include "codegen/parts/writer.h"
+#include "codegen/shapes/shapes.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::ceil_div;
+using ir::Index;
+
+class MapKernel {
+ public:
+  MapKernel(const Job& job, const ir::Rows& rows, ir::Range interior, int lanes)
+      : job_(job),
+        rows_(rows.results),
+        length_(rows.length),
+        interior_(interior),
+        lanes_(lanes),
+        writer_(job, {rows_, length_}, job.target.is_gpu() ? kBlockThreads : 1, lanes),
+        b_(writer_.builder) {}
+
+  ir::Launch write() && {
+    if (job_.group.elements == 1) return std::move(writer_).finish(1);
+    const int64_t blocks = job_.target.is_gpu() ? walk_on_gpu() : walk_on_cpu();
+    ir::Launch launch = std::move(writer_).finish(blocks);
+    if (most_blocks(job_) == kMostBlocks) return launch;
+    return with_resident_blocks(job_, 5, std::move(launch));
+  }
+
+ private:
+  int64_t elements() const { return rows_ * length_; }
+  bool is_whole() const { return interior_.count() == length_; }
+
+  Cell cell(Val row, Val column, int lanes, int multiple, std::optional<Val> flat = {}) {
+    Indexer& indexer = writer_.indexer;
+    const ir::Range columns =
+        lanes == 1 ? ir::Range{0, length_ - 1}
+                   : ir::Range{interior_.low, std::max(interior_.low, interior_.high + 1 - lanes)};
+    const Index outer = rows_ == 1 ? 0 : indexer.variable(row, {0, rows_ - 1});
+    const Index inner = indexer.variable(column, columns, multiple);
+    if (flat) indexer.provide(outer * length_ + inner, *flat, lanes);
+    return {{outer, inner + indexer.lane(lanes)}, lanes};
+  }
+
+  std::pair<Val, Val> row_and_column(Val flat) {
+    if (rows_ == 1) return {b_.number(0), flat};
+    const Val row = b_.divide(flat, length_);
+    return {row, flat - row * b_.size(length_)};
+  }
+
+  // Vectors start at multiples of their lanes in the flat domain, so that its dense tensors move
+  // 16 bytes at a time whatever the length of a row.
+  Cell gpu_vector(Val flat, std::optional<Val> valid) {
+    auto [row, column] = row_and_column(flat);
+    if (lanes_ > 1 && (rows_ > 1 || !is_whole())) {
+      const Val starts_inside = b_.size(interior_.low) <= column;
+      const Val is_inside = starts_inside & (column <= b_.size(interior_.high + 1 - lanes_));
+      // The others stand on their row's first vector, and so branch as their neighbours do.
+      const Val row_start = flat - column;
+      flat = select(is_inside, flat, (row_start + b_.size(interior_.low + lanes_ - 1)) & -lanes_);
+      column = flat - row_start;
+      valid = valid ? *valid & is_inside : is_inside;
+    }
+    Cell vector = cell(row, column, lanes_, rows_ == 1 || length_ % lanes_ == 0 ? lanes_ : 1, flat);
+    vector.valid = valid;
+    return vector;
+  }
+
+  // What the vectors leave out is one short run around the start of each row, and around the end.
+  // Each round takes its share of these runs, which lies near its vectors: they share cache lines.
+  // Shares are whole warps, and the warps of a block take turns at them.
+  void walk_gpu_edges(Val round, int64_t rounds) {
+    const int64_t tail = length_ - 1 - interior_.high;
+    const int64_t longest_run =
+        length_ % lanes_ == 0 ? ir::round_up(tail, lanes_) + ir::round_up(interior_.low, lanes_)
+                              : ir::round_up(tail + interior_.low + lanes_ - 1, lanes_);
+    const int64_t slots = ir::round_up((rows_ + 1) * longest_run, ir::kWarpSize);
+    constexpr int kFraction = 16;  // Bits after the point.
+    const auto ratio =
+        static_cast<uint64_t>(((__int128_t{slots} << kFraction) + rounds - 1) / rounds);
+    const Val slots_per_round = b_.parameter(uint64, {.value = ratio});
+    const auto slot_at = [&](Val fixed_point) {
+      return cast(fixed_point >> kFraction, b_.index_dtype()) & -ir::kWarpSize;
+    };
+    const Val start = cast(round, uint64) * slots_per_round;
+    const Val begin = slot_at(start);
+    const Val end = min(slot_at(start + slots_per_round), b_.size(slots));
+
+    b_.loop(begin + ((b_.thread() - begin) & (kBlockThreads - 1)), end, kBlockThreads,
+            [&](Val slot) {
+              const Val run = b_.divide(slot, std::max<int64_t>(longest_run, 1));
+              const Val seam = min(run, b_.size(rows_)) * b_.size(length_);
+              const Val run_start = (seam - b_.size(tail)) & -lanes_;
+              const Val run_end = (seam + b_.size(interior_.low + lanes_ - 1)) & -lanes_;
+              const Val flat = run_start + (slot - run * b_.size(longest_run));
+              const Val is_in_run =
+                  (run <= b_.size(rows_)) & (flat < min(run_end, b_.size(elements())));
+              b_.when(is_in_run & !(flat < 0), [&] {
+                const auto [row, column] = row_and_column(flat);
+                writer_.visit(std::array{cell(row, column, 1, 1, flat)});
+              });
+            });
+  }
+
+  int64_t walk_on_gpu() {
+    // Scalars go several at a time, to keep as many bytes in flight as vectors do.
+    const bool has_loops = std::ranges::any_of(job_.group.values, [&](ir::Id id) {
+      return ir::is_fold(job_.graph()[id].op) || job_.graph()[id].op == ir::Op::reduce_range;
+    });
+    const int batch = lanes_ == 1 && !has_loops ? 4 : 1;
+    const int stride = kBlockThreads * lanes_;
+    const int64_t rounds = ceil_div(elements(), int64_t{stride} * batch);
+    const int64_t rounds_per_block = ceil_div(rounds, most_blocks(job_));
+
+    const Val share = b_.size(rounds_per_block);
+    const Val start = b_.block() * share;
+    const Val end = b_.size(elements() / lanes_ * lanes_);
+    b_.loop(start, min(start + share, b_.size(rounds)), 1, [&](Val round) {
+      const Val first = round * (stride * batch) + b_.thread() * lanes_;
+      b_.when(first < end, [&] {
+        std::vector<Cell> cells{gpu_vector(first, {})};
+        for (int k = 1; k < batch; ++k) {
+          const Val flat = first + k * stride;
+          const Val valid = flat < end;
+          cells.push_back(gpu_vector(select(valid, flat, first), valid));
+        }
+        writer_.visit(cells);
+      });
+      if (lanes_ > 1) walk_gpu_edges(round, rounds);
+    });
+    return ceil_div(rounds, rounds_per_block);
+  }
+
+  // Row by row, so that what depends on the row alone leaves the inner loop.
+  int64_t walk_on_cpu() {
+    const int64_t tile =
+        kCpuBlockElements * ceil_div(ceil_div(elements(), kCpuBlockElements), most_blocks(job_));
+    const Val tile_size = b_.size(tile);
+    const Val start = b_.block() * tile_size;
+    const Val end = min(start + tile_size, b_.size(elements()));
+    const Val first_row = row_and_column(start).first;
+    const Val last_row = row_and_column(end - 1).first;
+    const bool is_aligned = (rows_ == 1 || length_ % lanes_ == 0) && interior_.low % lanes_ == 0;
+    if (is_aligned && is_whole() && results_outgrow_caches(job_)) writer_.elements.stream_results();
+
+    b_.loop(first_row, last_row + 1, 1, [&](Val row) {
+      const Val length = b_.size(length_);
+      const Val from = max(start - row * length, 0);
+      const Val to = min(end - row * length, length);
+      Val vectors_from = from;
+      Val in_vectors = b_.number(0);
+      if (lanes_ > 1) {
+        vectors_from = max(from, b_.size(interior_.low));
+        in_vectors = max(min(to, b_.size(interior_.high + 1)) - vectors_from, 0) & -lanes_;
+        b_.loop(vectors_from, vectors_from + in_vectors, lanes_, [&](Val column) {
+          writer_.visit(std::array{cell(row, column, lanes_, is_aligned ? lanes_ : 1)});
+        });
+      }
+      b_.loop(from, to - in_vectors, 1, [&](Val step) {
+        const Val is_before = step < vectors_from;
+        writer_.visit(std::array{cell(row, select(is_before, step, step + in_vectors), 1, 1)});
+      });
+    });
+    return ceil_div(elements(), tile);
+  }
+
+  const Job& job_;
+  int64_t rows_;
+  int64_t length_;
+  ir::Range interior_;
+  int lanes_;
+  Writer writer_;
+  Builder& b_;
+};
+
+}  // namespace
+
+ir::Launch lower_map(const Job& job, int lanes) {
+  const Shape dims = merged_dims(job);
+  if (const std::optional<Transposition> transposition = find_transposition(job, dims)) {
+    return lower_transpose(job, *transposition, lanes);
+  }
+  // Vectors run across rows that are too short to hold a few, and gather where they must.
+  int64_t length = dims[-1];
+  for (int dim = ir::rank(dims) - 2; dim >= 0 && lanes > 1 && length < 4 * int64_t{lanes}; --dim) {
+    length *= dims[dim];
+  }
+  const ir::Rows rows(job.group.elements / length, length);
+  const ir::Range inside = interior(job, rows);
+  // Wide vectors would leave much of a short row to the scalar loop.
+  const bool has_edges = rows.results > 1 && (inside.count() < length || length % lanes != 0);
+  if (lanes > 8 && has_edges && inside.count() < 8 * lanes) return lower_map(job, lanes / 2);
+  if (lanes > 1 && inside.count() < std::min(2 * int64_t{lanes}, length)) return lower_map(job, 1);
+  return MapKernel(job, rows, inside, widened_lanes(job, lanes, inside.count())).write();
+}
+
+}  // namespace lazyfuse::codegen

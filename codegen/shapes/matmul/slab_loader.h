@@ -1,0 +1,32 @@
+// How a GPU block reads a slab of a factor: its side of the tile by a stretch of the inner dim.
+#pragma once
+
+#include <vector>
+
+#include "codegen/shapes/matmul/tile.h"
+
+namespace lazyfuse::codegen {
+
+class SlabLoader {
+ public:
+  // A load is as wide as the factor's contiguous dim allows, up to `most_lanes`.
+  SlabLoader(Tile& tile, const Factor& factor, int depth, int most_lanes);
+
+  // Starts the loads of the slab that begins at `start` of the inner dim.
+  void fetch(Val start);
+  // Hands over each load and its position in the slab. Then it hands over zeros for those
+  // past the inner dim.
+  void unload(Val start, absl::FunctionRef<void(Val outer, Val inner, Val values)> take);
+
+ private:
+  std::pair<Val, Val> piece(Val n) const;
+
+  Tile& tile_;
+  const Factor& factor_;
+  Builder& b_;
+  int depth_;
+  int lanes_;
+  std::vector<Val> fetched_;
+};
+
+}  // namespace lazyfuse::codegen

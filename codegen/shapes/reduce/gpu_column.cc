@@ -1,0 +1,131 @@
+// The GPU's column kernel reduces dims that are not the fastest. Neighbouring threads, and the
+// lanes of each, take neighbouring results; the threads of a block that share results take turns at
+// the rows.
+#include <algorithm>
+#include <bit>
+
+#include "codegen/parts/writer.h"
+#include "codegen/shapes/shapes.h"
+
+namespace lazyfuse::codegen {
+namespace {
+
+using ir::ceil_div;
+using ir::Index;
+
+// A thread with this many scalars to load takes them without masks, which would cost more than the
+// loads. It can afford to wait for the last few one by one.
+constexpr int64_t kDeep = 256;
+
+// How many threads of a block lie side by side. Narrower blocks are more, and fill the GPU better.
+int block_width(const ir::Rows& rows, int64_t strips, const ir::Target& target) {
+  constexpr int kNarrowest = 8;  // 128 bytes.
+  const int64_t enough_blocks = 4 * target.enough_blocks();
+  int width = static_cast<int>(std::min<int64_t>(strips, kBlockThreads));
+  while (width > kNarrowest && ceil_div(strips, width) * rows.parts < enough_blocks &&
+         4 * kBlockThreads / width <= rows.length / rows.parts) {
+    width = static_cast<int>(std::bit_ceil<unsigned>(width)) / 2;
+  }
+  return width;
+}
+
+class ColumnKernel {
+ public:
+  ColumnKernel(const Job& job, const ir::Rows& rows, int lanes)
+      : job_(job),
+        rows_(rows),
+        lanes_(lanes),
+        writer_(job, rows.shape, kBlockThreads, lanes),
+        b_(writer_.builder) {}
+
+  ir::Launch write() && {
+    const int64_t strips = rows_.results / lanes_;  // A strip is one vector of results.
+    const int width = block_width(rows_, strips, job_.target);
+    const int64_t depth = ceil_div(rows_.length, rows_.parts);
+    const int64_t most_in_part = std::max<int64_t>(most_blocks(job_) / rows_.parts, 1);
+    const int64_t strips_per_block = ceil_div(ceil_div(strips, width), most_in_part) * width;
+    const int64_t blocks_per_part = ceil_div(strips, strips_per_block);
+
+    const Val part = b_.divide(b_.block(), blocks_per_part);
+    const Val share = b_.size(strips_per_block);
+    const Val start = (b_.block() - part * b_.size(blocks_per_part)) * share;
+    const Val end = min(start + share, b_.size(strips));
+    const Val first_row = part * b_.size(depth);
+    end_row_ = min(first_row + b_.size(depth), b_.size(rows_.length));
+    is_deep_ = lanes_ == 1 && depth / (kBlockThreads / width) >= kDeep;
+    width_ = b_.size(width);
+    turns_ = b_.size(b_.threads() / width);
+    Val turn = b_.thread();
+    member_ = split_off(turn, width);
+    first_row_ = select(turn < turns_, first_row + turn, end_row_);
+    const Val part_start = part * b_.size(rows_.results);
+
+    b_.loop(start, end, width_, [&](Val first) {
+      const Val strip = first + member_;
+      const Val valid = strip < end;
+      const Val column = select(valid, strip, first) * lanes_;
+      const Index result = strip_index(column, rows_.results);
+      for (int pass = 0; pass < count_passes(job_); ++pass) walk_pass(pass, result, valid);
+      const Index stored =
+          rows_.parts == 1 ? result : strip_index(part_start + column, rows_.results * rows_.parts);
+      writer_.finish_rows(stored, lanes_, valid & equal(turn, 0));
+    });
+    return std::move(writer_).finish(blocks_per_part * rows_.parts);
+  }
+
+ private:
+  Index strip_index(Val first, int64_t count) {
+    const Index start = writer_.indexer.variable(first, {0, count - lanes_}, lanes_);
+    return start + writer_.indexer.lane(lanes_);
+  }
+
+  void walk_pass(int pass, const Index& result, Val valid) {
+    const int batch = std::clamp(16 / lanes_, 1, 8);
+    const Val end = select(valid, end_row_, 0);
+    const auto cell = [&](Val row, std::optional<Val> is_inside) {
+      const Index along = writer_.indexer.variable(row, {0, rows_.length - 1});
+      return Cell{rows_.place(writer_.algebra, result, along), lanes_, is_inside};
+    };
+    writer_.begin_pass(pass, lanes_);
+    if (is_deep_) {
+      b_.batched_loop(first_row_, end, turns_, batch, [&](std::span<const Val> rows) {
+        std::vector<Cell> cells;
+        for (const Val row : rows) cells.push_back(cell(row, {}));
+        writer_.visit(cells);
+      });
+    } else {
+      b_.loop(first_row_, end, turns_ * batch, [&](Val first) {
+        std::vector<Cell> cells{cell(first, {})};
+        for (int k = 1; k < batch; ++k) {
+          const Val row = first + turns_ * k;
+          cells.push_back(cell(select(row < end, row, first), row < end));
+        }
+        writer_.visit(cells);
+      });
+    }
+    writer_.end_pass(
+        [&](std::span<Partial> partials) { reduce_strided(b_, partials, width_, member_); });
+  }
+
+  const Job& job_;
+  const ir::Rows& rows_;
+  int lanes_;
+  Writer writer_;
+  Builder& b_;
+  bool is_deep_ = false;
+  Val width_;
+  Val member_;  // This thread's place across the block.
+  Val turns_;   // How many threads share a strip.
+  Val first_row_;
+  Val end_row_;
+};
+
+}  // namespace
+
+ir::Launch lower_gpu_column(const Job& job, int lanes) {
+  const ir::Rows rows = reduced_rows(job);
+  while (rows.inner % lanes != 0) lanes /= 2;
+  return ColumnKernel(job, rows, lanes).write();
+}
+
+}  // namespace lazyfuse::codegen

@@ -1,0 +1,32 @@
+// Where recorded nodes meet the compiler and the devices.
+#pragma once
+
+#include <span>
+
+#include "ir/record/node.h"
+
+namespace lazyfuse::frontend {
+
+// Gives each node its storage, with one plan for each device. It does not wait for a GPU.
+// Blobs stay as they are. A placed node (ir/graph/placement.h) comes alone, and with its
+// destination.
+void evaluate(std::span<const ir::NodeRef> nodes);
+void evaluate(const ir::NodeRef& placed, const std::shared_ptr<ir::Storage>& destination);
+
+// To be called with each node that a public op returns: evaluates it once the pending graph
+// under it has grown too large.
+void flush_if_large(const ir::NodeRef& node);
+
+// An evaluated node that holds a copy of dense host data.
+ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device device);
+
+// Evaluates the node, waits, and copies its bytes to the host.
+void read(const ir::NodeRef& node, void* data);
+
+// If the node is evaluated, throws the IndexError that a read of it would.
+void require_good_indices(const ir::NodeRef& node);
+
+// Throws DeviceError, saying why, unless tensors can live on the device.
+void require_device(Device device);
+
+}  // namespace lazyfuse::frontend

@@ -1,0 +1,167 @@
+#include "frontend/eval/program.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <utility>
+
+#include "frontend/eval/kernel_cache.h"
+#include "frontend/eval/slots.h"
+#include "frontend/inspect/watch.h"
+#include "frontend/planning.h"
+#include "ir/check.h"
+#include "ir/graph/placement.h"
+#include "runtime/float_mode.h"
+
+namespace lazyfuse::frontend {
+namespace {
+
+using Kind = ir::Argument::Kind;
+
+void put(std::span<uint64_t> words, ir::Field field, uint64_t word) {
+  std::memcpy(std::as_writable_bytes(words).data() + field.offset, &word, field.bytes);
+}
+
+runtime::Address address_of(const std::shared_ptr<ir::Storage>& storage) {
+  return runtime::buffer_of(*storage).address();
+}
+
+}  // namespace
+
+Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, const Pending* first)
+    : backend_(backend) {
+  const runtime::StandardFloatMode mode;
+  const ir::Target target = planning_target(backend, graph);
+  const inspect::Watch watch(first, backend.allocator.device(), target, fuse);
+  const auto [plan, lowered] = plan_and_lower(graph, target, fuse);
+  const std::vector<runtime::Function> functions = load_kernels(lowered.launches, backend);
+  Slots slots = assign_slots(graph, plan, lowered);
+  given_slots_ = slots.given;
+  block_bytes_ = std::move(slots.block_bytes);
+
+  auto scratch = slots.of_scratch.begin();
+  for (size_t i = 0; i < functions.size(); ++i) {
+    const ir::Launch& launch = lowered.launches[i];
+    Step& step = steps_.emplace_back();
+    step.function = functions[i];
+    step.timing = watch.timing(i);
+    step.grid.blocks = launch.blocks;
+    for (const int position : lowered.groups[i]) {
+      step.grid.elements += plan.groups[position].elements;
+      for (const ir::Root& root : plan.groups[position].roots) {
+        const Slot slot = slots.of_value[root.id];
+        if (root.stored) written_slots_.push_back(slot);
+        if (root.stored && slot < given_slots_) step.overwrites_input = true;
+        if (root.copies) {
+          step.fills.push_back({slot, slots.of_value[root.reuses], plan.graph[root.id].bytes()});
+        }
+      }
+    }
+    const std::vector<ir::Field> fields = ir::fields_of(launch);
+    step.words.resize(launch.kernel.batched ? ir::kTableBytes / sizeof(uint64_t) : fields.size());
+    for (size_t word = 0; word < fields.size(); ++word) {
+      const auto [kind, value] = launch.arguments[word];
+      if (kind == Kind::number) {
+        put(step.words, fields[word], value);
+      } else if (kind == Kind::buffer) {
+        step.blanks.push_back({{kind, static_cast<uint64_t>(slots.of_value[value])}, fields[word]});
+      } else if (kind == Kind::scratch || kind == Kind::zeros) {
+        const Slot slot = *scratch++;
+        if (kind == Kind::zeros)
+          step.fills.push_back({slot, ir::kNone, static_cast<int64_t>(value)});
+        step.blanks.push_back({{Kind::buffer, static_cast<uint64_t>(slot)}, fields[word]});
+      } else {
+        uses_counter_ = uses_counter_ || kind == Kind::counter;
+        step.blanks.push_back({{kind, value}, fields[word]});
+      }
+    }
+  }
+
+  for (const ir::Id id : plan.graph.outputs) output_slots_.push_back(slots.of_value[id]);
+  for (const ir::Id id : plan.renamed) {
+    held_slots_.push_back(id == ir::kNone ? ir::kNone : slots.of_value[id]);
+  }
+  watch.finish();
+}
+
+Program::Results Program::run(Pending& pending) const {
+  Storages slots = std::move(pending.inputs);
+  ir::check(std::ssize(slots) == given_slots_, "a placed value has no destination");
+  runtime::Turn turn(backend_);
+  if (turn.is_tracked()) {
+    for (const ir::NodeRef& input : pending.dead) turn.adopt(runtime::buffer_of(*input->storage));
+    for (const std::shared_ptr<ir::Storage>& input : slots) turn.use(input);
+  }
+  if (uses_counter_) backend_.counter();  // A stream's first call allocates it.
+  slots.reserve(slots.size() + block_bytes_.size());
+  for (const int64_t bytes : block_bytes_) {
+    slots.push_back(backend_.allocator.allocate(bytes, turn.stream()));
+  }
+  Results results;
+  results.reserve(output_slots_.size() + pending.held.size());
+  for (const Slot slot : output_slots_) {
+    results.push_back(slot == ir::kNone
+                          ? backend_.allocator.allocate(0, turn.stream())
+                          : output(*pending.outputs[results.size()], slots[slot], turn));
+  }
+  for (const Pending::Held& held : pending.held) {
+    const Slot slot = held_slots_[held.id];
+    const bool is_stored = slot != ir::kNone && !runtime::buffer_of(*slots[slot]).loan;
+    results.push_back(is_stored ? slots[slot] : nullptr);
+  }
+  const std::shared_ptr<runtime::IndexChecks> checks =
+      runtime::IndexChecks::start(backend_, turn.stream(), std::move(pending.checks));
+
+  for (const Slot slot : written_slots_) {
+    runtime::Buffer& buffer = runtime::buffer_of(*slots[slot]);
+    if (!buffer.loan) buffer.checks = checks;
+  }
+  for (const Step& step : steps_) {
+    const auto work = [&] {
+      launch(step, slots, pending, checks.get());
+      pending.has_overwritten = pending.has_overwritten || step.overwrites_input;
+    };
+    if (step.timing) [[unlikely]] {
+      step.timing->add(backend_.time(work));
+    } else {
+      work();
+    }
+  }
+  return results;
+}
+
+// An output that only renames borrowed memory must not change with it.
+std::shared_ptr<ir::Storage> Program::output(const ir::Node& node,
+                                             const std::shared_ptr<ir::Storage>& slot,
+                                             const runtime::Turn& turn) const {
+  if (!runtime::buffer_of(*slot).loan || ir::is_placed(node)) return slot;
+  std::shared_ptr<ir::Storage> copy = backend_.allocator.allocate(node.bytes(), turn.stream());
+  backend_.copy(address_of(copy), address_of(slot), node.bytes());
+  return copy;
+}
+
+void Program::launch(const Step& step, const Storages& slots, const Pending& pending,
+                     const runtime::IndexChecks* checks) const {
+  for (const auto [to, from, bytes] : step.fills) {
+    if (from == ir::kNone) {
+      backend_.clear(address_of(slots[to]), bytes);
+    } else {
+      backend_.copy(address_of(slots[to]), address_of(slots[from]), bytes);
+    }
+  }
+  const auto word_of = [&](const ir::Argument& argument) -> uint64_t {
+    switch (argument.kind) {
+      case Kind::buffer: return address_of(slots[argument.value]);
+      case Kind::counter: return backend_.counter() + sizeof(uint32_t) * argument.value;
+      case Kind::fault: return checks->address(static_cast<int64_t>(argument.value));
+      case Kind::scalar: return pending.scalars[argument.value];
+      default: ir::fail("an argument was left for the run to fill in");
+    }
+  };
+  ir::PooledVector<uint64_t> words(step.words.begin(), step.words.end());
+  for (const auto& [argument, field] : step.blanks) put(words, field, word_of(argument));
+  backend_.launch(step.function, step.grid, words);
+  backend_.kernels_launched.fetch_add(1, std::memory_order_relaxed);
+}
+
+}  // namespace lazyfuse::frontend

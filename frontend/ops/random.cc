@@ -1,0 +1,227 @@
+#include "lazyfuse/random.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <mutex>
+#include <numbers>
+#include <vector>
+
+#include "frontend/call.h"
+#include "frontend/eval/evaluate.h"
+#include "frontend/ops/formulas.h"
+#include "ir/record/order.h"
+
+namespace lazyfuse {
+
+using namespace frontend;
+using namespace ir::expr;
+
+namespace {
+
+std::mutex generators_mutex;  // Guards the state of every generator.
+
+Generator& default_generator() {
+  static Generator generator(0);
+  return generator;
+}
+
+// The bits of a float's significand.
+int digits_of(DType dtype) {
+  return dtype == float64 ? 53 : dtype == float32 ? 24 : dtype == float16 ? 11 : 8;
+}
+
+// The random words of one op. It takes them from the generator in one piece, so that the ops of
+// other threads fall before or after it.
+class Draws {
+ public:
+  // `words` is how many 32-bit words each element will use.
+  Draws(Call& call, Generator* generator, const Shape& shape, int words)
+      : shape_(call.checked(shape)),
+        device_(call.device()),
+        counters_(ir::ceil_div(ir::numel(shape), 4)) {
+    Generator& source = generator != nullptr ? *generator : default_generator();
+    const std::lock_guard lock(generators_mutex);
+    key_ = scalar(Access::seed(source), uint64, device_);
+    offset_ = Access::offset(source);
+    Access::offset(source) += words * counters_;
+  }
+
+  static int words_for(DType dtype) { return dtype == float64 ? 2 : 1; }
+
+  // The same counters under another key, for words that do not advance the generator.
+  Draws with_other_key() const {
+    Draws other = *this;
+    other.key_ = scalar(key_->value ^ 0x9e3779b97f4a7c15, uint64, device_);
+    return other;
+  }
+
+  Expr bits32() {
+    const Expr offset = scalar(offset_, uint64, device_);
+    offset_ += counters_;
+    return record(Op::random_bits, uint32, shape_, {&key_, &offset});
+  }
+
+  Expr bits64() {
+    const Expr high = cast(bits32(), uint64);
+    return (high << 32) | cast(bits32(), uint64);
+  }
+
+  // In [0, 1), with as many random bits as the dtype holds exactly.
+  Expr uniform(DType dtype) {
+    const Expr bits = dtype == float64 ? bits64() : bits32();
+    const int digits = digits_of(dtype);
+    const Expr whole = cast(bits >> (ir::bit_width(bits->dtype) - digits), widened(dtype));
+    return cast(whole * std::ldexp(1.0, -digits), dtype);
+  }
+
+ private:
+  Shape shape_;
+  Device device_;
+  uint64_t counters_;  // That one word for each element takes.
+  Expr key_;
+  uint64_t offset_ = 0;
+};
+
+DType float_dtype(Call& call, const RandomOptions& options) {
+  call.choose_device(options.device);
+  const DType dtype = call.checked(options.dtype.value_or(float32));
+  call.require(ir::is_float(dtype), "needs a float dtype, not ", dtype);
+  return dtype;
+}
+
+// Uniform below a uint64 `range`, in which 0 stands for 2^64. Scaling a fraction of n bits makes
+// some values likelier than others by range / 2^n, so a range that may be wide takes 128 bits.
+Expr uniform_below(Draws draws, const Expr& range, bool may_be_wide) {
+  Draws spare = draws.with_other_key();
+  const Expr bits = draws.bits64();
+  Expr scaled = apply(Op::mul_high, bits, range);
+  if (may_be_wide) {
+    const Expr fraction = bits * range;
+    const Expr carries = fraction + apply(Op::mul_high, spare.bits64(), range) < fraction;
+    scaled = scaled + cast(carries, uint64);
+  }
+  return where(range == 0, bits, scaled);
+}
+
+// The least number from `low` on that a float dtype holds.
+double first_float(int64_t low, DType dtype) {
+  const ir::Bits nearest = ir::from_integer(low, dtype);
+  const bool is_below = ir::to_integer(nearest, dtype) < low;
+  return ir::to_double(is_below ? nearest + (low < 0 ? -1 : 1) : nearest, dtype);
+}
+
+// Of int64. Rounding to nearest could reach the end of a range, and would favour even floats.
+Expr round_down(const Expr& whole, DType dtype) {
+  const Expr nearest = cast(whole, dtype);
+  const Expr bits = bitcast(nearest, ir::unsigned_like(dtype));
+  const Expr previous = bitcast(where(whole < 0, bits + 1, bits - 1), dtype);
+  return where((cast(nearest, int64) > whole) | (nearest >= 0x1p63), previous, nearest);
+}
+
+}  // namespace
+
+Tensor Generator::state() const {
+  std::unique_lock lock(generators_mutex);
+  const std::array<uint64_t, 2> words{seed_, offset_};
+  lock.unlock();
+  return wrap(upload(words.data(), uint64, {2}, Device::cpu()));
+}
+
+void Generator::load_state(const Tensor& state) {
+  Call call("Generator::load_state");
+  const Expr x = call.take(state);
+  call.require(x->dtype == uint64 && x->shape == Shape{2}, "needs uint64[2], not ", x);
+  const std::vector<uint64_t> words = state.to_vector<uint64_t>();
+  const std::lock_guard lock(generators_mutex);
+  seed_ = words[0];
+  offset_ = words[1];
+}
+
+void manual_seed(uint64_t seed) {
+  const std::lock_guard lock(generators_mutex);
+  default_generator() = Generator(seed);
+}
+
+Tensor rand(Shape shape, RandomOptions options) {
+  Call call("rand");
+  const DType dtype = float_dtype(call, options);
+  return Call::finish(
+      Draws(call, options.generator, shape, Draws::words_for(dtype)).uniform(dtype));
+}
+
+Tensor randn(Shape shape, RandomOptions options) {
+  Call call("randn");
+  const DType dtype = float_dtype(call, options);
+  Draws draws(call, options.generator, shape, 2 * Draws::words_for(dtype));
+  // Box and Muller's transform.
+  const Expr radius = sqrt(-2 * log(1 - draws.uniform(widened(dtype))));
+  const Expr angle = draws.uniform(widened(dtype)) * (2 * std::numbers::pi);
+  return Call::finish(cast(radius * apply(Op::cos, angle), dtype));
+}
+
+Tensor randint(Scalar low, Scalar high, Shape shape, RandomOptions options) {
+  Call call("randint");
+  call.choose_device(options.device);
+  const DType dtype = call.checked(options.dtype.value_or(int64));
+  const DType exact = ir::is_float(dtype) ? int64 : dtype;
+  call.require(!is_float(low) && !is_float(high) && to_integer(low) < to_integer(high),
+               "needs integers with low < high, not ", low, " and ", high);
+  call.require(fits(to_integer(low), exact) && fits(to_integer(high) - 1, exact), "[", low, ", ",
+               high, ") does not fit ", exact);
+  const double first =
+      ir::is_float(dtype) ? first_float(static_cast<int64_t>(to_integer(low)), dtype) : 0;
+  if (ir::is_float(dtype)) {
+    const bool is_finite =
+        dtype != float16 || (to_integer(low) >= -65504 && to_integer(high) <= 65536);
+    call.require(is_finite && static_cast<WideInt>(first) < to_integer(high), "[", low, ", ", high,
+                 ") does not fit ", dtype);
+  }
+  const auto number = [&](WideInt value) {
+    return scalar(static_cast<ir::Bits>(value), uint64, call.device());
+  };
+  const Expr above_low =
+      uniform_below(Draws(call, options.generator, shape, 2),
+                    number(to_integer(high) - to_integer(low)), element_size(exact) == 8);
+  const Expr whole = cast(above_low + number(to_integer(low)), exact);
+  if (!ir::is_float(dtype)) return Call::finish(whole);
+  const Expr rounded = round_down(whole, dtype);
+  return Call::finish(max(rounded, scalar(first, rounded)));
+}
+
+Tensor randperm(int64_t n, RandomOptions options) {
+  Call call("randperm");
+  call.choose_device(options.device);
+  const DType dtype = call.checked(options.dtype.value_or(int64));
+  call.require(n >= 0, "n must not be negative, but is ", n);
+  const bool holds_all = ir::is_float(dtype) ? n - 1 <= int64_t{1} << digits_of(dtype)
+                                             : fits(std::max<int64_t>(n - 1, 0), dtype);
+  call.require(holds_all, dtype, " cannot hold every integer below ", n);
+  // A tie leaves its pair in order, but of 64-bit keys only one pair in 2^64 ties.
+  const Expr keys = Draws(call, options.generator, {n}, 2).bits64();
+  return Call::finish(cast(argsort(keys, n), dtype));
+}
+
+Tensor bernoulli(In probability, RandomOptions options) {
+  Call call("bernoulli", probability);
+  const Expr given = detach(call.take(probability));
+  const DType dtype = call.checked(options.dtype.value_or(given->dtype));
+  call.choose_device(options.device);
+  const Expr p = to_compute(copy_to(given, call.device()));
+  Draws draws(call, options.generator, p->shape, Draws::words_for(p->dtype));
+  return Call::finish(cast(draws.uniform(p->dtype) < p, dtype));
+}
+
+Tensor dropout(In x, double p, DropoutOptions options) {
+  Call call("dropout", x);
+  const Expr given = call.take(x);
+  call.require(p >= 0 && p <= 1, "p must be in [0, 1], not ", p);
+  // `rand() >= p`, without the conversion to a float.
+  const Expr bits = Draws(call, options.generator, given->shape, 1).bits32() >> 8;
+  const Expr keep = bits >= scalar(std::ceil(std::ldexp(p, 24)), bits);
+  const Expr wide = to_compute(given);
+  const Expr scaled = wide * scalar(p < 1 ? 1 / (1 - p) : 0, wide);
+  return Call::finish(cast(where(keep, scaled, 0), floating(given->dtype)));
+}
+
+}  // namespace lazyfuse

@@ -1,0 +1,167 @@
+#include "lazyfuse/gradients.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "frontend/call.h"
+#include "frontend/eval/evaluate.h"
+#include "frontend/interop/borrowed.h"
+#include "passes/autodiff/autodiff.h"
+
+namespace lazyfuse {
+
+using namespace frontend;
+using namespace ir::expr;
+using detail::Leaf;
+using detail::Leaves;
+
+namespace {
+
+using Seeds = absl::InlinedVector<passes::Seed, 2>;
+
+Exprs nodes_of(const Leaves& leaves) {
+  Exprs nodes;
+  for (const Leaf& leaf : leaves) nodes.push_back(value_of(*leaf.tensor));
+  return nodes;
+}
+
+void rebind(const Leaves& leaves, Exprs nodes) {
+  for (size_t i = 0; i < leaves.size(); ++i) *leaves[i].tensor = Call::finish(std::move(nodes[i]));
+}
+
+// A node of the same value that the tape follows, as do any outer ones that follow `x`.
+Expr watch(ir::Tape& tape, const Expr& x) {
+  if (!ir::is_float(x->dtype)) return x;
+  Expr input = apply(Op::identity, x);
+  tape.append({.results = {input}});
+  return input;
+}
+
+// A user's tangent or cotangent for `x`, in its dtype.
+Expr matching(const Call& call, const char* role, const std::string& path, const Tensor& given,
+              const Expr& x) {
+  const Expr direction = value_of(given);
+  const char* of = path.empty() ? "" : " of ";
+  call.require(direction->shape == x->shape, "the ", role, of, path, " has shape ",
+               direction->shape, ", but needs ", x->shape);
+  call.require(direction->device == x->device, "the ", role, of, path, " is on ", direction->device,
+               ", but needs to be on ", x->device);
+  return cast(direction, x->dtype);
+}
+
+Seeds seeds_for(const Call& call, const char* role, const Exprs& outputs, const Leaves& given) {
+  Seeds seeds;
+  for (size_t i = 0; i < given.size(); ++i) {
+    seeds.push_back(
+        {outputs[i], matching(call, role, given[i].path, *given[i].tensor, outputs[i])});
+  }
+  return seeds;
+}
+
+}  // namespace
+
+namespace detail {
+
+Trace::Trace(const char* op, Leaves inputs)
+    : op_(op),
+      inputs_(std::move(inputs)),
+      tape_(std::allocate_shared<ir::Tape>(ir::Pooled<ir::Tape>())) {
+  for (const Leaf& leaf : inputs_) *leaf.tensor = wrap(watch(*tape_, value_of(*leaf.tensor)).node);
+}
+
+Trace::~Trace() { tape_->close(); }
+
+void Trace::differentiate(Tensor& value) {
+  Call call(op_, value.defined() ? node_of(value)->where : Here{});
+  const Expr y = call.take(value);
+  call.require(ir::is_float(y->dtype) && y->numel() == 1,
+               "the function must return one float, not ", y);
+  const passes::Seed seed{y, literal(1, y)};
+  Exprs gradients = passes::pull_back(*tape_, {&seed, 1}, nodes_of(inputs_), flush_if_large);
+
+  // The caller gets nodes that nothing else refers to, so they live exactly while they are held.
+  const Expr held_value = apply(Op::identity, y);
+  for (Expr& gradient : gradients) {
+    const Origin origin(gradient->where, /*backward=*/true);
+    gradient = apply(Op::identity, gradient);
+    gradient.node->companions.push_back(held_value.node);
+    held_value.node->companions.push_back(gradient.node);
+  }
+  value = wrap(held_value.node);
+  rebind(inputs_, std::move(gradients));
+}
+
+void Trace::pull_back(const Leaves& outputs, const Leaves& cotangents) {
+  require_same_paths(op_, outputs, cotangents);
+  const Call call(op_);
+  const Seeds seeds = seeds_for(call, "cotangent", nodes_of(outputs), cotangents);
+  rebind(inputs_, passes::pull_back(*tape_, seeds, nodes_of(inputs_), flush_if_large));
+}
+
+// Pulling back is linear in the cotangents, so pulling back through it in turn applies the Jacobian
+// itself, whatever their values. That way each op needs one rule only.
+void Trace::push_forward(const Leaves& outputs, const Leaves& tangents) {
+  require_same_paths(op_, inputs_, tangents);
+  const Call call(op_);
+  std::vector<Tensor> placeholders;
+  Leaves cotangents;
+  placeholders.reserve(outputs.size());
+  for (const Leaf& output : outputs) {
+    placeholders.push_back(wrap(zeros_like({node_of(*output.tensor)}).node));
+    cotangents.push_back({&placeholders.back(), output.path});
+  }
+  Trace transposed(op_, cotangents);
+  pull_back(outputs, cotangents);
+  const Seeds seeds = seeds_for(call, "tangent", nodes_of(inputs_), tangents);
+  rebind(outputs,
+         passes::pull_back(*transposed.tape_, seeds, nodes_of(cotangents), flush_if_large));
+}
+
+void attach_rule(const Leaves& inputs, const Leaves& outputs, CustomRule rule) {
+  Step step{.operands = nodes_of(inputs)};
+  for (const Leaf& output : outputs) {
+    const Expr value = value_of(*output.tensor);
+    const Origin origin(value->where);
+    step.results.push_back(untraced_copy(value));
+    *output.tensor = wrap(step.results.back().node);
+  }
+  if (outputs.empty() || std::ranges::none_of(step.operands, is_traced)) return;
+
+  std::vector<std::string> paths;
+  for (const Leaf& input : inputs) paths.push_back(input.path);
+  step.rule = [paths = std::move(paths), rule = std::move(rule)](const Pullback& at) {
+    const Call call("custom_vjp", at.y()->where);
+    std::vector<Tensor> results;
+    std::vector<Tensor> cotangents;
+    for (size_t i = 0; i < at.cotangents.size(); ++i) {
+      const Expr& y = at.step.results[i];
+      const Expr& dy = at.cotangents[i];
+      results.push_back(wrap(y.node));
+      cotangents.push_back(wrap((dy.defined() ? broadcast(dy, y->shape) : zeros_like(y)).node));
+    }
+    const std::map<std::string, Tensor> returned = rule(results, cotangents);
+    Exprs shares(paths.size());
+    for (int i = 0; i < static_cast<int>(paths.size()); ++i) {
+      const auto found = returned.find(paths[i]);
+      call.require(found != returned.end() || !ir::is_float(at.x(i)->dtype),
+                   "backward returned no gradient for the leaf \"", paths[i], '"');
+      if (at.wants(i)) shares[i] = matching(call, "gradient", paths[i], found->second, at.x(i));
+    }
+    return shares;
+  };
+  note(std::move(step));
+}
+
+}  // namespace detail
+
+Tensor detach(In x) {
+  Call call("detach", x);
+  return Call::finish(detach(call.take(x)));
+}
+
+Tensor clone(In x) {
+  Call call("clone", x);
+  return Call::finish(apply(Op::identity, call.take(x)));
+}
+
+}  // namespace lazyfuse

@@ -1,0 +1,284 @@
+#include "ir/index/access.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "ir/check.h"
+#include "ir/graph/placement.h"
+
+namespace lazyfuse::ir {
+namespace {
+
+Source pad_source(IndexAlgebra& algebra, const Value& pad, const Shape& from, const Place& place) {
+  Source source;
+  for (int dim = 0; dim < rank(from); ++dim) {
+    const Range inside{0, from[dim] - 1};
+    if (pad.before(dim) <= 0 && pad.after(dim) <= 0) {
+      source.place.push_back(place[dim] - pad.before(dim));
+      continue;
+    }
+    const Index at = place[dim] - pad.before(dim);
+    switch (pad.border()) {
+      case Border::constant:
+        source.conditions.push_back(algebra.within(at, inside));
+        [[fallthrough]];
+      case Border::replicate: source.place.push_back(algebra.clamp(at, inside)); break;
+      case Border::reflect:
+        source.place.push_back(algebra.known(algebra.clamp(at, inside) * 2 - at, inside));
+        break;
+      case Border::circular: {
+        const Index turns = algebra.at_least(at, 0) - 1;
+        const Index wrapped = at - (turns + algebra.at_least(at, from[dim])) * from[dim];
+        source.place.push_back(algebra.known(wrapped, inside));
+        break;
+      }
+    }
+  }
+  return source;
+}
+
+Source concat_source(IndexAlgebra& algebra, const Graph& graph, const Value& concat, int operand,
+                     const Place& place) {
+  const int dim = concat.dim();
+  Index at = place[dim];
+  for (int earlier = 0; earlier < operand; ++earlier) {
+    at.offset -= graph[concat.operands[earlier]].shape[dim];
+  }
+  const Range inside{0, graph[concat.operands[operand]].shape[dim] - 1};
+  Source source{place, {algebra.within(at, inside)}};
+  source.place[dim] = algebra.clamp(at, inside);
+  return source;
+}
+
+// Where an element of an assign_slice lies in the slice.
+Source assigned_source(IndexAlgebra& algebra, const Value& assign, const Shape& slice,
+                       const Place& place) {
+  Source source;
+  for (int dim = 0; dim < rank(slice); ++dim) {
+    const int64_t step = std::abs(assign.step(dim));
+    const Index distance = (place[dim] - assign.start(dim)) * (assign.step(dim) < 0 ? -1 : 1);
+    const Range covered{0, (slice[dim] - 1) * step};
+    const Index nearest = algebra.clamp(distance, covered);
+    source.conditions.push_back(algebra.within(distance, covered));
+    source.conditions.push_back(1 - algebra.at_least(algebra.remainder(nearest, step), 1));
+    source.place.push_back(algebra.quotient(nearest, step));
+  }
+  return source;
+}
+
+Copies pad_copies(IndexAlgebra& algebra, const Value& fold, int dim, const Index& at) {
+  const int64_t extent = fold.shape[dim];
+  const int64_t before = fold.before(dim);
+  const int64_t after = fold.after(dim);
+  const int64_t padded = before + extent + after;
+  if (before == 0 && after == 0) return {at, 1};
+  const Range inside{0, padded - 1};
+  Copies copies{algebra.clamp(at + before, inside), algebra.within(at + before, inside)};
+
+  // The elements in `copied` each have `count` copies from `start` on.
+  const auto add = [&](int64_t width, const Index& start, Range copied, int64_t count) {
+    if (width > 0) copies.extra.push_back({start, algebra.within(at, copied) * count});
+  };
+  const int64_t last = extent - 1;
+  switch (fold.border()) {
+    case Border::constant: break;
+    case Border::replicate:
+      add(before, 0, {0, 0}, std::min(before, padded));
+      add(after, std::max<int64_t>(padded - after, 0), {last, last}, std::min(after, padded));
+      break;
+    case Border::reflect:
+      add(before, before - at, {std::max<int64_t>(1, before - padded + 1), before}, 1);
+      add(after, before + 2 * last - at, {last - after, std::min(last - 1, before + 2 * last)}, 1);
+      break;
+    case Border::circular:
+      add(before, at + before - extent, {extent - before, last}, 1);
+      add(after, at + before + extent, {0, after - 1}, 1);
+      break;
+  }
+  return copies;
+}
+
+// The main copy is in the last window that starts at or before the element.
+Copies window_copies(IndexAlgebra& algebra, const Value& fold, const Shape& from, const Index& at) {
+  const int64_t size = from[-1];
+  const int64_t windows = from[fold.dim()];
+  const int64_t step = windows == 1 ? size : fold.window_step();
+  const Index last = algebra.clamp(algebra.quotient(at, step), {0, windows - 1});
+  Copies copies{last, 1 - algebra.at_least(at - last * step, size)};
+  if (size > step) {
+    const Index reach = algebra.clamp(at - size + step, {0, fold.shape[fold.dim()]});
+    const Index first = algebra.quotient(reach, step);
+    copies.extra.push_back({first, algebra.clamp(last - first, {0, ceil_div(size, step)})});
+  }
+  return copies;
+}
+
+}  // namespace
+
+Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand,
+                 const Place& place) {
+  const Value& value = graph[id];
+  const Shape& from = graph[value.operands[operand]].shape;
+  if (from.size() == 0) return {};
+  if (is_elementwise(value.op) || value.op == Op::check_index) return {place};
+
+  Place source(from.size());
+  switch (value.op) {
+    case Op::reshape: return {algebra.reshape(place, value.shape, from)};
+    case Op::pad: return pad_source(algebra, value, from, place);
+    case Op::assign_slice:
+      return operand == 0 ? Source{place} : assigned_source(algebra, value, from, place);
+    case Op::concat: return concat_source(algebra, graph, value, operand, place);
+    case Op::permute:
+      for (int dim = 0; dim < rank(from); ++dim) source[value.attributes[dim]] = place[dim];
+      break;
+    case Op::expand:
+      for (int dim = 0; dim < rank(from); ++dim) source[dim] = from[dim] == 1 ? 0 : place[dim];
+      break;
+    case Op::slice:
+      for (int dim = 0; dim < rank(from); ++dim) {
+        source[dim] =
+            algebra.scaled(place[dim], value.shape[dim], value.step(dim)) + value.start(dim);
+      }
+      break;
+    case Op::unfold: {
+      const int dim = value.dim();
+      std::copy(place.begin(), place.end() - 1, source.begin());
+      source[dim] = algebra.scaled(place[dim], value.shape[dim], value.window_step()) +
+                    algebra.scaled(place.back(), value.shape[-1], 1);
+      break;
+    }
+    default: fail("this op has no single source");
+  }
+  return {source};
+}
+
+Copies copies_of(IndexAlgebra& algebra, const Graph& graph, Id fold, int dim, const Index& at) {
+  const Value& value = graph[fold];
+  Copies copies{at, 1};
+  if (value.op == Op::fold_pad) {
+    copies = pad_copies(algebra, value, dim, at);
+  } else if (dim == value.dim()) {
+    copies = window_copies(algebra, value, graph[value.operands[0]].shape, at);
+  }
+  const auto empty = std::ranges::remove(copies.extra, Index(0), &Copies::Run::count);
+  copies.extra.erase(empty.begin(), empty.end());
+  return copies;
+}
+
+Place place_of_copy(IndexAlgebra& algebra, const Graph& graph, Id fold, const Place& place,
+                    Place positions) {
+  const Value& value = graph[fold];
+  if (value.op == Op::fold_windows) {
+    const Index offset = place[value.dim()] - positions[value.dim()] * value.window_step();
+    positions.push_back(algebra.clamp(offset, {0, graph[value.operands[0]].shape[-1] - 1}));
+  }
+  return positions;
+}
+
+Rows::Rows(const Graph& graph, Id reduction) : shape(domain_of(graph, reduction)) {
+  const Value& value = graph[reduction];
+  for (int dim = 0; dim < rank(shape); ++dim) {
+    kept.push_back(value.reduces(dim) ? 1 : shape[dim]);
+    reduced.push_back(value.reduces(dim) ? shape[dim] : 1);
+    if (shape[dim] == 1) continue;
+    inner = (along_last == value.reduces(dim) ? inner : 1) * shape[dim];
+    along_last = value.reduces(dim);
+  }
+  results = numel(kept);
+  length = numel(reduced);
+  if (value.op == Op::reduce_parts) parts = value.shape[0];
+}
+
+Rows::Rows(int64_t row_count, int64_t row_length)
+    : shape{row_count, row_length},
+      kept{row_count, 1},
+      reduced{1, row_length},
+      results(row_count),
+      length(row_length),
+      inner(row_length) {}
+
+Place Rows::place(IndexAlgebra& algebra, const Index& row, const Index& column) const {
+  Place place = algebra.unflatten(row, kept);
+  const Place along = algebra.unflatten(column, reduced);
+  for (size_t dim = 0; dim < place.size(); ++dim) place[dim] = place[dim] + along[dim];
+  return place;
+}
+
+Index Rows::row_at(IndexAlgebra& algebra, const Place& place) const {
+  Place row = place;
+  for (int dim = 0; dim < rank(kept); ++dim) {
+    if (kept[dim] == 1) row[dim] = 0;
+  }
+  return algebra.flatten(row, kept);
+}
+
+void Footprint::trace(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored) {
+  if (!seen_.emplace(id, place).second) return;
+  if (graph_[id].op == Op::input || is_stored(id)) {
+    reads_.push_back({id, algebra_.flatten(place, graph_[id].shape)});
+  } else if (!is_reduction(graph_[id].op)) {
+    trace_root(id, place, is_stored);
+  }
+}
+
+void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored) {
+  const Value& value = graph_[id];
+  if (is_reduction(value.op)) return trace(value.operands[0], place, is_stored);
+  if (is_fold(value.op)) return trace_fold(id, place, is_stored);
+  if (leads_kernel(value.op)) {
+    for (const Id operand : value.operands) trace(operand, anywhere_in(operand), is_stored);
+    return;
+  }
+  if (value.op == Op::gather || value.op == Op::reduce_range) {
+    const int dim = value.op == Op::gather ? value.dim() : 1;
+    Place source = place;
+    source[dim] = anywhere_in(value.operands[0])[dim];
+    for (const Id positions : value.operands | std::views::drop(1)) {
+      trace(positions, place, is_stored);
+    }
+    return trace(value.operands[0], source, is_stored);
+  }
+  if (is_placed(value)) other_indices_.push_back(placed_position(value, place));
+  if (value.op == Op::iota || value.op == Op::random_bits) {
+    other_indices_.push_back(algebra_.flatten(place, value.shape));
+  }
+  for (size_t operand = 0; operand < value.operands.size(); ++operand) {
+    const Source source = source_of(algebra_, graph_, id, static_cast<int>(operand), place);
+    other_indices_.insert(other_indices_.end(), source.conditions.begin(), source.conditions.end());
+    trace(value.operands[operand], source.place, is_stored);
+  }
+}
+
+Place Footprint::anywhere_in(Id id) {
+  Place place;
+  for (const int64_t extent : graph_[id].shape) {
+    place.push_back(extent == 1 ? 0 : algebra_.variable({0, extent - 1}));
+  }
+  return place;
+}
+
+void Footprint::trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored) {
+  const Id operand = graph_[id].operands[0];
+  Place main;
+  Place anywhere;  // Stands for all the extra copies.
+  for (int dim = 0; dim < rank(graph_[id].shape); ++dim) {
+    const Copies copies = copies_of(algebra_, graph_, id, dim, place[dim]);
+    other_indices_.push_back(copies.has_main);
+    for (const Copies::Run& run : copies.extra) other_indices_.push_back(run.count);
+    main.push_back(copies.main);
+    anywhere.push_back(copies.extra.empty()
+                           ? copies.main
+                           : algebra_.variable({0, graph_[operand].shape[dim] - 1}));
+  }
+  trace(operand, place_of_copy(algebra_, graph_, id, place, main), is_stored);
+  trace(operand, place_of_copy(algebra_, graph_, id, place, anywhere), is_stored);
+}
+
+const Shape& domain_of(const Graph& graph, Id id) {
+  const Value& value = graph[id];
+  if (is_scatter(value.op)) return graph[value.operands.back()].shape;
+  return is_reduction(value.op) ? graph[value.operands[0]].shape : value.shape;
+}
+
+}  // namespace lazyfuse::ir

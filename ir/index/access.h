@@ -1,0 +1,92 @@
+// Which elements of its operands one element of a value reads. Every place here is inside its
+// tensor, so no load needs a mask: a pad reads the nearest element, and selects afterwards.
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/functional/function_ref.h>
+
+#include <vector>
+
+#include "ir/graph/graph.h"
+#include "ir/index/index.h"
+
+namespace lazyfuse::ir {
+
+using Conditions = absl::InlinedVector<Index, 2>;  // Each is 0 or 1; they hold if all are 1.
+
+struct Source {
+  Place place;
+  Conditions conditions{};  // Whether the element is a copy of this one.
+};
+
+// For an elementwise or movement op.
+Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand, const Place& place);
+
+// Along one dim of a fold, the operand's positions that copied an element. There is usually one.
+struct Copies {
+  struct Run {
+    Index start;
+    Index count;
+  };
+  Index main;
+  Index has_main;                       // 0 or 1.
+  absl::InlinedVector<Run, 2> extra{};  // Those at a border, or in overlapping windows.
+};
+
+Copies copies_of(IndexAlgebra& algebra, const Graph& graph, Id fold, int dim, const Index& at);
+
+// The operand's place for the element at `place`, given one copy's position along each dim.
+Place place_of_copy(IndexAlgebra& algebra, const Graph& graph, Id fold, const Place& place,
+                    Place positions);
+
+// A reduction's operand seen as `results` rows of `length` elements.
+struct Rows {
+  Rows(const Graph& graph, Id reduction);
+  Rows(int64_t row_count, int64_t row_length);  // Of a plain matrix.
+
+  Place place(IndexAlgebra& algebra, const Index& row, const Index& column) const;
+  Index row_at(IndexAlgebra& algebra, const Place& place) const;
+
+  Shape shape;    // The operand's.
+  Shape kept;     // The same with each reduced extent 1,
+  Shape reduced;  // and with each other extent 1.
+  int64_t results = 1;
+  int64_t length = 1;
+  int64_t parts = 1;
+  bool along_last = true;  // The fastest dim is reduced.
+  int64_t inner = 1;       // The elements in the last run of dims that are all kept or all reduced.
+};
+
+// Follows indices from some elements down to the values that are in memory.
+class Footprint {
+ public:
+  struct Read {
+    Id id;
+    Index at;
+  };
+
+  Footprint(IndexAlgebra& algebra, const Graph& graph) : algebra_(algebra), graph_(graph) {}
+
+  // Traces the computation of `id`, or the read of it if it is stored.
+  void trace(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored);
+  // Traces the computation of `id` either way. For a reduction, the place is its operand's.
+  void trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored);
+
+  const std::vector<Read>& reads() const { return reads_; }
+  const std::vector<Index>& other_indices() const { return other_indices_; }
+
+ private:
+  Place anywhere_in(Id id);
+  void trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored);
+
+  IndexAlgebra& algebra_;
+  const Graph& graph_;
+  absl::flat_hash_set<std::pair<Id, Place>> seen_;
+  std::vector<Read> reads_;
+  std::vector<Index> other_indices_;  // Conditions, counts and positions that a kernel computes.
+};
+
+// The shape over which a root is computed: its own, or for a reduction its operand's.
+const Shape& domain_of(const Graph& graph, Id id);
+
+}  // namespace lazyfuse::ir

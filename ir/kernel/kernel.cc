@@ -1,0 +1,152 @@
+#include "ir/kernel/kernel.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/check.h"
+#include "ir/kernel/launch_table.h"
+
+namespace lazyfuse::ir {
+namespace {
+
+const char* keyword(Code code) {
+  switch (code) {
+    case Code::parameter: return "parameter";
+    case Code::constant: return "constant";
+    case Code::compute: return "compute";
+    case Code::thread_index: return "thread_index";
+    case Code::block_index: return "block_index";
+    case Code::lane_index: return "lane_index";
+    case Code::splat: return "splat";
+    case Code::extract: return "extract";
+    case Code::pack: return "pack";
+    case Code::load: return "load";
+    case Code::store: return "store";
+    case Code::deposit: return "deposit";
+    case Code::prefetch: return "prefetch";
+    case Code::load_matrices: return "load_matrices";
+    case Code::load_transposed: return "load_transposed";
+    case Code::await: return "await";
+    case Code::atomic: return "atomic";
+    case Code::variable: return "variable";
+    case Code::read: return "read";
+    case Code::assign: return "assign";
+    case Code::loop: return "loop";
+    case Code::when: return "when";
+    case Code::end: return "end";
+    case Code::barrier: return "barrier";
+    case Code::shuffle: return "shuffle";
+    case Code::mma: return "mma";
+    case Code::settle: return "settle";
+    case Code::fence: return "fence";
+  }
+  fail("unknown instruction");
+}
+
+const char* keyword(Space space) {
+  switch (space) {
+    case Space::input: return "input";
+    case Space::output: return "output";
+    case Space::streamed: return "streamed";
+    case Space::updated: return "updated";
+    case Space::exchange: return "exchange";
+    case Space::shared: return "shared";
+  }
+  fail("unknown space");
+}
+
+// The value where that tells the bits, and else the bits themselves.
+std::string constant_text(Bits bits, DType dtype) {
+  const bool ambiguous =
+      !is_element(bits, dtype) || (is_float(dtype) && std::isnan(to_double(bits, dtype)));
+  return ambiguous ? absl::StrCat("0x", absl::Hex(bits)) : to_string(bits, dtype);
+}
+
+// A field that means nothing to the instruction still shows if it is set, since the text is a key.
+void append(std::string& text, const Instruction& instruction, Reg reg) {
+  const auto& [code, type, operands, immediate, op, aligned] = instruction;
+  if (has_result(code)) absl::StrAppend(&text, "%", reg, " = ");
+  text += code == Code::compute ? name(op) : keyword(code);
+  if (code != Code::compute && op != Op::identity) absl::StrAppend(&text, ".", name(op));
+  if (aligned) text += " aligned";
+
+  if (code == Code::constant) {
+    absl::StrAppend(&text, " ", constant_text(immediate, type.dtype));
+  } else if (is_access(code)) {
+    absl::StrAppend(&text, " @", immediate);
+  } else if (code == Code::parameter || code == Code::extract || immediate != 0) {
+    absl::StrAppend(&text, " ", immediate);
+  }
+  for (const Reg operand : operands) absl::StrAppend(&text, " %", operand);
+
+  if (has_result(code) || type != Type{}) {
+    absl::StrAppend(&text, " : ", name(type.dtype));
+    if (type.lanes != 1) absl::StrAppend(&text, " x ", type.lanes);
+  }
+}
+
+}  // namespace
+
+int64_t shared_offset(const Kernel& kernel, int array) {
+  int64_t offset = 0;
+  for (int earlier = 0; earlier < array; ++earlier) {
+    const auto& [space, dtype, size, overwritable] = kernel.arrays[earlier];
+    if (space == Space::shared) offset += round_up(size * element_size(dtype), kArrayAlignment);
+  }
+  return offset;
+}
+
+int64_t shared_bytes(const Kernel& kernel) {
+  return shared_offset(kernel, static_cast<int>(kernel.arrays.size()));
+}
+
+int64_t parameter_bytes(const Kernel& kernel) {
+  if (kernel.batched) return kTableBytes;
+  const auto is_global = [](const Array& array) { return array.space != Space::shared; };
+  int64_t bytes = sizeof(uint64_t) * std::ranges::count_if(kernel.arrays, is_global);
+  for (const DType dtype : kernel.parameters) {
+    bytes = round_up(bytes, element_size(dtype)) + element_size(dtype);
+  }
+  return bytes;
+}
+
+std::string to_string(const Kernel& kernel, Reg reg) {
+  std::string text;
+  append(text, kernel.body[reg], reg);
+  return text;
+}
+
+std::string to_string(const Kernel& kernel) {
+  std::string text =
+      absl::StrCat("kernel ", absl::CEscape(kernel.name), "\nthreads ", kernel.threads, "\n");
+  if (kernel.resident_blocks != 0)
+    absl::StrAppend(&text, "resident ", kernel.resident_blocks, "\n");
+  if (kernel.calls_library) text += "calls cuBLASLt\n";
+  if (kernel.batched) text += "batched\n";
+  for (size_t array = 0; array < kernel.arrays.size(); ++array) {
+    const auto& [space, dtype, size, overwritable] = kernel.arrays[array];
+    absl::StrAppend(&text, "@", array, " = ", keyword(space), " ", name(dtype));
+    if (size != 0) absl::StrAppend(&text, "[", size, "]");
+    if (overwritable) text += " overwritable";
+    text += '\n';
+  }
+  text += "parameters";
+  for (const DType dtype : kernel.parameters) absl::StrAppend(&text, " ", name(dtype));
+  text += '\n';
+
+  size_t depth = 1;
+  Reg reg = 0;
+  for (const Instruction& instruction : kernel.body) {
+    if (instruction.code == Code::end && depth > 1) --depth;
+    text.append(2 * depth, ' ');
+    append(text, instruction, reg++);
+    text += '\n';
+    if (opens_region(instruction.code)) ++depth;
+  }
+  return text;
+}
+
+}  // namespace lazyfuse::ir

@@ -1,0 +1,94 @@
+// A graph cut into kernels.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/graph/graph.h"
+
+namespace lazyfuse::ir {
+
+enum class KernelShape : uint8_t {
+  map,     // Visits each element once, with reductions of everything beside it.
+  row,     // Reduces dims that include the last one.
+  column,  // Reduces dims that leave the last one.
+  // The rest are led by one op that leads_kernel(), and walk its result.
+  scan,
+  sort,
+  scatter,
+  matmul,
+};
+
+// Why a value is in memory.
+enum class Reason : uint8_t {
+  requested,
+  fusion_off,
+  other_index,
+  whole_reduction,
+  other_shape,
+  other_dims,
+  split_reduction,
+  own_kernel,
+  kernel_between,
+  too_large,
+};
+
+// What one step of a kernel's loops computes of a root.
+enum class Level : uint8_t {
+  element,     // One element of the domain.
+  reduced,     // A reduction over the kernel's reduced dims, or a map of such results.
+  column_sum,  // In a row kernel, partial reductions across its rows.
+  total,       // A reduction of everything, or a map of such results.
+};
+
+// A value that a kernel computes once, at its own place in the loops. Every other value is
+// computed wherever it is needed.
+struct Root {
+  Id id = kNone;
+  Level level = Level::element;
+  bool stored = false;
+  Reason reason = Reason::requested;  // If it is stored.
+  Id reuses = kNone;                  // The read whose buffer it takes over,
+  bool copies = false;                // or a scatter's copy of that, if it is needed as it was.
+};
+
+// One kernel's work.
+struct Group {
+  KernelShape shape = KernelShape::map;
+  int64_t elements = 0;     // The size of the domain that it walks.
+  std::vector<Root> roots;  // These three lists are in the graph's order.
+  std::vector<Id> values;   // Everything that it computes, the roots included.
+  std::vector<Id> reads;    // Inputs, and values that earlier groups stored.
+
+  Id leader = kNone;  // The root that leads_kernel(), if there is one.
+
+  // The reads of a map that a root could be stored over, since they are read at its own position
+  // only. Whether one is makes no difference to the kernel.
+  std::vector<Id> overwritable{};
+
+  // A run of groups that are joined by this may run at once: those whose kernels are equal share
+  // a launch.
+  bool beside_previous = false;
+
+  std::vector<Id> writes() const;  // The stored roots.
+};
+
+struct Plan {
+  // The simplified graph. Its inputs and scalars keep their numbers. An output has the bytes of
+  // the one asked for but perhaps another shape; it may be an input, or repeat another. No group
+  // writes an empty one.
+  Graph graph;
+  std::vector<Group> groups;  // In launch order.
+  // For each value of the graph that was planned, the one here with the same bytes, or kNone.
+  std::vector<Id> renamed;
+};
+
+void verify(const Plan& plan);
+
+std::string kernel_name(const Plan& plan, const Group& group);  // A C identifier.
+int64_t bytes_read(const Plan& plan, const Group& group);
+int64_t bytes_written(const Plan& plan, const Group& group);
+const char* describe(Reason reason);
+std::string to_string(const Plan& plan);
+
+}  // namespace lazyfuse::ir

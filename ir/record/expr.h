@@ -1,0 +1,160 @@
+// Records nodes with the notation of arithmetic, for composite ops and derivative rules. It checks
+// no arguments: operands must already obey op.h.
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+#include <absl/types/span.h>
+
+#include <iosfwd>
+#include <source_location>
+#include <utility>
+
+#include "ir/record/node.h"
+
+namespace lazyfuse::ir::expr {
+
+// A node, or nothing.
+struct Expr {
+  NodeRef node;
+
+  const Node* operator->() const { return node.get(); }
+  bool defined() const { return node != nullptr; }
+  int ndim() const { return rank(node->shape); }
+};
+using Exprs = absl::InlinedVector<Expr, 3>;
+
+std::ostream& operator<<(std::ostream& out, const Expr& x);  // "float32[2, 3]"
+
+// What the nodes that this thread records say of where they come from, while it lives.
+class Origin {
+ public:
+  explicit Origin(std::source_location where, bool backward = false);
+  Origin(const Origin&) = delete;
+  Origin& operator=(const Origin&) = delete;
+  ~Origin();
+
+ private:
+  friend NodeRef make_node(Op op, DType dtype, const Shape& shape, Device device);
+
+  const Origin* outer_;
+  std::source_location where_;
+  bool backward_;  // Holds in inner scopes too, so that it reaches a user's own rules.
+};
+
+// A node without operands or attributes.
+NodeRef make_node(Op op, DType dtype, const Shape& shape, Device device);
+
+// Any primitive that has operands. The traces that follow them follow the result too.
+Expr record(Op op, DType dtype, const Shape& shape, absl::Span<const Expr* const> operands,
+            Shape attributes = {});
+
+// ---- Sources
+
+Expr scalar(Bits value, DType dtype, Device device, const Shape& shape = {});
+Expr literal(double value, DType dtype, Device device, const Shape& shape = {});
+// 0-d, with the dtype and device of `like`.
+Expr scalar(double value, const Expr& like);
+Expr literal(double value, const Expr& like);
+Expr zeros_like(const Expr& x);
+
+// A set of dims, one bit for each.
+using DimMask = uint64_t;
+constexpr DimMask only(int dim) { return DimMask{1} << dim; }
+constexpr bool contains(DimMask dims, int dim) { return (dims & only(dim)) != 0; }
+
+// Each element's row-major position among the given dims of `shape`, as int32 if that leaves room
+// for the number of positions too.
+Expr positions(const Shape& shape, DimMask dims, Device device);
+
+// ---- Elementwise
+
+// An operand, or a number of our own, which becomes a literal like the other operand.
+struct Term {
+  Term(const Expr& x) : expr(&x) {}
+  Term(double value) : number(value) {}
+
+  const Expr* expr = nullptr;
+  double number = 0;
+};
+
+Expr apply(Op op, const Expr& x);
+Expr apply(Op op, Term a, Term b);
+Expr where(const Expr& condition, Term a, Term b);
+Expr cast(const Expr& x, DType dtype);  // `x` itself if it has that dtype.
+Expr bitcast(const Expr& x, DType dtype);
+
+// The dtype that composites and accumulators compute in.
+constexpr DType widened(DType dtype) { return is_half(dtype) ? float32 : dtype; }
+inline Expr widen(const Expr& x) { return cast(x, widened(x->dtype)); }
+
+Expr operator*(Term a,
+               Term b);  // Drops a factor that is a 0-d literal 1, as seeds of gradients are.
+inline Expr operator+(Term a, Term b) { return apply(Op::add, a, b); }
+inline Expr operator-(Term a, Term b) { return apply(Op::sub, a, b); }
+inline Expr operator/(Term a, Term b) { return apply(Op::div, a, b); }
+inline Expr operator%(Term a, Term b) { return apply(Op::rem, a, b); }
+inline Expr operator&(Term a, Term b) { return apply(Op::bit_and, a, b); }
+inline Expr operator|(Term a, Term b) { return apply(Op::bit_or, a, b); }
+inline Expr operator^(Term a, Term b) { return apply(Op::bit_xor, a, b); }
+inline Expr operator<<(Term a, Term b) { return apply(Op::shift_left, a, b); }
+inline Expr operator>>(Term a, Term b) { return apply(Op::shift_right, a, b); }
+inline Expr operator==(Term a, Term b) { return apply(Op::equal, a, b); }
+inline Expr operator!=(Term a, Term b) { return apply(Op::not_equal, a, b); }
+inline Expr operator<(Term a, Term b) { return apply(Op::less, a, b); }
+inline Expr operator<=(Term a, Term b) { return apply(Op::less_equal, a, b); }
+inline Expr operator>(Term a, Term b) { return apply(Op::less, b, a); }
+inline Expr operator>=(Term a, Term b) { return apply(Op::less_equal, b, a); }
+inline Expr operator-(const Expr& x) { return apply(Op::neg, x); }
+inline Expr operator~(const Expr& x) { return apply(Op::bit_not, x); }
+
+inline Expr min(Term a, Term b) { return apply(Op::min, a, b); }
+inline Expr max(Term a, Term b) { return apply(Op::max, a, b); }
+inline Expr abs(const Expr& x) { return apply(Op::abs, x); }
+inline Expr sqrt(const Expr& x) { return apply(Op::sqrt, x); }
+inline Expr exp(const Expr& x) { return apply(Op::exp, x); }
+inline Expr log(const Expr& x) { return apply(Op::log, x); }
+inline Expr isnan(const Expr& x) { return apply(Op::not_equal, x, x); }
+Expr isinf(const Expr& x);
+Expr sign(const Expr& x);  // 0 for NaN.
+// A power of two by which numbers up to this float32 or float64 magnitude can be squared and summed
+// without overflow or underflow. It is 1 for all but extreme ones, and has no gradient.
+Expr scale_for_squares(const Expr& magnitude);
+
+// ---- Movement and reductions
+
+Expr reshape(const Expr& x, const Shape& shape);    // These two give `x` itself
+Expr broadcast(const Expr& x, const Shape& shape);  // if it has that shape.
+// As `broadcast`, but leaves a 0-d `x` as it is, which is enough for an elementwise operand.
+Expr spread(const Expr& x, const Shape& shape);
+Expr permute(const Expr& x, const Shape& order);
+
+// Some evenly spaced positions along each dim of a tensor: the result of an Op::slice.
+struct Window {
+  explicit Window(const Shape& whole);  // All of it.
+  Window(Shape counts, Shape starts_and_steps)
+      : shape(std::move(counts)), attributes(std::move(starts_and_steps)) {}
+  void narrow(int dim, int64_t start, int64_t count, int64_t step = 1);
+
+  Shape shape;
+  Shape attributes;
+};
+
+Expr slice(const Expr& x, const Window& window);
+// The adjoint of `slice`: `x` at the window's place among zeros.
+Expr embed(const Expr& x, const Window& window, const Shape& whole);
+
+// The attributes of an Op::pad that adds nothing, and a way to widen one dim of them.
+Shape no_padding(Border border, int ndim);
+void set_padding(Shape& attributes, int dim, int64_t before, int64_t after);
+// A constant pad's fill is 0 unless given.
+Expr pad(const Expr& x, const Shape& attributes, Expr fill = {});
+
+// `x` with a new dim of extent 1 at `dim`. If the rank leaves no room, the dims that are not next
+// to the new one are merged. Also returns where the new dim is.
+std::pair<Expr, int> insert_dim(const Expr& x, int dim);
+
+// The dims stay, with extent 1. A 16-bit float is widened, and rounded once.
+Expr reduce(Op combine, const Expr& x, DimMask dims);
+inline Expr sum(const Expr& x, DimMask dims) { return reduce(Op::add, x, dims); }
+
+}  // namespace lazyfuse::ir::expr

@@ -1,0 +1,79 @@
+#include "ir/record/tape.h"
+
+#include <algorithm>
+
+namespace lazyfuse::ir {
+
+void Tape::append(expr::Step step) {
+  const std::lock_guard lock(mutex_);
+  if (!is_open()) return;
+  int result = 0;
+  for (const expr::Expr& y : step.results) {
+    if (is_float(y->dtype)) {
+      y.node->places.push_back({shared_from_this(), static_cast<int>(steps_.size()), result});
+    }
+    ++result;
+  }
+  constexpr size_t kFirstCapacity = 16;
+  if (steps_.empty()) steps_.reserve(kFirstCapacity);
+  steps_.push_back(std::move(step));
+}
+
+PooledVector<expr::Step> Tape::close() {
+  const std::lock_guard lock(mutex_);
+  open_.store(false, std::memory_order_relaxed);
+  return std::exchange(steps_, {});
+}
+
+const TapePlace* Tape::find(const expr::Expr& x) const {
+  for (const TapePlace& place : x->places) {
+    if (place.tape.get() == this) return &place;
+  }
+  return nullptr;
+}
+
+namespace expr {
+
+// A 0-d operand took part in every element.
+Expr Pullback::gather_for(const Expr& operand, Expr cotangent) const {
+  if (!cotangent.defined() || operand.ndim() == y().ndim()) return cotangent;
+  return reshape(sum(broadcast(cotangent, y()->shape), only(y().ndim()) - 1), {});
+}
+
+bool is_traced(const Expr& x) {
+  return std::ranges::any_of(x->places,
+                             [](const TapePlace& place) { return place.tape->is_open(); });
+}
+
+void note(Step step) {
+  absl::InlinedVector<Tape*, 4> tapes;
+  for (const Expr& operand : step.operands) {
+    for (const TapePlace& place : operand->places) {
+      Tape* tape = place.tape.get();
+      if (tape->is_open() && std::ranges::find(tapes, tape) == tapes.end()) tapes.push_back(tape);
+    }
+  }
+  if (tapes.empty()) return;
+  for (size_t i = 1; i < tapes.size(); ++i) tapes[i]->append(step);
+  tapes.front()->append(std::move(step));
+}
+
+Expr untraced_copy(const Expr& x) {
+  NodeRef node = make_node(Op::identity, x->dtype, x->shape, x->device);
+  node->add_operand(x.node);
+  return {std::move(node)};
+}
+
+Expr detach(const Expr& x) { return is_traced(x) ? untraced_copy(x) : x; }
+
+Expr with_rule(const Expr& value, Exprs operands, Rule rule) {
+  if (std::ranges::none_of(operands, is_traced)) return value;
+  Expr result = untraced_copy(value);
+  Step step{.operands = std::move(operands), .rule = std::move(rule)};
+  step.results.push_back(result);
+  note(std::move(step));
+  return result;
+}
+
+}  // namespace expr
+}  // namespace lazyfuse::ir

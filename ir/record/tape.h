@@ -1,0 +1,104 @@
+// What differentiation knows of the graph. A tape notes each float node that depends on its inputs,
+// with its operands. Evaluation drops a node's own operands but never touches a tape, so it cannot
+// change a gradient.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "ir/pool.h"
+#include "ir/record/expr.h"
+
+namespace lazyfuse::ir {
+namespace expr {
+
+struct Pullback;
+
+// Gives each operand's cotangent, or nothing where that is zero or not wanted.
+using Rule = std::function<Exprs(const Pullback&)>;
+
+// How some results follow from some operands. An input of a trace has no operands.
+struct Step {
+  Exprs operands{};
+  absl::InlinedVector<Expr, 1> results{};
+  Rule rule{};  // Without one, the only result is a primitive, whose own rule applies.
+};
+
+}  // namespace expr
+
+class Tape : public std::enable_shared_from_this<Tape> {
+ public:
+  bool is_open() const { return open_.load(std::memory_order_relaxed); }
+
+  // Does nothing once the tape is closed. No other thread may know the step's results yet.
+  void append(expr::Step step);
+
+  // Ends the trace. A tape and its nodes keep each other alive until then.
+  PooledVector<expr::Step> close();
+
+  // Null if the node does not depend on this tape's inputs.
+  const TapePlace* find(const expr::Expr& x) const;
+
+ private:
+  std::mutex mutex_;
+  std::atomic<bool> open_ = true;
+  PooledVector<expr::Step> steps_;
+};
+
+namespace expr {
+
+// What a rule is given. A cotangent has its result's shape, or is 0-d and stands for that value in
+// every element; so may those that the rule returns.
+struct Pullback {
+  const Tape& tape;
+  const Step& step;
+  absl::Span<const Expr> cotangents;  // Nothing for a result that is not used.
+
+  const Expr& x(int operand = 0) const { return step.operands[operand]; }
+  const Expr& y() const { return step.results[0]; }
+  const Expr& dy() const { return cotangents[0]; }
+  bool wants(int operand) const { return tape.find(x(operand)) != nullptr; }
+
+  // Makes a rule for an elementwise step from `partial(operand)`, which gives that operand's
+  // cotangent for each element of the result.
+  template <class Partial>
+  Exprs elementwise(Partial partial) const {
+    Exprs result(step.operands.size());
+    for (int operand = 0; operand < static_cast<int>(result.size()); ++operand) {
+      if (wants(operand)) result[operand] = gather_for(x(operand), partial(operand));
+    }
+    return result;
+  }
+
+ private:
+  Expr gather_for(const Expr& operand, Expr cotangent) const;
+};
+
+bool is_traced(const Expr& x);
+
+// Puts the step on each open tape that follows one of its operands.
+void note(Step step);
+
+// A new node of the same value that no trace follows.
+Expr untraced_copy(const Expr& x);
+// The same, but `x` itself if no trace follows that.
+Expr detach(const Expr& x);
+
+// The same value, with `rule` in place of the derivatives of the ops that computed it. What the
+// rule records is differentiated like anything else, so it must use the traced operands.
+Expr with_rule(const Expr& value, Exprs operands, Rule rule);
+
+// The same for one operand, whose cotangent is `gradient(dy, x, y)`.
+template <class Gradient>
+Expr with_gradient(const Expr& value, const Expr& x, Gradient gradient) {
+  if (!is_traced(x)) return value;
+  return with_rule(value, {x}, [gradient = std::move(gradient)](const Pullback& at) {
+    return Exprs{gradient(at.dy(), at.x(), at.y())};
+  });
+}
+
+}  // namespace expr
+}  // namespace lazyfuse::ir

@@ -1,0 +1,12 @@
+// The derivative rules of the primitives that index by values or assign.
+#pragma once
+
+#include "ir/record/tape.h"
+
+namespace lazyfuse::passes {
+
+ir::expr::Exprs assign_slice_cotangents(const ir::expr::Pullback& at);
+ir::expr::Expr gather_cotangent(const ir::expr::Pullback& at);
+ir::expr::Exprs scatter_cotangents(const ir::expr::Pullback& at);
+
+}  // namespace lazyfuse::passes

@@ -1,0 +1,243 @@
+#include "passes/fusion/roots.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "ir/plan/library_product.h"
+#include "passes/memory/in_place.h"
+#include "passes/rewrites/split_lines.h"
+
+namespace lazyfuse::passes {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+// A value with this many users is stored, or planning and compiling it for each would take too
+// long.
+constexpr int kMostUses = 128;
+
+// One evaluation of a value. Two paths through different views evaluate it twice.
+struct Step {
+  Id id;
+  uint64_t path;
+  int64_t work;
+  int64_t guards = 0;
+
+  bool operator<(const Step& other) const {
+    return std::tie(id, path) < std::tie(other.id, other.path);
+  }
+};
+using Cone = std::vector<Step>;  // Sorted.
+
+int64_t total(const Cone& cone, int64_t Step::* cost) {
+  int64_t sum = 0;
+  for (const Step& step : cone) sum += step.*cost;
+  return sum;
+}
+
+// A fold's operand is written out once for the main copy and once for each dim's extra ones.
+int64_t times_written_out(const ir::Value& value) {
+  if (value.op == Op::fold_windows) return 2;
+  if (value.op != Op::fold_pad || value.border() == ir::Border::constant) return 1;
+  int64_t times = 1;
+  for (int dim = 0; dim < ir::rank(value.shape); ++dim) {
+    if (value.before(dim) > 0 || value.after(dim) > 0) ++times;
+  }
+  return std::min<int64_t>(times, 3);
+}
+
+// By how many ops each value's elements are needed, up to kMostUses. A broadcast counts double.
+std::vector<int> count_uses(const ir::Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const ir::Value& value = graph[id];
+    const bool repeats = value.op == Op::expand || value.op == Op::unfold;
+    const int each = std::max(repeats ? 2 : 1, ir::is_movement(value.op) ? uses[id] : 1);
+    for (const Id operand : value.operands)
+      uses[operand] = std::min(uses[operand] + each, kMostUses);
+    if (value.op == Op::gather && value.numel() > graph[value.operands[0]].numel()) {
+      ++uses[value.operands[0]];
+    }
+  }
+  return uses;
+}
+
+class RootChooser {
+ public:
+  RootChooser(const ir::Graph& graph, const CodeLimits& limits)
+      : graph_(graph),
+        limits_(limits),
+        roots_{std::vector<bool>(graph.size()), std::vector<int64_t>(graph.size()),
+               std::vector<int64_t>(graph.size())},
+        cones_(graph.size()) {}
+
+  Roots choose(bool fuse) {
+    const std::vector<int> uses = count_uses(graph_);
+    for (const Id output : graph_.outputs) {
+      roots_.is_root[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
+    }
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (ir::calls_library(graph_[id])) {
+        for (const Id factor : graph_[id].operands) {
+          roots_.is_root[factor] = graph_[factor].op != Op::input;
+        }
+      }
+      if (graph_[id].op != Op::scatter) continue;
+      const Id base = base_of(graph_, id);
+      roots_.is_root[base] = graph_[base].op != Op::input;
+    }
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const ir::Value& value = graph_[id];
+      if (value.op == Op::matmul) store_costly_factors(id);
+      if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
+      build_bounded_cone(id);
+      const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
+      const bool is_copy =
+          value.op == Op::pad || value.op == Op::assign_slice || value.op == Op::concat;
+      const bool is_reused = uses[id] > 1;
+      if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
+          (!fuse && (computes || is_copy)) || (is_reused && rewrites_whole_base(id)) ||
+          (computes && is_reused &&
+           is_worth_storing(value, work_per_element(id), bytes_read(id))) ||
+          (computes && uses[id] >= kMostUses && value.numel() > 1)) {
+        roots_.is_root[id] = true;
+      }
+    }
+    return std::move(roots_);
+  }
+
+ private:
+  bool is_read(Id id) const { return roots_.is_root[id] || graph_[id].op == Op::input; }
+  int64_t work_to_get(Id id) const { return is_read(id) ? 1 : roots_.work[id]; }
+  int64_t guards_to_get(Id id) const { return is_read(id) ? 0 : roots_.guards[id]; }
+
+  void build_cone(Id id) {
+    const ir::Value& value = graph_[id];
+    Cone cone;
+    for (const Id operand : value.operands) {
+      const Cone read{{operand, 0, 1}};
+      Cone merged;
+      std::ranges::set_union(cone, is_read(operand) ? read : cones_[operand],
+                             std::back_inserter(merged), std::less{});
+      cone = std::move(merged);
+    }
+    if (!ir::is_elementwise(value.op) && value.op != Op::reshape) {
+      const int64_t times = times_written_out(value);
+      for (Step& step : cone) {
+        if (graph_[step.id].numel() == 1) continue;  // One element is the same on every path.
+        step.path = step.path * 0x9e3779b97f4a7c15 + id;
+        step.work *= times;
+      }
+      std::ranges::sort(cone, std::less{});
+    }
+    cone.push_back({id, 0, work_of(value), guards_of(graph_, value)});
+    roots_.work[id] = total(cone, &Step::work);
+    roots_.guards[id] = total(cone, &Step::guards);
+    cones_[id] = std::move(cone);
+  }
+
+  // Cuts off the costliest operands until what is left is small enough.
+  void build_bounded_cone(Id id) {
+    const ir::Ids& operands = graph_[id].operands;
+    for (build_cone(id); roots_.work[id] > limits_.work_in_root; build_cone(id)) {
+      cut(std::ranges::max(operands, {}, [&](Id other) { return work_to_get(other); }));
+    }
+    for (; roots_.guards[id] > limits_.guards_in_root; build_cone(id)) {
+      cut(std::ranges::max(operands, {}, [&](Id other) { return guards_to_get(other); }));
+    }
+  }
+
+  // Makes a root of a value, or of the value that it only repeats or renames.
+  void cut(Id id) {
+    const ir::Value& value = graph_[id];
+    const bool is_view = value.op == Op::expand || value.op == Op::reshape;
+    if (is_view && work_to_get(value.operands[0]) > 1) {
+      cut(value.operands[0]);
+      build_cone(id);
+    } else {
+      roots_.is_root[id] = true;
+    }
+  }
+
+  // Whether a chain of assignments has replaced more elements than the tensor has. Each reader
+  // would fetch all those slices, so a copy is cheaper, and it lets them be freed.
+  bool rewrites_whole_base(Id last) const {
+    int64_t replaced = 0;
+    for (Id id = last; graph_[id].op == Op::assign_slice && !is_read(id);
+         id = graph_[id].operands[0]) {
+      replaced += graph_[graph_[id].operands[1]].numel();
+    }
+    return replaced > graph_[last].numel();
+  }
+
+  bool is_cheap_factor(Id id) const {
+    int64_t work = 0;
+    for (const Step& step : cones_[id]) {
+      const Op op = is_read(step.id) ? Op::input : graph_[step.id].op;
+      if (ir::is_fold(op)) return false;
+      if (!ir::is_movement(op)) work += step.work;
+    }
+    return work <= kMostWorkInFactor;
+  }
+
+  // A product computes its operands again for each tile. It keeps their views, and their casts to a
+  // wider dtype, which would only make more bytes to read.
+  void store_costly_factors(Id reader) {
+    for (const Id id : graph_[reader].operands) {
+      const ir::Value& value = graph_[id];
+      if (is_read(id) || value.numel() == 1) continue;
+      const bool widens = value.op == Op::cast && value.bytes() > graph_[value.operands[0]].bytes();
+      if (ir::is_movement(value.op) || widens) {
+        store_costly_factors(id);
+        build_cone(id);
+      } else if (!is_cheap_factor(id)) {
+        roots_.is_root[id] = true;
+      }
+    }
+  }
+
+  // The same for the terms of a sum, which is how a matrix is multiplied by a vector.
+  void store_costly_broadcast_factors(Id terms) {
+    if (graph_[terms].op != Op::mul || graph_[terms].numel() < kLeastTermsToRepayLaunch) return;
+    for (const Id factor : graph_[terms].operands) {
+      if (graph_[factor].op == Op::expand) store_costly_factors(factor);
+    }
+  }
+
+  // What is broadcast, such as a row's statistics, is computed once for a vector of elements.
+  int64_t work_per_element(Id id) const {
+    constexpr int64_t kLanes = 4;
+    int64_t shared = 0;
+    for (const Step& step : cones_[id]) {
+      if (graph_[step.id].numel() * kLanes <= graph_[id].numel()) shared += step.work;
+    }
+    return roots_.work[id] - shared + shared / kLanes;
+  }
+
+  int64_t bytes_read(Id id) const {
+    int64_t bytes = 0;
+    Id last = id;
+    for (const Step& step : cones_[id]) {
+      if (step.id != last && step.id != id && is_read(step.id)) {
+        bytes += std::min(graph_[step.id].numel(), graph_[id].numel()) *
+                 element_size(graph_[step.id].dtype);
+      }
+      last = step.id;
+    }
+    return bytes;
+  }
+
+  const ir::Graph& graph_;
+  const CodeLimits& limits_;
+  Roots roots_;
+  std::vector<Cone> cones_;
+};
+
+}  // namespace
+
+Roots choose_roots(const ir::Graph& graph, bool fuse, const CodeLimits& limits) {
+  return RootChooser(graph, limits).choose(fuse);
+}
+
+}  // namespace lazyfuse::passes

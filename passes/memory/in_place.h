@@ -1,0 +1,26 @@
+// Results that take over the buffers of dead values. A scatter changes its base, so that it costs
+// its values and not its result, and a map stores over what it has just read.
+#pragma once
+
+#include <vector>
+
+#include "ir/plan/plan.h"
+
+namespace lazyfuse::passes {
+
+// The value that holds the bytes of the first operand.
+ir::Id base_of(const ir::Graph& graph, ir::Id update);
+
+// Turns the assignments of small slices of large dead inputs into scatters.
+void assign_in_place(ir::Plan& plan);
+
+// Whether a root of a map could be stored in the buffer of that read.
+bool fits_over(const ir::Graph& graph, const ir::Root& root, ir::Id read);
+
+// The values of the plan for `asked` that outlive it if they are stored: outputs and held ones.
+std::vector<ir::Id> results_of(const ir::Graph& asked, const ir::Plan& plan);
+
+// Once the groups are formed and ordered: sets Root::reuses and Root::copies.
+void reuse_buffers(const ir::Graph& asked, ir::Plan& plan);
+
+}  // namespace lazyfuse::passes

@@ -1,0 +1,142 @@
+#include "passes/rewrites/products.h"
+
+#include <algorithm>
+
+#include "ir/plan/library_product.h"
+#include "ir/record/product.h"
+#include "passes/rewrite.h"
+#include "passes/rewrites/library_products.h"
+
+namespace lazyfuse::passes {
+namespace {
+
+using ir::ceil_div;
+using ir::Id;
+using ir::Op;
+using ir::ProductSizes;
+using ir::Value;
+
+constexpr int64_t kAdd = static_cast<int64_t>(Op::add);
+
+// Such a product uses each element of its larger operand too seldom to repay a tile.
+bool is_thin(const ProductSizes& sizes) {
+  return std::min(sizes.rows, sizes.columns) <= 2 || sizes.rows * sizes.columns <= 32 ||
+         sizes.inner == 1;
+}
+
+// An order of {batch, rows, inner, columns} that ends with the dim along which the larger operand
+// lies in memory. Each is its own inverse.
+Shape walking_order(const ir::Graph& graph, const Value& matmul) {
+  const bool left_is_larger = matmul.shape[1] > matmul.shape[2];
+  const bool is_row_major =
+      ir::is_row_major(graph, matmul.operands[left_is_larger ? 0 : 1], [](Id) { return false; });
+  if (left_is_larger == is_row_major) return {0, 1, 3, 2};
+  return left_is_larger ? Shape{0, 3, 2, 1} : Shape{0, 1, 2, 3};
+}
+
+Shape permuted(const Shape& shape, const Shape& order) {
+  Shape result;
+  for (const int64_t dim : order) result.push_back(shape[static_cast<int>(dim)]);
+  return result;
+}
+
+Id permute(GraphBuilder& graph, Id id, const Shape& order) {
+  const Value value = graph[id];
+  return graph.add(Op::permute, value, permuted(value.shape, order), {id}, order);
+}
+
+Id multiply_and_reduce(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes,
+                       const Shape& order) {
+  const auto [batch, rows, inner, columns, span] = sizes;
+  Shape shape = permuted({batch, rows, inner, columns}, order);
+  const auto spread = [&](int operand, const Shape& own) {
+    const Id reshaped = graph.add(Op::reshape, matmul, own, {matmul.operands[operand]});
+    return graph.add(Op::expand, matmul, shape, {permute(graph, reshaped, order)});
+  };
+  const Id a = spread(0, {batch, rows, inner, 1});
+  const Id b = spread(1, {batch, 1, inner, columns});
+  const Id terms = graph.add(Op::mul, matmul, shape, {a, b});
+
+  const auto summed = static_cast<int>(order[2]);
+  shape[summed] = 1;
+  const Id sums = graph.add(Op::reduce, matmul, shape, {terms}, {kAdd, 1 << summed});
+  return graph.add(Op::reshape, matmul, matmul.shape, {permute(graph, sums, order)});
+}
+
+// Thread counts play no part, since the answer decides the order of accumulation.
+int64_t span_for(const ProductSizes& sizes, const ir::Target& target) {
+  const int64_t side = target.is_gpu() ? 64 : 128;
+  const int64_t enough_tiles = target.is_gpu() ? 3 * target.multiprocessors : 32;
+  const int64_t shortest_span = target.is_gpu() ? 256 : 1024;
+  const int64_t tiles = sizes.batch * ceil_div(sizes.rows, side) * ceil_div(sizes.columns, side);
+  const int64_t parts = std::min(enough_tiles / tiles, sizes.inner / shortest_span);
+  return parts < 2 ? sizes.inner : ir::round_up(ceil_div(sizes.inner, parts), ir::kSpanUnit);
+}
+
+Id sum_of_parts(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes, int64_t span) {
+  const int64_t parts = ceil_div(sizes.inner, span);
+  const Shape shape{parts * sizes.batch, sizes.rows, sizes.columns};
+  const Id products = graph.add(Op::matmul, matmul, shape, matmul.operands, {span});
+  const Id stacked = graph.add(Op::reshape, matmul, {parts, matmul.numel()}, {products});
+  const Id sums = graph.add(Op::reduce, matmul, {1, matmul.numel()}, {stacked}, {kAdd, 1});
+  return graph.add(Op::reshape, matmul, matmul.shape, {sums});
+}
+
+// The same view of the narrow values that `value` widens, or kNone. `twins` has those of the values
+// before it.
+Id narrow_twin(GraphBuilder& graph, Value value, const std::vector<Id>& twins) {
+  if (value.op == Op::cast) {
+    const Value narrow = graph[value.operands[0]];
+    const bool widens = ir::is_tensor_core_product(narrow.dtype, value.dtype);
+    return widens && narrow.shape == value.shape ? value.operands[0] : ir::kNone;
+  }
+  if (!ir::is_movement(value.op) || twins[value.operands[0]] == ir::kNone) return ir::kNone;
+  value.dtype = graph[twins[value.operands[0]]].dtype;
+  for (Id& operand : value.operands) {
+    const Value wide = graph[operand];
+    const bool is_zero = wide.op == Op::literal && wide.bits() == 0;
+    operand = is_zero ? graph.literal(value, wide.shape, 0) : twins[operand];
+    if (operand == ir::kNone || graph[operand].dtype != value.dtype) return ir::kNone;
+  }
+  return graph.add(value);
+}
+
+// Tensor cores take the factors as they were before they were widened.
+void narrow_factors(ir::Plan& plan, const ir::Target& target) {
+  std::vector<Id> twins;
+  rewrite(plan, [&](GraphBuilder& graph, Id id, Value value) {
+    if (value.op == Op::matmul && !is_thin(ProductSizes(plan.graph, plan.graph[id]))) {
+      const Id a = twins[value.operands[0]];
+      const Id b = twins[value.operands[1]];
+      if (a != ir::kNone && b != ir::kNone && graph[a].dtype == graph[b].dtype &&
+          target.sm >= ir::lowest_sm_with_tensor_cores(graph[a].dtype)) {
+        value.operands = {a, b};
+      }
+    }
+    const Id twin = narrow_twin(graph, value, twins);
+    const Id added = graph.add(value);
+    twins.resize(std::max<size_t>(twins.size(), added + 1), ir::kNone);
+    twins[added] = twin;
+    return added;
+  });
+}
+
+}  // namespace
+
+void reshape_products(ir::Plan& plan, const ir::Target& target) {
+  if (!contains(plan.graph, Op::matmul)) return;
+  if (target.is_gpu()) narrow_factors(plan, target);
+  if (target.library != nullptr) choose_library_products(plan, *target.library);
+  rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
+    if (value.op != Op::matmul || ir::calls_library(value)) return graph.add(value);
+    const Value& old = plan.graph[id];
+    const ProductSizes sizes(plan.graph, old);
+    if (is_thin(sizes)) {
+      return multiply_and_reduce(graph, value, sizes, walking_order(plan.graph, old));
+    }
+    const int64_t span = span_for(sizes, target);
+    return span == sizes.inner ? graph.add(value) : sum_of_parts(graph, value, sizes, span);
+  });
+}
+
+}  // namespace lazyfuse::passes

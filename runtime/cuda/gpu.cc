@@ -1,0 +1,297 @@
+#include "runtime/cuda/gpu.h"
+
+#include <absl/container/fixed_array.h>
+#include <absl/strings/str_cat.h>
+
+#include <array>
+#include <bit>
+#include <mutex>
+#include <utility>
+
+#include "ir/kernel/launch_table.h"
+#include "lazyfuse/error.h"
+#include "runtime/cuda/context.h"
+#include "runtime/cuda/cublaslt.h"
+#include "runtime/cuda/streams.h"
+
+namespace lazyfuse::runtime {
+namespace {
+
+constexpr int64_t kSharedWithoutAsking = 48 << 10;
+
+constexpr int kFirstDriverWithManyParameters = 12010;
+
+constinit std::optional<ir::Target> impersonated;
+
+class Gpu final : public Backend, private ir::Library {
+ public:
+  Gpu(int index, const Driver& driver)
+      : Backend(Device::cuda(index)),
+        driver_(driver),
+        context_(index, driver),
+        target_(impersonated ? *impersonated : describe_device()) {}
+
+  std::optional<ir::Target> gpu_target() const override { return target_; }
+
+  // A start that fails says little about why, so it may have been for want of memory.
+  ir::Library* load_cublaslt() override {
+    std::call_once(cublaslt_opened_, [&] { cublaslt_ = Cublaslt::open(driver_version()); });
+    if (cublaslt_ == nullptr) return nullptr;
+    const Relaxed current(context_);
+    if (cublaslt_->start()) return this;
+    free_unused_memory();
+    return cublaslt_->start() ? this : nullptr;
+  }
+
+  void start() override { context_.get(); }
+
+  Lanes* lanes() override { return &lanes_; }
+
+  bool reaches(Address address) override {
+    const Relaxed current(context_);
+    CUdeviceptr usable = 0;
+    const CUresult result =
+        driver_.cuPointerGetAttribute(&usable, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+    if (result != CUDA_ERROR_INVALID_VALUE) check(result, "cuPointerGetAttribute");
+    return result == CUDA_SUCCESS && usable == address;
+  }
+
+  void upload(Address to, const void* from, int64_t bytes) override {
+    if (bytes == 0) return;
+    const Relaxed current(context_);
+    CUstream stream = lanes_.stream();
+    if (stream == CU_STREAM_LEGACY)
+      return check(driver_.cuMemcpyHtoD(to, from, bytes), "cuMemcpyHtoD");
+    check(driver_.cuMemcpyHtoDAsync(to, from, bytes, stream), "cuMemcpyHtoDAsync");
+    check(driver_.cuStreamSynchronize(stream), "cuStreamSynchronize");
+  }
+
+  void download(void* to, Address from, int64_t bytes) override {
+    if (bytes == 0) return;
+    const Relaxed current(context_);
+    CUstream stream = lanes_.stream();
+    if (stream == CU_STREAM_LEGACY)
+      return check(driver_.cuMemcpyDtoH(to, from, bytes), "cuMemcpyDtoH");
+    check(driver_.cuMemcpyDtoHAsync(to, from, bytes, stream), "cuMemcpyDtoHAsync");
+    check(driver_.cuStreamSynchronize(stream), "cuStreamSynchronize");
+  }
+
+  void copy(Address to, Address from, int64_t bytes) override {
+    if (bytes == 0) return;
+    const Current current(context_);
+    check(driver_.cuMemcpyDtoDAsync(to, from, bytes, lanes_.stream()), "cuMemcpyDtoDAsync");
+  }
+
+  void clear(Address address, int64_t bytes) override {
+    const Current current(context_);
+    check(driver_.cuMemsetD8Async(address, 0, bytes, lanes_.stream()), "cuMemsetD8Async");
+  }
+
+  Function load(const ir::Kernel& kernel, const std::string& code) override {
+    if (kernel.calls_library) return {.calls_library = true};
+    const Relaxed current(context_);
+    std::array<char, 2048> log{};
+    std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    const std::array<void*, 2> given{log.data(), std::bit_cast<void*>(log.size() - 1)};
+    CUmodule module = nullptr;
+    with_room([&] {
+      auto values = given;  // The driver writes in them.
+      const CUresult loaded = driver_.cuModuleLoadDataEx(&module, code.c_str(), options.size(),
+                                                         options.data(), values.data());
+      leave_driver_before_it_ends();
+      check(loaded, "cuModuleLoadDataEx", log.data());
+    });
+
+    CUfunction entry = nullptr;
+    with_room([&] {  // The driver may put off loading until now.
+      check(driver_.cuModuleGetFunction(&entry, module, kernel.name.c_str()),
+            "cuModuleGetFunction");
+    });
+    const int64_t shared_bytes = ir::shared_bytes(kernel);
+    if (shared_bytes > kSharedWithoutAsking) {
+      check(driver_.cuFuncSetAttribute(entry, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                       static_cast<int>(shared_bytes)),
+            "cuFuncSetAttribute");
+    }
+    return {.entry = entry, .threads = kernel.threads, .shared_bytes = shared_bytes};
+  }
+
+  Address counter() override {
+    return with_room([&] { return lanes_.counter(); });
+  }
+
+  void launch(const Function& function, Grid grid, std::span<uint64_t> words) override {
+    if (function.calls_library) {
+      const Relaxed current(context_);
+      return with_room([&] { cublaslt_->multiply(words, lanes_.stream()); });
+    }
+    const Current current(context_);
+    // The driver reads as many bytes as each parameter has, and those are a word's low ones.
+    // A table is one parameter, which starts at the first word.
+    absl::FixedArray<void*, ir::kTableBytes / sizeof(uint64_t)> parameters(words.size());
+    for (size_t i = 0; i < words.size(); ++i) parameters[i] = &words[i];
+    with_room([&] {  // A kernel that spills registers needs memory for them.
+      check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
+                                   function.threads, 1, 1, function.shared_bytes, lanes_.stream(),
+                                   parameters.data(), nullptr),
+            "cuLaunchKernel");
+    });
+  }
+
+  void synchronize() override {
+    lanes_.wait(Lanes::Whose::this_thread);
+    lanes_.release_finished();
+  }
+
+  double time(absl::FunctionRef<void()> work) override {
+    const Current current(context_);
+    const auto new_event = [&] {
+      CUevent event = nullptr;
+      check(driver_.cuEventCreate(&event, CU_EVENT_DEFAULT), "cuEventCreate");
+      return std::unique_ptr<CUevent_st, CUresult (*)(CUevent)>(event, driver_.cuEventDestroy);
+    };
+    const auto start = new_event();
+    const auto end = new_event();
+    check(driver_.cuEventRecord(start.get(), lanes_.stream()), "cuEventRecord");
+    work();
+    check(driver_.cuEventRecord(end.get(), lanes_.stream()), "cuEventRecord");
+    check(driver_.cuEventSynchronize(end.get()), "cuEventSynchronize");
+    float milliseconds = 0;
+    check(driver_.cuEventElapsedTime(&milliseconds, start.get(), end.get()), "cuEventElapsedTime");
+    return milliseconds / 1e3;
+  }
+
+ private:
+  bool has_kernel_for(const ir::LibraryCall& call) override {
+    const Relaxed current(context_);
+    return with_room([&] { return cublaslt_->has_kernel_for(call); });
+  }
+
+  // The driver and cuBLASLt allocate too, and cannot use what lies in our cache.
+  template <class Call>
+  std::invoke_result_t<Call> with_room(const Call& call) {
+    try {
+      return call();
+    } catch (const OutOfMemory&) {
+      free_unused_memory();
+      return call();
+    }
+  }
+
+  void free_unused_memory() {
+    reclaim();
+    allocator.empty_cache();
+  }
+
+  bool has_room(int64_t bytes) override {
+    const Relaxed current(context_);
+    size_t free = 0;
+    size_t total = 0;
+    check(driver_.cuMemGetInfo(&free, &total), "cuMemGetInfo");
+    return std::cmp_greater_equal(free, bytes);
+  }
+
+  Address reserve(int64_t bytes) override {
+    const Relaxed current(context_);
+    CUdeviceptr address = 0;
+    const CUresult result = driver_.cuMemAlloc(&address, bytes);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) return 0;
+    check(result, "cuMemAlloc");
+    return address;
+  }
+
+  void release(Address address) override {
+    lanes_.wait(Lanes::Whose::every_thread);
+    const Relaxed current(context_);
+    check(driver_.cuMemFree(address), "cuMemFree");
+  }
+
+  void reclaim() override {
+    lanes_.wait(Lanes::Whose::every_thread);
+    lanes_.release_finished();
+  }
+
+  ir::Target describe_device() const {
+    const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    const int minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    if (10 * major + minor < ir::kOldestGpu) {
+      refuse_gpu(context_.index, absl::StrCat("its compute capability is ", major, ".", minor,
+                                              ", and lazyfuse needs 7.5"));
+    }
+    const bool takes_many = driver_version() >= kFirstDriverWithManyParameters;
+    return {
+        .sm = 10 * major + minor,
+        .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+        .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+        .resident_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+        .float64_slowdown = attribute(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO),
+        .parameter_bytes = takes_many ? ir::kManyParameterBytes : ir::kFewParameterBytes,
+    };
+  }
+
+  int driver_version() const {
+    int version = 0;
+    check(driver_.cuDriverGetVersion(&version), "cuDriverGetVersion");
+    return version;
+  }
+
+  int attribute(CUdevice_attribute which) const {
+    int value = 0;
+    check(driver_.cuDeviceGetAttribute(&value, which, context_.device), "cuDeviceGetAttribute");
+    return value;
+  }
+
+  void check(CUresult result, const char* call, const char* log = "") const {
+    if (result != CUDA_SUCCESS) context_.check(result, call, log);
+  }
+
+  const Driver& driver_;
+  Context context_;
+  Lanes lanes_{context_};
+  const ir::Target target_;
+
+  std::once_flag cublaslt_opened_;
+  std::unique_ptr<Cublaslt> cublaslt_;
+};
+
+}  // namespace
+
+int gpu_count() { return installation().gpus; }
+
+std::string describe_gpu(int index) {
+  const Driver& driver = installation().driver;
+  const auto check = [&](CUresult result) {
+    if (result != CUDA_SUCCESS) refuse_gpu(index, driver.describe(result));
+  };
+  CUdevice device = 0;
+  check(driver.cuDeviceGet(&device, index));
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver.cuDeviceGetAttribute(&value, which, device));
+    return value;
+  };
+  std::array<char, 256> name{};
+  size_t bytes = 0;
+  int version = 0;
+  check(driver.cuDeviceGetName(name.data(), name.size() - 1, device));
+  check(driver.cuDeviceTotalMem(&bytes, device));
+  check(driver.cuDriverGetVersion(&version));
+  return absl::StrCat(name.data(), ", compute capability ",
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR), ".",
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR), ", ", bytes >> 20,
+                      " MiB, driver for CUDA ", version / 1000, ".", version % 1000 / 10);
+}
+
+bool gpu_expected() { return installation().gpus > 0 || installation().broken; }
+
+std::unique_ptr<Backend> open_gpu(int index) {
+  const Installation& found = installation();
+  if (found.gpus == 0) refuse_gpu(index, found.problem);
+  if (index >= found.gpus) refuse_gpu(index, absl::StrCat("the last GPU is cuda:", found.gpus - 1));
+  refuse_if_lost(index);
+  return std::make_unique<Gpu>(index, found.driver);
+}
+
+void impersonate_gpu(const ir::Target& target) { impersonated = target; }
+
+}  // namespace lazyfuse::runtime

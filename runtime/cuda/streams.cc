@@ -1,0 +1,212 @@
+#include "runtime/cuda/streams.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/kernel/launch_table.h"
+#include "runtime/turn.h"
+
+namespace lazyfuse::runtime {
+namespace {
+
+constexpr size_t kCounterBytes = sizeof(uint32_t) * ir::kMostMembers;
+
+// These lists are linked by hand, so that a static destructor finds them in order.
+struct Scope {
+  CUstream stream;
+  uint64_t number;
+  Scope* outer;
+};
+thread_local Scope* innermost_scope = nullptr;
+
+struct Visit {
+  const Lanes* lanes;
+  Lane* lane;
+  Visit* outer;
+};
+thread_local Visit* innermost_visit = nullptr;
+
+template <class Link>
+void pop(Link*& innermost) {
+  delete std::exchange(innermost, innermost->outer);
+}
+
+}  // namespace
+
+void enter_stream(CUstream_st* stream) {
+  static std::atomic<uint64_t> scopes = 0;
+  Turn::start_tracking();
+  innermost_scope =
+      new Scope{stream == nullptr ? CU_STREAM_LEGACY : stream, ++scopes, innermost_scope};
+}
+
+void leave_stream() { pop(innermost_scope); }
+
+Lane& Lanes::begin() {
+  const bool may_have_work = gpu_.exists();
+  release_finished();
+  const Relaxed current(gpu_);
+  const Choice choice = stream_in_scope();
+  refuse_if_captured(choice.stream);
+
+  const std::scoped_lock lock(mutex_);
+  if (!tracks_legacy_ && may_have_work) {
+    refuse_if_captured(CU_STREAM_LEGACY);
+    record(legacy_.latest, CU_STREAM_LEGACY);
+  }
+  tracks_legacy_ = true;
+  Lane& lane = lane_for(choice);
+  innermost_visit = new Visit{this, &lane, innermost_visit};
+  ++lane.turns;
+  return lane;
+}
+
+void Lanes::follow(const Lane& lane, StreamId other) {
+  const Current current(gpu_);
+  const std::scoped_lock lock(mutex_);
+  if (CUevent latest = lanes_[other].latest) {
+    gpu_.check(driver_.cuStreamWaitEvent(lane.stream, latest, 0), "cuStreamWaitEvent");
+  }
+}
+
+void Lanes::end(Lane& lane, Kept kept) {
+  pop(innermost_visit);
+  const std::scoped_lock lock(mutex_);
+  --lane.turns;
+  const Current current(gpu_);
+  if (!kept.empty()) {
+    CUevent until = nullptr;
+    record(until, lane.stream);
+    lane.holds.push_back({until, std::move(kept)});
+  }
+  record(lane.latest, lane.stream);
+}
+
+// A stream runs one kernel at a time, so one set of counters serves them all.
+Address Lanes::counter() {
+  Lane& lane = current();
+  if (lane.counter != 0) return lane.counter;
+  const Relaxed current(gpu_);
+  const std::scoped_lock lock(mutex_);
+  if (lane.counter == 0) {
+    CUdeviceptr counter = 0;
+    gpu_.check(driver_.cuMemAlloc(&counter, kCounterBytes), "cuMemAlloc");
+    const CUresult cleared = driver_.cuMemsetD8Async(counter, 0, kCounterBytes, lane.stream);
+    if (cleared != CUDA_SUCCESS) driver_.cuMemFree(counter);
+    gpu_.check(cleared, "cuMemsetD8Async");
+    lane.counter = counter;
+  }
+  return lane.counter;
+}
+
+void Lanes::wait(Whose whose) {
+  if (!gpu_.exists()) return;
+  const Relaxed current(gpu_);
+  std::vector<CUevent> events;
+  std::unique_lock lock(mutex_);
+  const bool tracks_legacy = tracks_legacy_;
+  for (const Lane& lane : lanes_) {
+    const bool is_own = &lane == &legacy_ || lane.thread == std::this_thread::get_id();
+    if (lane.latest != nullptr && (is_own || whose == Whose::every_thread)) {
+      events.push_back(lane.latest);
+    }
+  }
+  lock.unlock();
+  if (!tracks_legacy) {
+    refuse_if_captured(CU_STREAM_LEGACY);
+    gpu_.check(driver_.cuStreamSynchronize(CU_STREAM_LEGACY), "cuStreamSynchronize");
+  }
+  for (CUevent event : events) gpu_.check(driver_.cuEventSynchronize(event), "cuEventSynchronize");
+}
+
+void Lanes::release_finished() {
+  std::vector<Kept> finished;  // Destroyed last, in the caller's context and without the mutex.
+  const std::scoped_lock lock(mutex_);
+  for (Lane& lane : lanes_) {
+    if (lane.holds.empty()) continue;
+    const Relaxed current(gpu_);
+    for (; !lane.holds.empty() && has_passed(lane.holds.front().until); lane.holds.pop_front()) {
+      spare_events_.push_back(lane.holds.front().until);
+      finished.push_back(std::move(lane.holds.front().buffers));
+    }
+  }
+}
+
+Lane& Lanes::current() {
+  for (const Visit* visit = innermost_visit; visit != nullptr; visit = visit->outer) {
+    if (visit->lanes == this) return *visit->lane;
+  }
+  return legacy_;
+}
+
+Lanes::Choice Lanes::stream_in_scope() {
+  for (const Scope* scope = innermost_scope; scope != nullptr; scope = scope->outer) {
+    // The default streams are those of whichever context is current, which is ours.
+    CUcontext context = nullptr;
+    gpu_.check(driver_.cuStreamGetCtx(scope->stream, &context), "cuStreamGetCtx");
+    if (context == gpu_.get()) return {scope->stream, scope->number};
+    const Current theirs(gpu_, context);
+    CUdevice device = 0;
+    gpu_.check(driver_.cuCtxGetDevice(&device), "cuCtxGetDevice");
+    if (device == gpu_.device) {
+      refuse_gpu(gpu_.index, "the stream in scope is not of its primary context");
+    }
+  }
+  return {};
+}
+
+void Lanes::refuse_if_captured(CUstream stream) {
+  const Current current(gpu_);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = driver_.cuStreamIsCapturing(stream, &status);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+    refuse_gpu(gpu_.index, "the default stream would wait for a stream that is being captured");
+  }
+  gpu_.check(result, "cuStreamIsCapturing");
+  if (status != CU_STREAM_CAPTURE_STATUS_NONE) {
+    refuse_gpu(gpu_.index, "the stream in scope is being captured into a CUDA graph");
+  }
+}
+
+Lane& Lanes::lane_for(Choice choice) {
+  if (choice.stream == CU_STREAM_LEGACY) return legacy_;
+  const std::thread::id thread = std::this_thread::get_id();
+  auto lane = std::ranges::find_if(lanes_, [&](const Lane& each) {
+    return each.stream == choice.stream && each.thread == thread;
+  });
+  if (lane == lanes_.end()) {
+    lane = std::find_if(lanes_.begin() + 1, lanes_.end(), [&](const Lane& each) {
+      return each.turns == 0 && has_passed(each.latest);
+    });
+  } else if (lane->scope != choice.scope && lane->latest != nullptr) {
+    // It may be a new stream with an old one's handle.
+    gpu_.check(driver_.cuStreamWaitEvent(choice.stream, lane->latest, 0), "cuStreamWaitEvent");
+  }
+  if (lane == lanes_.end()) {
+    lanes_.emplace_back();
+    lane = lanes_.end() - 1;
+    lane->id = lane - lanes_.begin();
+  }
+  lane->stream = choice.stream;
+  lane->thread = thread;
+  lane->scope = choice.scope;
+  return *lane;
+}
+
+void Lanes::record(CUevent& event, CUstream stream) {
+  if (event == nullptr && spare_events_.empty()) {
+    gpu_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+  } else if (event == nullptr) {
+    event = spare_events_.back();
+    spare_events_.pop_back();
+  }
+  gpu_.check(driver_.cuEventRecord(event, stream), "cuEventRecord");
+}
+
+bool Lanes::has_passed(CUevent event) const {
+  const CUresult result = event == nullptr ? CUDA_SUCCESS : driver_.cuEventQuery(event);
+  if (result != CUDA_ERROR_NOT_READY) gpu_.check(result, "cuEventQuery");
+  return result == CUDA_SUCCESS;
+}
+
+}  // namespace lazyfuse::runtime

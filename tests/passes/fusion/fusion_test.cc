@@ -1,0 +1,173 @@
+// What merges, for expressions that the library knows nothing of.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "frontend/eval/capture.h"
+#include "passes/pipeline.h"
+#include "tests/support/check.h"
+#include "tests/support/inputs.h"
+#include "tests/support/simulator.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr ReduceOptions kKeep{.keepdim = true};
+
+TEST(Fusion, NormalisationsWrittenByHandFuseLikeOurs) {
+  const std::vector<std::pair<const char*, Tensor (*)(const Tensor&)>> norms{
+      {"l2", [](const Tensor& x) { return x / clamp_min(sqrt(sum(x * x, -1, kKeep)), 1e-6); }},
+      {"min-max",
+       [](const Tensor& x) {
+         const Tensor low = amin(x, -1, kKeep);
+         return (x - low) / (amax(x, -1, kKeep) - low + 1e-6);
+       }},
+      {"mean absolute deviation",
+       [](const Tensor& x) {
+         const Tensor centred = x - mean(x, -1, kKeep);
+         return centred / (mean(abs(centred), -1, kKeep) + 1e-6);
+       }},
+      {"softmax plus one",
+       [](const Tensor& x) {
+         const Tensor top = clamp_min(amax(x, -1, kKeep), 0);
+         const Tensor e = exp(x - top);
+         return e / (exp(-top) + sum(e, -1, kKeep));
+       }},
+      {"standardised cubes",
+       [](const Tensor& x) {
+         const Tensor z = (x - mean(x, -1, kKeep)) / stddev(x, -1, {.keepdim = true});
+         return z - mean(z * z * z, -1, kKeep) * 0.1;
+       }},
+  };
+  for (const auto& [name, norm] : norms) {
+    SCOPED_TRACE(name);
+    const Tensor x = normals({300, 48});
+    EXPECT_EQ(gpu_launches({norm(x)}), 1);
+    EXPECT_EQ(gpu_launches(with_vjp([&](const Tensors& a) { return norm(a[0]); }, {x})), 1);
+    const Tensors all = with_vjp([&](const Tensors& a) { return norm(a[0]) * a[1] + a[2]; },
+                                 {x, normals({48}), normals({48})});
+    EXPECT_EQ(gpu_launches(all), 2) << explain(all, {.target = "sm_90"});
+    expect_correct(all);
+  }
+}
+
+TEST(Fusion, AGroupNormThroughReshapesIsOneLaunch) {
+  const auto group_norm = [](const Tensors& a) {
+    return reshape(layer_norm(reshape(a[0], {2, 3, -1})), a[0].shape());
+  };
+  const Tensors all = with_vjp(group_norm, {normals({2, 6, 5, 4})});
+  EXPECT_EQ(gpu_launches(all), 1);
+  expect_correct(all);
+}
+
+TEST(Fusion, PairwiseDistancesNeverStoreTheSquare) {
+  const Tensor x = normals({100000});
+  for (const char* target : {"cpu", "sm_90"}) {
+    const Report report = explain({sum(abs(x(Slice{}, newaxis) - x), 1)}, {.target = target});
+    ASSERT_EQ(report.kernels.size(), 1);
+    EXPECT_EQ(report.kernels[0].bytes_read, 400000);
+    EXPECT_EQ(report.kernels[0].bytes_written, 400000);
+  }
+}
+
+TEST(Fusion, AChainOfStencilsDoesNotGrowExponentially) {
+  Tensor x = choices({12, 40}, 5, int32);
+  for (int step = 0; step < 12; ++step) {
+    const Tensor p = pad(x, {1, 1, 1, 1}, PadMode::reflect);
+    x = p(Slice{0, -2}, Slice{1, -1}) + p(Slice{2}, Slice{1, -1}) - p(Slice{1, -1}, Slice{2});
+  }
+  EXPECT_LT(gpu_launches({x}), 12);
+  EXPECT_THAT(explain({x}).text(), HasSubstr("read at another index"));
+  expect_correct({x});
+}
+
+TEST(Fusion, ALongChainIsCutOnlyWhereAKernelWouldBeTooLarge) {
+  Tensor x = normals({50});
+  for (int step = 0; step < 300; ++step) x = abs(x) - 1;
+  EXPECT_EQ(gpu_launches({x}), 1);
+  expect_correct({x});
+
+  for (int step = 0; step < 400; ++step) x = sin(x);
+  EXPECT_THAT(explain({x}).text(), HasSubstr("too large"));
+}
+
+TEST(Fusion, AStencilThatAssignsItsInteriorReadsOnlyTheStepBefore) {
+  Tensor x = normals({30, 20});
+  for (int step = 0; step < 24; ++step) {
+    x = slice_assign(x, {Slice{1, -1}}, (x(Slice{2}) + x(Slice{0, -2})) / 2);
+  }
+  const Report report = explain({x});
+  EXPECT_LE(report.kernels.size(), 12);
+  for (const KernelReport& kernel : report.kernels) {
+    EXPECT_LE(kernel.bytes_read, x.numel() * element_size(float32)) << kernel.name;
+  }
+  expect_correct({x});
+}
+
+TEST(Fusion, ALargeStackIsCutIntoKernelsOfFewParts) {
+  Tensors parts;
+  for (int i = 0; i < 256; ++i) parts.push_back(tensor({i, -i}));
+  const Tensor all = stack(parts);
+  const ir::Plan plan = passes::make_plan(frontend::capture({all}).graph, kSimulatedGpu, true);
+  EXPECT_GE(plan.groups.size(), 4);
+  EXPECT_LE(gpu_launches({all}), 6);
+  expect_correct({all});
+}
+
+TEST(Fusion, TheGradientOfManySlicesJoinsThem) {
+  const Tensor x = choices({40, 12}, 9).to(float32);
+  const auto rows = [](const Tensor& whole) {
+    Tensor total = zeros({12});
+    for (int row = 0; row < 40; ++row) total += whole(row) * row;
+    return sum(total);
+  };
+  const Tensor by_rows = grad(rows)(x);
+  EXPECT_THAT(explain({by_rows}).text(), ::testing::Not(HasSubstr("pad")));
+  EXPECT_TRUE(equal(by_rows, zeros_like(x) + arange(40)(Slice{}, newaxis)));
+
+  // These overlap, leave gaps, and lie along both dims.
+  std::vector<std::vector<Index>> windows;
+  for (int i = 0; i < 5; ++i) {
+    windows.push_back({Slice{7 * i + 1, 7 * i + 4}});
+    windows.push_back({Slice{}, Slice{2 * i, 2 * i + 3}});
+  }
+  Tensor uses = zeros_like(x);
+  for (const auto& window : windows) uses = slice_assign(uses, window, slice(uses, window) + 1);
+  const auto squares = [&](const Tensor& whole) {
+    Tensor total = zeros({});
+    for (const auto& window : windows) total += sum(square(slice(whole, window)));
+    return total;
+  };
+  EXPECT_TRUE(equal(grad(squares)(x), 2 * x * uses));
+  const auto slopes = [&](const Tensor& whole) { return sum(grad(squares)(whole)); };
+  EXPECT_TRUE(equal(grad(slopes)(x), 2 * uses));
+}
+
+TEST(Fusion, TheGradientOfThousandsOfStackedRowsTakesFewLaunches) {
+  constexpr int kRows = 3000;
+  const auto squares = [](const Tensor& whole) {
+    Tensors rows;
+    for (int row = 0; row < kRows; ++row) rows.push_back(whole(row) * 2);
+    return sum(square(stack(rows)));
+  };
+  const Tensor x = normals({kRows, 3});
+  const int64_t before = stats().kernels_launched;
+  EXPECT_TRUE(equal(grad(squares)(x), 8 * x));
+  EXPECT_LT(stats().kernels_launched - before, kRows / 10);
+}
+
+TEST(Fusion, EachBoundaryHasItsReason) {
+  const Tensor x = normals({40, 30});
+  const auto text = [](const Tensors& tensors) {
+    return explain(tensors, {.target = "sm_90"}).text();
+  };
+  const Tensor large = normals({300, 300});
+  EXPECT_THAT(text({large - sum(large)}), HasSubstr("reduction of everything"));
+  EXPECT_THAT(text({sum(large, 0)}), HasSubstr("parts of a reduction"));
+  EXPECT_THAT(text({flip(sum(x, 1), 0)}), HasSubstr("another index"));
+  EXPECT_THAT(text({sum(x - sum(x, 1, kKeep), 0)}), HasSubstr("other dims"));
+}
+
+}  // namespace
+}  // namespace lazyfuse::testing
