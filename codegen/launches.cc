@@ -28,7 +28,7 @@ class Outline {
     const auto [sm, vector_bytes, shared_bytes, multiprocessors, resident_threads, float64_slowdown,
                 parameter_bytes, library] = target;
     add(sm, vector_bytes, shared_bytes, multiprocessors, resident_threads, float64_slowdown);
-    add(group.shape, group.elements);
+    add(group.kernel_shape, group.elements);
     add(group.roots.size(), group.overwritable.size(), local(group.leader));
     for (const ir::Root& root : group.roots) add(local(root.id), root.level, root.stored);
     for (const Id id : group.overwritable) add(local(id));
@@ -119,22 +119,22 @@ class RecentLaunches {
 };
 
 // Groups with equal kernels, which fit one table.
-struct Batch {
+struct Combo {
   std::vector<int> groups;
   std::vector<const ir::Launch*> members;
   int64_t blocks = 0;
 };
 
 // The launches are those of the groups from `first` on, which may all run at once.
-void add_batches(std::span<ir::Launch> launches, int first, Launches& result) {
-  std::vector<std::vector<Batch>> kinds;
+void add_combos(std::span<ir::Launch> launches, int first, Launches& result) {
+  std::vector<std::vector<Combo>> kinds;
   for (const ir::Launch& launch : launches) {
-    auto kind = std::ranges::find_if(kinds, [&](const std::vector<Batch>& batches) {
-      return batches[0].members[0]->kernel == launch.kernel;
+    auto kind = std::ranges::find_if(kinds, [&](const std::vector<Combo>& combos) {
+      return combos[0].members[0]->kernel == launch.kernel;
     });
     if (kind == kinds.end()) {
       kind = kinds.emplace(kind, 1);
-    } else if (std::ssize(kind->back().members) >= ir::Table(launch.kernel).capacity ||
+    } else if (std::ssize(kind->back().members) >= ir::LaunchTable(launch.kernel).capacity ||
                kind->back().blocks + launch.blocks > std::numeric_limits<int32_t>::max()) {
       kind->emplace_back();
     }
@@ -142,12 +142,12 @@ void add_batches(std::span<ir::Launch> launches, int first, Launches& result) {
     kind->back().members.push_back(&launch);
     kind->back().blocks += launch.blocks;
   }
-  for (std::vector<Batch>& batches : kinds) {
+  for (std::vector<Combo>& combos : kinds) {
     // One that is left over takes a table too, and so needs no other kernel.
-    const bool has_table = batches[0].members.size() > 1;
-    for (Batch& batch : batches) {
-      result.launches.push_back(has_table ? ir::batch(batch.members) : *batch.members[0]);
-      result.groups.push_back(std::move(batch.groups));
+    const bool has_table = combos[0].members.size() > 1;
+    for (Combo& combo : combos) {
+      result.launches.push_back(has_table ? ir::join_launches(combo.members) : *combo.members[0]);
+      result.groups.push_back(std::move(combo.groups));
     }
   }
 }
@@ -167,7 +167,7 @@ Launches lower_plan(const ir::Plan& plan, const ir::Target& target) {
       result.launches.push_back(std::move(together[0]));
       result.groups.push_back({first});
     } else {
-      add_batches(together, first, result);
+      add_combos(together, first, result);
     }
     together.clear();
   }

@@ -10,7 +10,7 @@ namespace lazyfuse::codegen {
 namespace {
 
 ir::Launch lower_with(const Job& job, int lanes) {
-  switch (job.group.shape) {
+  switch (job.group.kernel_shape) {
     case ir::KernelShape::map: return lower_map(job, lanes);
     case ir::KernelShape::row: return lower_row(job, lanes);
     case ir::KernelShape::column:

@@ -51,9 +51,9 @@ inline constexpr int64_t kLeastTermsToRepayLaunch = int64_t{1} << 18;
 // Kernels that share no data merge only while a launch is a good part of their time.
 inline constexpr int64_t kMostElementsToShareLaunch = int64_t{1} << 21;
 
-// A batch is one more kernel to compile, and its members' temporaries are all alive at once.
-inline constexpr size_t kFewestKernelsInBatch = 4;
-inline constexpr int64_t kMostTemporaryBytesInBatch = int64_t{256} << 20;
+// A combo is one more kernel to compile, and its members' temporaries are all alive at once.
+inline constexpr size_t kFewestKernelsInCombo = 4;
+inline constexpr int64_t kMostTemporaryBytesInCombo = int64_t{256} << 20;
 
 // One block may take a reduction of everything, so that its readers can follow in the same launch.
 inline constexpr int64_t kLongestLoneRow = 65536;

@@ -31,7 +31,7 @@ struct Grid {
   int64_t elements = 0;  // Of all blocks together; tells the CPU whether threads would pay.
 };
 
-class Lanes;
+class Streams;
 
 // Any thread may use it. Its copies and launches go to the stream of the thread's Turn, or else to
 // the default one, and take effect there in the order of the calls.
@@ -46,7 +46,7 @@ class Backend : protected Memory {
   // Throws unless it can take work now. A GPU's context is otherwise created at its first use.
   virtual void start() {}
 
-  virtual Lanes* lanes() { return nullptr; }  // None if all work is done when its call returns.
+  virtual Streams* streams() { return nullptr; }  // None if all work is done when its call returns.
   // False if its kernels would surely fault at the address.
   virtual bool reaches(Address /*address*/) { return true; }
 

@@ -173,11 +173,11 @@ void DiskCache::store(const std::string& key, const std::string& code) const {
   if (!home.is_trusted() || !make_room(home, std::ssize(contents), most_bytes)) return;
 
   // No flush is needed: the checksum catches what a power cut leaves.
-  const std::string draft = absl::StrCat(std::random_device()(), "-", name);
-  const File file(home.descriptor(), draft, O_WRONLY | O_CREAT | O_EXCL);
+  const std::string partial = absl::StrCat(std::random_device()(), "-", name);
+  const File file(home.descriptor(), partial, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.write(contents) ||
-      renameat(home.descriptor(), draft.c_str(), home.descriptor(), name.c_str()) != 0) {
-    unlinkat(home.descriptor(), draft.c_str(), 0);
+      renameat(home.descriptor(), partial.c_str(), home.descriptor(), name.c_str()) != 0) {
+    unlinkat(home.descriptor(), partial.c_str(), 0);
   }
 }
 

@@ -10,28 +10,28 @@ namespace lazyfuse::runtime {
 Turn::Turn(Backend& backend) : backend_(backend) {
   if (tracking) {
     begin();
-  } else if (Lanes* lanes = backend.lanes()) {
-    lanes->refuse_if_captured(CU_STREAM_LEGACY);
+  } else if (Streams* streams = backend.streams()) {
+    streams->refuse_if_captured(CU_STREAM_LEGACY);
   }
 }
 
 void Turn::begin() {
-  if (Lanes* lanes = backend_.lanes()) {
-    lane_ = &lanes->begin();
-    stream_ = lane_->id;
+  if (Streams* streams = backend_.streams()) {
+    state_ = &streams->begin();
+    stream_ = state_->id;
   }
 }
 
 void Turn::end() noexcept {
   try {
-    if (lane_ == nullptr) begin();  // Another thread may have started tracking meanwhile.
-    if (lane_ != nullptr) backend_.lanes()->end(*lane_, std::move(kept_));
+    if (state_ == nullptr) begin();  // Another thread may have started tracking meanwhile.
+    if (state_ != nullptr) backend_.streams()->end(*state_, std::move(kept_));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the driver's next call fails too.
   }
 }
 
 void Turn::follow(StreamId other) {
-  if (is_tracked() && other != stream_) backend_.lanes()->follow(*lane_, other);
+  if (is_tracked() && other != stream_) backend_.streams()->follow(*state_, other);
 }
 
 void Turn::use(const std::shared_ptr<ir::Storage>& storage) {

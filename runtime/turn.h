@@ -15,7 +15,7 @@ namespace lazyfuse::runtime {
 void enter_stream(CUstream_st* stream);
 void leave_stream();
 
-struct Lane;
+struct StreamState;
 
 // While it lives, this thread's calls of a backend go to the stream in scope. On the CPU it does
 // nothing. In a process that has only ever used the default stream and its own memory, it only
@@ -33,7 +33,7 @@ class Turn {
       end();
   }
 
-  bool is_tracked() const { return lane_ != nullptr; }
+  bool is_tracked() const { return state_ != nullptr; }
   // Where it allocates.
   StreamId stream() const { return stream_; }
 
@@ -52,7 +52,7 @@ class Turn {
   static inline std::atomic<bool> tracking = false;
 
   Backend& backend_;
-  Lane* lane_ = nullptr;
+  StreamState* state_ = nullptr;
   StreamId stream_ = kDefaultStream;
   std::vector<std::shared_ptr<ir::Storage>> kept_;
 };

@@ -58,7 +58,7 @@ class Emitter {
   }
 
   Entry open_gpu_entry() {
-    open_function(kernel_.batched ? llvm::SmallVector<llvm::Type*>{b_.getPtrTy()} : word_types());
+    open_function(kernel_.has_table ? llvm::SmallVector<llvm::Type*>{b_.getPtrTy()} : word_types());
     function_->setCallingConv(llvm::CallingConv::PTX_Kernel);
     function_->setConvergent();
     function_->addFnAttr("nvvm.reqntid", std::to_string(kernel_.threads));
@@ -68,7 +68,7 @@ class Emitter {
 
     Entry entry;
     entry.block = gpu_call(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x);
-    if (kernel_.batched) {
+    if (kernel_.has_table) {
       llvm::Type* table = llvm::ArrayType::get(b_.getInt8Ty(), ir::kTableBytes);
       function_->addParamAttr(0, llvm::Attribute::getWithByValType(b_.getContext(), table));
       function_->addParamAttr(0,
@@ -94,7 +94,7 @@ class Emitter {
 
     Entry entry;
     entry.block = function_->getArg(1);
-    if (kernel_.batched) {
+    if (kernel_.has_table) {
       enter_member(entry);
     } else {
       for (llvm::Type* type : word_types()) {
@@ -115,11 +115,11 @@ class Emitter {
 
   // Takes the words and the block's number from the table, by a binary search without branches.
   void enter_member(Entry& entry) {
-    const ir::Table table(kernel_);
+    const ir::LaunchTable table(kernel_);
     const auto read = [&](llvm::Type* type, Value* member, ir::Field field) {
       Value* start = b_.CreateNUWMul(member, b_.getInt32(table.record_bytes));
       Value* record = b_.CreateInBoundsGEP(b_.getInt8Ty(), function_->getArg(0), start);
-      const int offset = ir::Table::kFirstRecord + field.offset;
+      const int offset = ir::LaunchTable::kFirstRecord + field.offset;
       return b_.CreateLoad(type, b_.CreateConstInBoundsGEP1_32(b_.getInt8Ty(), record, offset));
     };
     const auto first_block = [&](Value* member) {
@@ -176,11 +176,12 @@ class Emitter {
         return b_.extract(operands[0], static_cast<int>(instruction.immediate), type.lanes);
       case Code::pack: return b_.join(operands);
       case Code::load:
-        return is_deposited(registers_.size()) ? nullptr : memory_.load(instruction, operands[0]);
+        return is_copied_async(registers_.size()) ? nullptr
+                                                  : memory_.load(instruction, operands[0]);
       case Code::store: memory_.store(instruction, operands[0], operands[1]); return nullptr;
-      case Code::deposit:
-        memory_.deposit(instruction, operands[0],
-                        registers_[kernel_.body[instruction.operands[1]].operands[0]]);
+      case Code::async_copy:
+        memory_.async_copy(instruction, operands[0],
+                           registers_[kernel_.body[instruction.operands[1]].operands[0]]);
         return nullptr;
       case Code::prefetch: memory_.prefetch(instruction, operands[0]); return nullptr;
       case Code::await: return memory_.await(instruction, operands[0]);
@@ -199,7 +200,7 @@ class Emitter {
       case Code::barrier:
         return gpu_call(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b_.getInt32(0)});
       case Code::shuffle: return shuffle(operands[0], operands[1], type.dtype);
-      case Code::settle: memory_.settle(); return nullptr;
+      case Code::wait_copies: memory_.wait_copies(); return nullptr;
       case Code::fence:
         return b_.CreateFence(llvm::AtomicOrdering::AcquireRelease, b_.launch_scope());
     }
@@ -210,8 +211,8 @@ class Emitter {
     return b_.CreateIntrinsic(intrinsic, {}, arguments);
   }
 
-  bool is_deposited(size_t reg) const {
-    return reg + 1 < kernel_.body.size() && kernel_.body[reg + 1].code == Code::deposit;
+  bool is_copied_async(size_t reg) const {
+    return reg + 1 < kernel_.body.size() && kernel_.body[reg + 1].code == Code::async_copy;
   }
 
   // x86 keeps a vector of bools in narrow lanes between blocks, and then narrows all that meet it.
@@ -236,7 +237,7 @@ class Emitter {
   }
 
   // The hardware moves 32 bits at a time.
-  Value* shuffle(Value* value, Value* lane, DType dtype) {
+  Value* shuffle(Value* value, Value* in_warp, DType dtype) {
     const int count = std::max(ir::bit_width(dtype) / 32, 1);
     llvm::Type* padded = b_.getIntNTy(32 * count);
     Value* words = b_.CreateBitCast(b_.CreateZExt(b_.to_bits(value, dtype), padded),
@@ -245,7 +246,7 @@ class Emitter {
     for (int word = 0; word < count; ++word) {
       moved.push_back(gpu_call(
           llvm::Intrinsic::nvvm_shfl_sync_idx_i32,
-          {b_.getInt32(~0U), b_.extract(words, word), lane, b_.getInt32(ir::kWarpSize - 1)}));
+          {b_.getInt32(~0U), b_.extract(words, word), in_warp, b_.getInt32(ir::kWarpSize - 1)}));
     }
     Value* bits = b_.CreateTrunc(b_.CreateBitCast(b_.join(moved), padded), b_.bits_type({dtype}));
     return b_.from_bits(bits, dtype);

@@ -133,7 +133,7 @@ bool Memory::has_direct_copies() const { return b_.target.sm >= 80; }
 
 // A load through registers takes room in the L1 cache while it is under way, and a block with much
 // shared memory leaves little of that.
-void Memory::deposit(const Instruction& access, Value* index, Value* source_index) {
+void Memory::async_copy(const Instruction& access, Value* index, Value* source_index) {
   const Instruction& source = kernel_.body[access.operands[1]];
   const int64_t bytes = source.type.lanes * element_size(source.type.dtype);
   const bool is_whole = source.type.lanes == 1 || (source.aligned && access.aligned);
@@ -146,7 +146,7 @@ void Memory::deposit(const Instruction& access, Value* index, Value* source_inde
                      {address(access, index, 0), address(source, source_index, 0)});
 }
 
-void Memory::settle() {
+void Memory::wait_copies() {
   if (has_direct_copies()) b_.CreateIntrinsic(llvm::Intrinsic::nvvm_cp_async_wait_all, {});
 }
 

@@ -19,8 +19,9 @@ class Memory {
 
   Value* load(const ir::Instruction& access, Value* index);
   void store(const ir::Instruction& access, Value* index, Value* value);
-  void deposit(const ir::Instruction& access, Value* index, Value* source_index);  // With its load.
-  void settle();
+  void async_copy(const ir::Instruction& access, Value* index,
+                  Value* source_index);  // With its load.
+  void wait_copies();
   void prefetch(const ir::Instruction& access, Value* index);
   Value* await(const ir::Instruction& access, Value* index);
   Value* atomic(const ir::Instruction& access, Value* index, Value* value);

@@ -18,7 +18,11 @@ Val like(Val model, ValOrInt value) {
                                  ir::from_integer(value.number, model.type.dtype));
 }
 
-bool is_pure(Code code) { return code <= Code::pack; }
+bool is_pure(Code code) {
+  return code == Code::parameter || code == Code::constant || code == Code::compute ||
+         code == Code::thread_index || code == Code::block_index || code == Code::lane_index ||
+         code == Code::splat || code == Code::extract || code == Code::pack;
+}
 
 }  // namespace
 
@@ -170,14 +174,14 @@ void Builder::store(int array, Val index, Val value, bool aligned) {
         .aligned = aligned && value.lanes() > 1});
 }
 
-void Builder::deposit(int array, Val index, Val loaded) {
-  emit({.code = Code::deposit,
+void Builder::async_copy(int array, Val index, Val loaded) {
+  emit({.code = Code::async_copy,
         .operands = {index.reg, loaded.reg},
         .immediate = static_cast<uint64_t>(array),
         .aligned = loaded.lanes() > 1});
 }
 
-void Builder::settle() { emit({Code::settle}); }
+void Builder::wait_copies() { emit({Code::wait_copies}); }
 
 Val Builder::await(int array, Val index) {
   const ir::Type type{launch_.kernel.arrays[array].dtype};
@@ -214,15 +218,15 @@ void Builder::loop(Val begin, Val end, ValOrInt step, absl::FunctionRef<void(Val
   region([&] { body(counter); });
 }
 
-void Builder::batched_loop(Val begin, Val end, Val step, int batch,
-                           absl::FunctionRef<void(std::span<const Val>)> body) {
+void Builder::unrolled_loop(Val begin, Val end, Val step, int unroll,
+                            absl::FunctionRef<void(std::span<const Val>)> body) {
   const Val rest = variable(begin);
-  if (batch > 1) {
-    loop(begin, end - step * (batch - 1), step * batch, [&](Val first) {
+  if (unroll > 1) {
+    loop(begin, end - step * (unroll - 1), step * unroll, [&](Val first) {
       std::vector<Val> counters{first};
-      for (int k = 1; k < batch; ++k) counters.push_back(counters.back() + step);
+      for (int k = 1; k < unroll; ++k) counters.push_back(counters.back() + step);
       body(counters);
-      assign(rest, first + step * batch);
+      assign(rest, first + step * unroll);
     });
   }
   loop(read(rest), end, step, [&](Val counter) { body({&counter, 1}); });
@@ -240,8 +244,8 @@ void Builder::barrier() {
 
 void Builder::fence() { emit({Code::fence}); }
 
-Val Builder::shuffle(Val value, Val lane) {
-  return emit({Code::shuffle, value.type, {value.reg, cast(lane, int32).reg}});
+Val Builder::shuffle(Val value, Val in_warp) {
+  return emit({Code::shuffle, value.type, {value.reg, cast(in_warp, int32).reg}});
 }
 
 ir::Launch Builder::finish(std::string name, int64_t blocks) && {

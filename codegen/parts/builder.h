@@ -82,8 +82,8 @@ class Builder {
   int shared_array(DType dtype, int64_t size);
   Val load(int array, Val index, int lanes = 1, bool aligned = false);
   void store(int array, Val index, Val value, bool aligned = false);
-  void deposit(int array, Val index, Val loaded);  // At a multiple of its lanes.
-  void settle();
+  void async_copy(int array, Val index, Val loaded);  // At a multiple of its lanes.
+  void wait_copies();
   Val await(int array, Val index);
   Val atomic(ir::Op combine, int array, Val index, Val value);
   Val atomic_add(int array, Val index, Val value) {
@@ -96,13 +96,13 @@ class Builder {
 
   // ---- Control
   void loop(Val begin, Val end, ValOrInt step, absl::FunctionRef<void(Val)> body);
-  // Takes `batch` steps at once while that many are left, and then the rest one by one.
-  void batched_loop(Val begin, Val end, Val step, int batch,
-                    absl::FunctionRef<void(std::span<const Val>)> body);
+  // Takes `unroll` steps at once while that many are left, and then the rest one by one.
+  void unrolled_loop(Val begin, Val end, Val step, int unroll,
+                     absl::FunctionRef<void(std::span<const Val>)> body);
   void when(std::optional<Val> condition, absl::FunctionRef<void()> body);  // Always, without one.
   void barrier();  // Nothing, in a block of one thread.
   void fence();
-  Val shuffle(Val value, Val lane);
+  Val shuffle(Val value, Val in_warp);
 
   bool is_visible(Val value) const { return region_is_open_[region_of_[value.reg]]; }
   Val emit(ir::Instruction instruction);  // Reuses an equal one, if that is pure and visible.

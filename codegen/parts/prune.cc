@@ -25,8 +25,8 @@ std::vector<bool> find_live(const std::vector<ir::Instruction>& body) {
         break;
       case Code::assign: also_needs[body[reg].operands[0]].push_back(reg); break;
       case Code::store:
-      case Code::deposit:
-      case Code::settle:
+      case Code::async_copy:
+      case Code::wait_copies:
       case Code::prefetch:
       case Code::atomic:
       case Code::barrier:

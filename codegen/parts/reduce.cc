@@ -15,12 +15,12 @@ Val neutral(Builder& builder, Op combine, DType dtype) {
   return builder.constant(dtype, ir::neutral_element(combine, dtype));
 }
 
-// A butterfly over `team` lanes of a warp, where `team` is in [least, most].
+// A butterfly over `team` threads of a warp, where `team` is in [least, most].
 void reduce_in_warp(Builder& builder, std::span<Partial> partials, Val team, int least, int most) {
-  const Val lane = builder.thread() & (kWarpSize - 1);
+  const Val in_warp = builder.thread() & (kWarpSize - 1);
   for (int distance = 1; distance < most; distance *= 2) {
     for (Partial& partial : partials) {
-      const Val other = builder.shuffle(partial.value, lane ^ distance);
+      const Val other = builder.shuffle(partial.value, in_warp ^ distance);
       const Val both = partial.combined(partial.value, other);
       partial.value = distance < least ? both : select(team <= distance, partial.value, both);
     }
@@ -183,16 +183,16 @@ void reduce_launch(Builder& builder, std::span<Partial> partials, int64_t blocks
   builder.when(is_last_block(builder, counter, blocks), [&] {
     builder.fence();
     const Val last = builder.size(blocks - 1);
-    const int batch = threads == 1 ? 1 : 8;  // Loads in flight, while the rest of the GPU idles.
+    const int unroll = threads == 1 ? 1 : 8;  // Loads in flight, while the rest of the GPU idles.
     for (size_t i = 0; i < partials.size(); ++i) {
       Accumulator total = partials[i].is_pair
                               ? Accumulator::in_pairs(builder)
                               : Accumulator(builder, partials[i].combine, partials[i].value.type);
-      builder.loop(thread, last + 1, threads * batch, [&](Val first) {
-        std::vector<Val> loaded(batch);
-        for (int k = 0; k < batch; ++k)
+      builder.loop(thread, last + 1, threads * unroll, [&](Val first) {
+        std::vector<Val> loaded(unroll);
+        for (int k = 0; k < unroll; ++k)
           loaded[k] = builder.load(arrays[i], min(first + k * threads, last));
-        for (int k = 0; k < batch; ++k) total.add(loaded[k], first + k * threads <= last);
+        for (int k = 0; k < unroll; ++k) total.add(loaded[k], first + k * threads <= last);
       });
       partials[i] = total.partial();
     }

@@ -30,7 +30,7 @@ void Writer::start_accumulator(const Root& root, int lanes) {
   constexpr int kSlowestUsableFloat64 = 4;
   const ir::Value& value = graph_[root.id];
   const bool is_long = root.level == Level::total ||
-                       (!job_.target.is_gpu() && job_.group.shape == ir::KernelShape::row);
+                       (!job_.target.is_gpu() && job_.group.kernel_shape == ir::KernelShape::row);
   const ir::Type type{is_long ? long_total_dtype(value.combine(), value.dtype) : value.dtype,
                       lanes};
   if (type.dtype != value.dtype && job_.target.float64_slowdown > kSlowestUsableFloat64) {

@@ -94,8 +94,8 @@ class Collector {
   }
 
   void add_held_updates() {
-    for (const int place : updates_) {
-      Visit& visit = visits_[place];
+    for (const int update : updates_) {
+      Visit& visit = visits_[update];
       if (visit.is_output || visit.node->use_count() == visit.uses) continue;
       visit.is_output = true;
       pending_.outputs.push_back(*visit.node);
@@ -120,13 +120,13 @@ class Collector {
     bool survives = false;  // A user may stay pending after the evaluation.
   };
 
-  Visit& visit_of(const Node& node) { return visits_[node.marks.place]; }
+  Visit& visit_of(const Node& node) { return visits_[node.marks.visit]; }
 
   void visit(const NodeRef& node) {
     for (const NodeRef& operand : node->operands) ++visit_of(*operand).uses;
     if (!node->companions.empty()) accompanied_.push_back(node.get());
-    node->marks.place = static_cast<int>(visits_.size());
-    if (node->is_update && !node->storage) updates_.push_back(node->marks.place);
+    node->marks.visit = static_cast<int>(visits_.size());
+    if (node->is_update && !node->storage) updates_.push_back(node->marks.visit);
     visits_.push_back({.node = &node, .id = add_value(*node)});
   }
 
@@ -205,7 +205,7 @@ class Collector {
   ir::PooledVector<size_t> headers_;  // The place of each value in the key.
   ir::PooledVector<Visit> visits_;
   ir::PooledVector<const Node*> accompanied_;
-  ir::PooledVector<int> updates_;  // Places in visits_.
+  ir::PooledVector<int> updates_;  // Positions in visits_.
 };
 
 // Stops at kFlushSize, and clears the growth of what it counts.

@@ -58,7 +58,7 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
       }
     }
     const std::vector<ir::Field> fields = ir::fields_of(launch);
-    step.words.resize(launch.kernel.batched ? ir::kTableBytes / sizeof(uint64_t) : fields.size());
+    step.words.resize(launch.kernel.has_table ? ir::kTableBytes / sizeof(uint64_t) : fields.size());
     for (size_t word = 0; word < fields.size(); ++word) {
       const auto [kind, value] = launch.arguments[word];
       if (kind == Kind::number) {

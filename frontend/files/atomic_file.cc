@@ -16,7 +16,7 @@
 
 namespace lazyfuse::frontend {
 
-Draft::Draft(const Call& call, const std::filesystem::path& path)
+AtomicFile::AtomicFile(const Call& call, const std::filesystem::path& path)
     : call_(call), given_(path), target_(path) {
   struct stat old{};
   const bool replaces = stat(path.c_str(), &old) == 0;
@@ -29,19 +29,19 @@ Draft::Draft(const Call& call, const std::filesystem::path& path)
   for (std::error_code error; is_symlink(target_, error);) {
     target_ = target_.parent_path() / read_symlink(target_, error);
   }
-  draft_ = target_.parent_path() / absl::StrCat(".lazyfuse-", std::random_device()(), ".partial");
+  partial_ = target_.parent_path() / absl::StrCat(".lazyfuse-", std::random_device()(), ".partial");
   const mode_t mode = replaces ? old.st_mode & 0777 : 0666;
-  descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   check(descriptor_ >= 0);
   if (replaces) fchmod(descriptor_, mode);  // Undoes the umask, where the file system has modes.
 }
 
-Draft::~Draft() {
+AtomicFile::~AtomicFile() {
   close(descriptor_);
-  if (!draft_.empty()) unlink(draft_.c_str());
+  if (!partial_.empty()) unlink(partial_.c_str());
 }
 
-void Draft::write(std::string_view bytes) {
+void AtomicFile::write(std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));
     check(written >= 0);
@@ -49,22 +49,22 @@ void Draft::write(std::string_view bytes) {
   }
 }
 
-void Draft::write(const Expr& x) {
+void AtomicFile::write(const Expr& x) {
   const std::vector<std::byte> bytes = download(x.node);
   write({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
 
-void Draft::commit() {
+void AtomicFile::commit() {
   check(fsync(descriptor_) == 0);  // Or a power cut could leave the new name without the data.
-  check(rename(draft_.c_str(), target_.c_str()) == 0);
-  draft_.clear();
+  check(rename(partial_.c_str(), target_.c_str()) == 0);
+  partial_.clear();
 }
 
-void Draft::fail(std::string_view cause) const {
+void AtomicFile::fail(std::string_view cause) const {
   call_.fail<FileError>('"', given_.string(), "\" cannot be written: ", cause);
 }
 
-void Draft::check(bool succeeded) const {
+void AtomicFile::check(bool succeeded) const {
   if (!succeeded) fail(std::strerror(errno));
 }
 

@@ -10,12 +10,12 @@ namespace lazyfuse::frontend {
 
 // A new file beside `path`, which takes its place on `commit` and is removed otherwise. Every
 // failure throws FileError.
-class Draft {
+class AtomicFile {
  public:
-  Draft(const Call& call, const std::filesystem::path& path);
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft();
+  AtomicFile(const Call& call, const std::filesystem::path& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
 
   void write(std::string_view bytes);
   void write(const Expr& x);  // Its elements, in row-major order.
@@ -28,7 +28,7 @@ class Draft {
   const Call& call_;
   std::filesystem::path given_;
   std::filesystem::path target_;  // Where the symbolic links from `given_` end.
-  std::filesystem::path draft_;
+  std::filesystem::path partial_;
   int descriptor_ = -1;
 };
 

@@ -200,7 +200,7 @@ void save_npy(const std::filesystem::path& path, In x) {
   const auto type = std::ranges::find(kTypeCodes, array->dtype, &TypeCode::dtype);
   call.require(type != kTypeCodes.end(), "NumPy has no ", array->dtype,
                "; convert with to(float32), or use save_safetensors");
-  Draft file(call, path);
+  AtomicFile file(call, path);
   file.write(header_of(array, type->code));
   file.write(array);
   file.commit();

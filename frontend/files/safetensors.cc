@@ -194,7 +194,7 @@ void save_safetensors(const std::filesystem::path& path,
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const Named& named) { return element_size(named.x->dtype); });
   const std::string header = header_of(call, ordered);
-  Draft file(call, path);
+  AtomicFile file(call, path);
   evaluate(nodes);
   file.write(header);
   for (const Named& named : ordered) file.write(named.x);

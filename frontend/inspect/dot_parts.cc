@@ -53,7 +53,7 @@ std::string cluster_start(size_t kernel, const KernelFacts& facts) {
     id="cluster-%d"; label="kernel %d: %s, %s"; tooltip="%s";
     labeljust=l; style="rounded,filled"; fillcolor="#f8fafc"; color="#94a3b8";
 )",
-                         kernel, kernel + 1, kernel + 1, ir::name(facts.group.shape),
+                         kernel, kernel + 1, kernel + 1, ir::name(facts.group.kernel_shape),
                          bytes_text(facts.bytes()), facts.name);
 }
 

@@ -100,8 +100,8 @@ std::vector<KernelFacts> gather_facts(const Explanation& explanation, codegen::L
     KernelFacts& facts = kernels.emplace_back();
     facts.name = ir::kernel_name(plan, first);
     facts.launch = std::move(lowered.launches[i]);
-    facts.group.shape = first.shape;
-    facts.batch = static_cast<int>(lowered.groups[i].size());
+    facts.group.kernel_shape = first.kernel_shape;
+    facts.combo = static_cast<int>(lowered.groups[i].size());
     facts.source =
         explanation.sources[first.leader != ir::kNone ? first.leader : first.writes().back()];
     for (const int group : lowered.groups[i]) add_group(facts, plan, plan.groups[group], unfused);

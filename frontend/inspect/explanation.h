@@ -17,8 +17,8 @@ namespace lazyfuse::inspect {
 struct KernelFacts {
   std::string name;
   ir::Launch launch;
-  ir::Group group;  // For a batch, the union of its groups,
-  int batch = 1;    // of which there are so many.
+  ir::Group group;  // For a combo, the union of its groups.
+  int combo = 1;    // How many groups share the launch.
   // One line to stand for it: that of its leader, or else of the last value that it stores.
   ir::SourceLine source{};
   int64_t bytes_read = 0;

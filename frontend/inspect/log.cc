@@ -90,7 +90,7 @@ int widest_access(const ir::Kernel& kernel) {
 }
 
 std::string difference(const ir::Kernel& now, const ir::Kernel& then) {
-  if (now.batched != then.batched) return now.batched ? "serves a batch" : "serves no batch";
+  if (now.has_table != then.has_table) return now.has_table ? "serves a combo" : "serves no combo";
   if (now.arrays.size() != then.arrays.size()) return "has another number of buffers";
   if (!std::ranges::equal(now.arrays, then.arrays, {}, &ir::Array::dtype, &ir::Array::dtype)) {
     return "has other dtypes";

@@ -127,9 +127,9 @@ const char* remedy(ir::Reason reason) {
 
 std::string launch_text(const KernelFacts& facts, const ir::Target& target) {
   const ir::Launch& launch = facts.launch;
-  const std::string work =
-      absl::StrCat(ir::name(facts.group.shape), " over ", counted(facts.group.elements, "element"),
-                   facts.batch > 1 ? absl::StrCat(" as a batch of ", facts.batch) : "", ", in ");
+  const std::string work = absl::StrCat(
+      ir::name(facts.group.kernel_shape), " over ", counted(facts.group.elements, "element"),
+      facts.combo > 1 ? absl::StrCat(" as a combo of ", facts.combo) : "", ", in ");
   if (launch.kernel.calls_library) return work + "a call of cuBLASLt";
   if (!target.is_gpu()) return work + counted(launch.blocks, "task");
   const int64_t shared = ir::shared_bytes(launch.kernel);

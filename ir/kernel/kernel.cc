@@ -25,7 +25,7 @@ const char* keyword(Code code) {
     case Code::pack: return "pack";
     case Code::load: return "load";
     case Code::store: return "store";
-    case Code::deposit: return "deposit";
+    case Code::async_copy: return "async_copy";
     case Code::prefetch: return "prefetch";
     case Code::load_matrices: return "load_matrices";
     case Code::load_transposed: return "load_transposed";
@@ -40,7 +40,7 @@ const char* keyword(Code code) {
     case Code::barrier: return "barrier";
     case Code::shuffle: return "shuffle";
     case Code::mma: return "mma";
-    case Code::settle: return "settle";
+    case Code::wait_copies: return "wait_copies";
     case Code::fence: return "fence";
   }
   fail("unknown instruction");
@@ -104,7 +104,7 @@ int64_t shared_bytes(const Kernel& kernel) {
 }
 
 int64_t parameter_bytes(const Kernel& kernel) {
-  if (kernel.batched) return kTableBytes;
+  if (kernel.has_table) return kTableBytes;
   const auto is_global = [](const Array& array) { return array.space != Space::shared; };
   int64_t bytes = sizeof(uint64_t) * std::ranges::count_if(kernel.arrays, is_global);
   for (const DType dtype : kernel.parameters) {
@@ -125,7 +125,7 @@ std::string to_string(const Kernel& kernel) {
   if (kernel.resident_blocks != 0)
     absl::StrAppend(&text, "resident ", kernel.resident_blocks, "\n");
   if (kernel.calls_library) text += "calls cuBLASLt\n";
-  if (kernel.batched) text += "batched\n";
+  if (kernel.has_table) text += "has_table\n";
   for (size_t array = 0; array < kernel.arrays.size(); ++array) {
     const auto& [space, dtype, size, overwritable] = kernel.arrays[array];
     absl::StrAppend(&text, "@", array, " = ", keyword(space), " ", name(dtype));

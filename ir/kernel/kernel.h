@@ -39,15 +39,16 @@ enum class Code : uint8_t {
   // elements; with a vector index, each lane has its own.
   load,   // Operands: index.
   store,  // Operands: index, value.
-  // Stores in shared memory the load of an input just before it, which nothing else may use. The
-  // thread does not wait for that load until it comes to a `settle`. Operands: index, value.
-  deposit,
+  // Starts to copy from an input to a shared array, without passing through a register. Operands:
+  // the index in the shared array, and the `load` of the input. That load must be the instruction
+  // just before, and has no other use. The elements are undefined until a `wait_copies`.
+  async_copy,
   prefetch,  // A hint that an input's element will be loaded soon. Operands: a scalar index.
-  // A warp loads four 8 by 8 matrices of 16-bit cells from a shared array. Thread 8m + r gives the
-  // scalar index of the 16 aligned bytes that are row r of matrix m. From each matrix in turn,
-  // thread 4r + c gets cells 2c and 2c + 1 of row r,
+  // PTX's ldmatrix: a warp loads four 8 by 8 matrices of 16-bit cells from a shared array. The
+  // operand of thread 8m + r is the index of row r of matrix m, which is 16 aligned bytes. Thread
+  // 4r + c gets cells 2c and 2c + 1 of row r of each matrix.
   load_matrices,
-  load_transposed,  // or of column r.
+  load_transposed,  // As load_matrices, but the thread gets those cells of column r.
   // Waits until an element of an exchange array is not 0, and gives it. Only a block that started
   // earlier is sure to get round to storing it. Orders nothing. Operands: a scalar index.
   await,
@@ -64,9 +65,11 @@ enum class Code : uint8_t {
   when,  // Operands: a scalar bool_.
   end,
 
-  // Every thread of the block, or for the last two of the warp, must reach these. GPU only.
-  barrier,
-  shuffle,  // Operands: a scalar of any dtype, and the int32 lane of the warp to take it from.
+  // The next three exist only on a GPU.
+  barrier,  // Waits for every thread of the block, and all of them must reach it.
+  // Gives another thread's value. The whole warp must reach it. Operands: a scalar of any dtype,
+  // and the int32 number of that thread in the warp.
+  shuffle,
   // A warp's a * b + sums on tensor cores. Operands: 16 bytes of a (16 rows), 8 bytes of b (8
   // columns) and 4 sums, float32 for 16-bit floats and int32 for int8 and uint8. The inner dim has
   // 32 bytes. Thread 4r + c holds its 4-byte words c and c + 4: of rows r and r + 8 in the order
@@ -74,16 +77,21 @@ enum class Code : uint8_t {
   // 2c + 1 of row r, and then of row r + 8.
   mma,
 
-  settle,
-  fence,  // Orders this thread's global accesses for every other block (acquire and release).
+  wait_copies,  // Waits until each `async_copy` of this thread has finished.
+  fence,        // Orders this thread's global accesses for every other block (acquire and release).
 };
 
-constexpr bool is_access(Code code) { return code >= Code::load && code <= Code::atomic; }
+// Whether the instruction names an array.
+constexpr bool is_access(Code code) {
+  return code == Code::load || code == Code::store || code == Code::async_copy ||
+         code == Code::prefetch || code == Code::load_matrices || code == Code::load_transposed ||
+         code == Code::await || code == Code::atomic;
+}
 constexpr bool opens_region(Code code) { return code == Code::loop || code == Code::when; }
 constexpr bool has_result(Code code) {
-  return code != Code::store && code != Code::deposit && code != Code::prefetch &&
+  return code != Code::store && code != Code::async_copy && code != Code::prefetch &&
          code != Code::assign && code != Code::when && code != Code::end && code != Code::barrier &&
-         code != Code::settle && code != Code::fence;
+         code != Code::wait_copies && code != Code::fence;
 }
 
 struct Instruction {
@@ -131,7 +139,7 @@ struct Kernel {
   std::vector<DType> parameters;
   std::vector<Instruction> body;
   int resident_blocks = 0;     // If set, registers are rationed so that this many share a GPU core.
-  bool batched = false;        // Its words come in a table, for several launches: see batch.h.
+  bool has_table = false;      // It serves a combo: see launch_table.h.
   bool calls_library = false;  // If set there is no body: cuBLASLt takes the launch's words.
 
   bool operator==(const Kernel&) const = default;

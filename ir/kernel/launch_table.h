@@ -1,6 +1,6 @@
-// Launches of one kernel, as one launch. Its only argument is a table: the number of members, and
-// for each a record of its words and its first block. A block looks up its member, and then runs
-// the kernel's body as if that member were the whole launch.
+// A combo runs several launches of one kernel, its members, as one launch. Its only argument is a
+// table: the number of members, and for each member its words and its first block. A block looks up
+// its member, and then runs the kernel's body as if that member were the whole launch.
 #pragma once
 
 #include <span>
@@ -20,10 +20,10 @@ struct Field {
 };
 
 // The layout of a kernel's table, which begins with an int32 count.
-struct Table {
+struct LaunchTable {
   static constexpr int kFirstRecord = 8;
 
-  explicit Table(const Kernel& kernel);
+  explicit LaunchTable(const Kernel& kernel);
 
   std::vector<Field> fields;  // In a record. The last is the first block, an int32.
   int record_bytes = 0;
@@ -32,9 +32,9 @@ struct Table {
 
 // The members have equal kernels, fit their table, and touch nothing that another of them writes.
 // The result's arguments are the table's fields, in order.
-Launch batch(std::span<const Launch* const> members);
+Launch join_launches(std::span<const Launch* const> members);
 
-// One for each argument, whether the launch is batched or not.
+// One for each argument, whether or not the launch has a table.
 std::vector<Field> fields_of(const Launch& launch);
 
 }  // namespace lazyfuse::ir

@@ -36,7 +36,7 @@ size_t operand_count(const Instruction& instruction) {
     case Code::read:
     case Code::when: return 1;
     case Code::store:
-    case Code::deposit:
+    case Code::async_copy:
     case Code::atomic:
     case Code::assign:
     case Code::shuffle: return 2;
@@ -56,8 +56,8 @@ int lowest_sm(const Kernel& kernel, const Instruction& instruction) {
     case Code::load_transposed:
     case Code::barrier:
     case Code::shuffle: return kOldestGpu;
-    case Code::deposit:  // Before sm_80 it is a load and a store.
-    case Code::settle:
+    case Code::async_copy:  // Before sm_80 it is a load and a store.
+    case Code::wait_copies:
     case Code::prefetch:  // The CPU ignores it.
     case Code::parameter:
     case Code::constant:
@@ -110,7 +110,7 @@ class Verifier {
 
   void track_regions(Code code) {
     visible_[reg_] = has_result(code);
-    if (code == Code::deposit) visible_[reg_ - 1] = false;
+    if (code == Code::async_copy) visible_[reg_ - 1] = false;
     if (opens_region(code)) regions_.push_back(reg_);
     if (code != Code::end) return;
     require(!regions_.empty(), "closes no region");
@@ -161,7 +161,7 @@ class Verifier {
         return typed(type.dtype == operand(0).dtype);
       case Code::load:
       case Code::store:
-      case Code::deposit:
+      case Code::async_copy:
       case Code::prefetch:
       case Code::await:
       case Code::atomic: return check_access(instruction);
@@ -179,7 +179,7 @@ class Verifier {
         return typed(type == scalar && operand(0) == type && operand(1) == Type{int32});
       case Code::end:
       case Code::barrier:
-      case Code::settle:
+      case Code::wait_copies:
       case Code::fence: return;
     }
   }
@@ -208,7 +208,7 @@ class Verifier {
     if (code == Code::prefetch) {
       return require(array.space == Space::input && operand(0).lanes == 1, "is no scalar input");
     }
-    if (code == Code::deposit) {
+    if (code == Code::async_copy) {
       const Instruction& source = kernel_.body[reg_ - 1];
       require(array.space == Space::shared && instruction.operands[1] == reg_ - 1 &&
                   source.code == Code::load &&
@@ -271,7 +271,8 @@ void verify(const Kernel& kernel) {
     check(array.space != Space::shared || array.size > 0, "a shared array has no size");
     check(array.space == Space::input || !array.overwritable, "only an input is overwritable");
   }
-  check(!kernel.batched || Table(kernel).capacity > 0, "a kernel's words do not fit a table");
+  check(!kernel.has_table || LaunchTable(kernel).capacity > 0,
+        "a kernel's words do not fit a table");
   Verifier(kernel).run();
 }
 

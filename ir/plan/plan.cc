@@ -21,7 +21,7 @@ int64_t total_bytes(const Graph& graph, const std::vector<Id>& ids) {
 // What a scatter in place leaves untouched of its base, at least.
 int64_t bytes_spared(const Graph& graph, const Group& group) {
   const Root& root = group.roots.front();
-  if (group.shape != KernelShape::scatter || root.reuses == kNone || root.copies) return 0;
+  if (group.kernel_shape != KernelShape::scatter || root.reuses == kNone || root.copies) return 0;
   const Value& scatter = graph[root.id];
   return std::max<int64_t>(scatter.bytes() - graph[scatter.operands.back()].bytes(), 0);
 }
@@ -57,22 +57,22 @@ void verify(const Plan& plan) {
   std::vector<bool> in_memory(graph.size());
   for (Id id = 0; id < graph.size(); ++id) in_memory[id] = graph[id].op == Op::input;
 
-  std::vector<int> last_use(graph.size(), -1);   // The last batch to read each value,
+  std::vector<int> last_use(graph.size(), -1);   // The last combo to read each value,
   std::vector<int> stored_in(graph.size(), -1);  // and the one that wrote it.
-  int batch = 0;
+  int combo = 0;
   for (const Group& group : plan.groups) {
-    if (!group.beside_previous) ++batch;
+    if (!group.beside_previous) ++combo;
     for (const Root& root : group.roots) {
       if (root.reuses == kNone || root.copies) continue;
       const Value& old = graph[root.reuses];
       check(old.op != Op::input || old.dead, "a kernel overwrites a live input");
-      check(last_use[root.reuses] != batch, "a kernel overwrites what one beside it uses");
+      check(last_use[root.reuses] != combo, "a kernel overwrites what one beside it uses");
       check(root.id == group.leader || std::ranges::count(group.overwritable, root.reuses) == 1,
             "a kernel overwrites what it reads elsewhere");
     }
     for (const Id id : group.reads) {
-      check(stored_in[id] != batch, "a kernel reads what one beside it stores");
-      last_use[id] = batch;
+      check(stored_in[id] != combo, "a kernel reads what one beside it stores");
+      last_use[id] = combo;
     }
     const auto computes = [&](Id id) { return std::ranges::binary_search(group.values, id); };
     for (const Id id : group.reads) check(in_memory[id], "a kernel reads what is not yet stored");
@@ -90,7 +90,7 @@ void verify(const Plan& plan) {
     for (const Id id : group.writes()) {
       check(!in_memory[id], "a value is stored twice");
       in_memory[id] = true;
-      stored_in[id] = batch;
+      stored_in[id] = combo;
     }
   }
   for (const Id id : graph.outputs) {
@@ -101,7 +101,7 @@ void verify(const Plan& plan) {
 std::string kernel_name(const Plan& plan, const Group& group) {
   if (group.leader != kNone && calls_library(plan.graph[group.leader])) return "cublaslt_matmul";
   constexpr size_t kMostWords = 5;
-  std::vector<std::string> words{name(group.shape)};
+  std::vector<std::string> words{name(group.kernel_shape)};
   const auto add_ops = [&](auto is_wanted) {
     for (const Id id : group.values) {
       const Op op = plan.graph[id].op;

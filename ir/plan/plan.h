@@ -48,13 +48,13 @@ struct Root {
   Level level = Level::element;
   bool stored = false;
   Reason reason = Reason::requested;  // If it is stored.
-  Id reuses = kNone;                  // The read whose buffer it takes over,
-  bool copies = false;                // or a scatter's copy of that, if it is needed as it was.
+  Id reuses = kNone;                  // One of the group's reads, in whose buffer it is stored.
+  bool copies = false;  // A scatter whose base is still needed changes a copy of `reuses` instead.
 };
 
 // One kernel's work.
 struct Group {
-  KernelShape shape = KernelShape::map;
+  KernelShape kernel_shape = KernelShape::map;
   int64_t elements = 0;     // The size of the domain that it walks.
   std::vector<Root> roots;  // These three lists are in the graph's order.
   std::vector<Id> values;   // Everything that it computes, the roots included.
@@ -62,12 +62,11 @@ struct Group {
 
   Id leader = kNone;  // The root that leads_kernel(), if there is one.
 
-  // The reads of a map that a root could be stored over, since they are read at its own position
-  // only. Whether one is makes no difference to the kernel.
+  // The reads that a root of a map may be stored over: each thread reads only the elements that it
+  // then stores. The kernel is the same whether or not a root does take such a buffer.
   std::vector<Id> overwritable{};
-
-  // A run of groups that are joined by this may run at once: those whose kernels are equal share
-  // a launch.
+  // This group and the one before it do not depend on each other. In a run of such groups, those
+  // whose kernels turn out equal become one combo.
   bool beside_previous = false;
 
   std::vector<Id> writes() const;  // The stored roots.

@@ -25,7 +25,7 @@ using NodeRefs = absl::InlinedVector<NodeRef, 3>;
 class Tape;
 
 // Where a tape notes how a node came about: which result of which of its steps it is.
-struct TapePlace {
+struct TapeEntry {
   std::shared_ptr<Tape> tape;
   int step = 0;
   int result = 0;
@@ -49,27 +49,28 @@ struct Node : Operation {
   bool follows_memory = false;
 
   // One for each trace that the node depended on when it was made. They never change afterwards.
-  absl::InlinedVector<TapePlace, 1> places;
+  absl::InlinedVector<TapeEntry, 1> tape_entries;
 
   // Evaluation sets `storage` and drops `operands`, so graph_mutex() guards both.
   NodeRefs operands;
   std::shared_ptr<Storage> storage;
 
-  // An evaluation that computes this node for a requested one also stores those of these that are
-  // still alive, though not their companions in turn. graph_mutex() guards it once it is shared.
+  // Nodes to store along with this one, if tensors still hold them: a loss and its gradients name
+  // each other, so that reading one does not leave the others to repeat the forward pass. The
+  // companions of a companion are not added. graph_mutex() guards the list once it is shared.
   absl::InlinedVector<std::weak_ptr<Node>, 1> companions;
-
   Claim claim = Claim::none;  // graph_mutex() guards it.
 
   // Evaluation's notes, under graph_mutex(), which spare its walks a hash table.
   struct Marks {
-    uint64_t walk = 0;  // The latest walk that reached the node,
-    int place = 0;      // and where that put it.
+    uint64_t walk = 0;  // The latest walk that reached the node.
+    int visit = 0;      // The node's number in that walk.
   } marks;
 
-  // How much was recorded under the node since that was last counted or evaluated. Credit is exact,
-  // since each node passes its own to one user only. But that user may be a dead end, whereas depth
-  // reaches every user. Threads may race for these, and then only delay a count.
+  // Two cheap estimates of how many nodes were recorded under this one since they were last
+  // counted. `depth` is the longest path, which misses a wide graph. `credit` counts nodes, but an
+  // operand hands its count to its first user only, which may be a dead end. Evaluation counts
+  // properly once either is large. Threads may race for them, which only delays that count.
   std::atomic<int> depth = 1;
   std::atomic<int> credit = 1;
 

@@ -10,7 +10,7 @@ void Tape::append(expr::Step step) {
   int result = 0;
   for (const expr::Expr& y : step.results) {
     if (is_float(y->dtype)) {
-      y.node->places.push_back({shared_from_this(), static_cast<int>(steps_.size()), result});
+      y.node->tape_entries.push_back({shared_from_this(), static_cast<int>(steps_.size()), result});
     }
     ++result;
   }
@@ -25,9 +25,9 @@ PooledVector<expr::Step> Tape::close() {
   return std::exchange(steps_, {});
 }
 
-const TapePlace* Tape::find(const expr::Expr& x) const {
-  for (const TapePlace& place : x->places) {
-    if (place.tape.get() == this) return &place;
+const TapeEntry* Tape::find(const expr::Expr& x) const {
+  for (const TapeEntry& entry : x->tape_entries) {
+    if (entry.tape.get() == this) return &entry;
   }
   return nullptr;
 }
@@ -41,15 +41,15 @@ Expr Pullback::gather_for(const Expr& operand, Expr cotangent) const {
 }
 
 bool is_traced(const Expr& x) {
-  return std::ranges::any_of(x->places,
-                             [](const TapePlace& place) { return place.tape->is_open(); });
+  return std::ranges::any_of(x->tape_entries,
+                             [](const TapeEntry& entry) { return entry.tape->is_open(); });
 }
 
 void note(Step step) {
   absl::InlinedVector<Tape*, 4> tapes;
   for (const Expr& operand : step.operands) {
-    for (const TapePlace& place : operand->places) {
-      Tape* tape = place.tape.get();
+    for (const TapeEntry& entry : operand->tape_entries) {
+      Tape* tape = entry.tape.get();
       if (tape->is_open() && std::ranges::find(tapes, tape) == tapes.end()) tapes.push_back(tape);
     }
   }

@@ -40,7 +40,7 @@ class Tape : public std::enable_shared_from_this<Tape> {
   PooledVector<expr::Step> close();
 
   // Null if the node does not depend on this tape's inputs.
-  const TapePlace* find(const expr::Expr& x) const;
+  const TapeEntry* find(const expr::Expr& x) const;
 
  private:
   std::mutex mutex_;

@@ -229,10 +229,10 @@ ir::PooledVector<int> needed_steps(const ir::Tape& tape, const ir::PooledVector<
   ir::PooledVector<bool> seen(steps.size());
   absl::InlinedVector<std::pair<int, size_t>, 32> stack;  // A step, and its next operand.
   const auto visit = [&](const Expr& x) {
-    const ir::TapePlace* place = tape.find(x);
-    if (place == nullptr || seen[place->step]) return;
-    seen[place->step] = true;
-    stack.emplace_back(place->step, 0);
+    const ir::TapeEntry* entry = tape.find(x);
+    if (entry == nullptr || seen[entry->step]) return;
+    seen[entry->step] = true;
+    stack.emplace_back(entry->step, 0);
   };
   for (const Seed& seed : seeds) {
     for (visit(seed.output); !stack.empty();) {
@@ -255,10 +255,10 @@ Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const E
   ir::PooledVector<Step> steps = tape.close();
   ir::PooledVector<absl::InlinedVector<Expr, 1>> cotangents(steps.size());  // By step and result.
   const auto add_to = [&](const Expr& x, Expr cotangent) {
-    const ir::TapePlace* place = tape.find(x);
-    if (place == nullptr || !cotangent.defined()) return;
-    cotangents[place->step].resize(steps[place->step].results.size());
-    Expr& total = cotangents[place->step][place->result];
+    const ir::TapeEntry* entry = tape.find(x);
+    if (entry == nullptr || !cotangent.defined()) return;
+    cotangents[entry->step].resize(steps[entry->step].results.size());
+    Expr& total = cotangents[entry->step][entry->result];
     total = total.defined() ? total + cotangent : std::move(cotangent);
     recorded(total.node);
   };
@@ -299,9 +299,9 @@ Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const E
   Exprs result;
   for (const Expr& input : inputs) {
     const Origin origin(input->where, /*backward=*/true);
-    const ir::TapePlace* place = tape.find(input);
-    const bool reached = place != nullptr && !cotangents[place->step].empty();
-    result.push_back(reached ? broadcast(cotangents[place->step].front(), input->shape)
+    const ir::TapeEntry* entry = tape.find(input);
+    const bool reached = entry != nullptr && !cotangents[entry->step].empty();
+    result.push_back(reached ? broadcast(cotangents[entry->step].front(), input->shape)
                              : zeros_like(input));
   }
   return result;

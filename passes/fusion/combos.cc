@@ -10,7 +10,7 @@
 namespace lazyfuse::passes {
 namespace {
 
-using Batch = std::vector<int>;
+using Combo = std::vector<int>;
 
 // The same in every process, unlike absl::Hash, since plans must repeat.
 uint64_t mix(uint64_t state, uint64_t word) {
@@ -28,17 +28,17 @@ std::vector<int> distances_from_end(const std::vector<KernelSketch>& kernels) {
   return distances;
 }
 
-// Each batch is filed under its last kernel.
-std::vector<Batch> gather(const std::vector<KernelSketch>& kernels) {
+// Each combo is filed under its last kernel.
+std::vector<Combo> gather(const std::vector<KernelSketch>& kernels) {
   struct Open {
-    Batch members;
+    Combo members;
     int64_t bytes = 0;
   };
-  std::vector<Batch> batches(kernels.size());
+  std::vector<Combo> combos(kernels.size());
   const auto close = [&](Open& open) {
-    if (open.members.size() >= kFewestKernelsInBatch) {
-      for (const int member : open.members) batches[member].clear();
-      batches[open.members.back()] = open.members;
+    if (open.members.size() >= kFewestKernelsInCombo) {
+      for (const int member : open.members) combos[member].clear();
+      combos[open.members.back()] = open.members;
     }
     open = {};
   };
@@ -48,20 +48,20 @@ std::vector<Batch> gather(const std::vector<KernelSketch>& kernels) {
   absl::flat_hash_map<std::pair<uint64_t, int>, Open> kinds;
   for (int kernel = 0; kernel < std::ssize(kernels); ++kernel) {
     const auto& [fingerprint, own_bytes, sources] = kernels[kernel];
-    batches[kernel] = {kernel};
+    combos[kernel] = {kernel};
     upstream[kernel] = own_bytes;
     for (const int source : sources)
       upstream[kernel] = std::max(upstream[kernel], upstream[source]);
     if (fingerprint == 0) continue;
-    // A kernel that nothing reads just waits for its batch. Any other brings its sources forward.
+    // A kernel that nothing reads just waits for its combo. Any other brings its sources forward.
     const int64_t bytes = distances[kernel] == 0 ? own_bytes : upstream[kernel];
     Open& open = kinds[{fingerprint, distances[kernel]}];
-    if (open.bytes + bytes > kMostTemporaryBytesInBatch) close(open);
+    if (open.bytes + bytes > kMostTemporaryBytesInCombo) close(open);
     open.members.push_back(kernel);
     open.bytes += bytes;
   }
   for (auto& [kind, open] : kinds) close(open);
-  return batches;
+  return combos;
 }
 
 }  // namespace
@@ -81,29 +81,29 @@ std::vector<uint64_t> fingerprints(const ir::Graph& graph, const std::vector<boo
   return prints;
 }
 
-// A batch runs where its last kernel stood, unless one of its results is needed before that.
-std::vector<Batch> form_batches(const std::vector<KernelSketch>& kernels) {
-  std::vector<Batch> batches = gather(kernels);
-  std::vector<int> batch_of(kernels.size());
-  for (int last = 0; last < std::ssize(batches); ++last) {
-    for (const int member : batches[last]) batch_of[member] = last;
+// A combo runs where its last kernel stood, unless one of its results is needed before that.
+std::vector<Combo> form_combos(const std::vector<KernelSketch>& kernels) {
+  std::vector<Combo> combos = gather(kernels);
+  std::vector<int> combo_of(kernels.size());
+  for (int last = 0; last < std::ssize(combos); ++last) {
+    for (const int member : combos[last]) combo_of[member] = last;
   }
 
-  std::vector<Batch> ordered;
-  std::vector<bool> has_waited(batches.size());  // For its sources.
+  std::vector<Combo> ordered;
+  std::vector<bool> has_waited(combos.size());  // For its sources.
   std::vector<int> stack;
-  for (int next = 0; next < std::ssize(batches); ++next) {
+  for (int next = 0; next < std::ssize(combos); ++next) {
     for (stack.push_back(next); !stack.empty();) {
       const int top = stack.back();
       if (has_waited[top]) {
-        if (!batches[top].empty()) ordered.push_back(std::exchange(batches[top], {}));
+        if (!combos[top].empty()) ordered.push_back(std::exchange(combos[top], {}));
         stack.pop_back();
         continue;
       }
       has_waited[top] = true;
       const auto before = std::ssize(stack);
-      for (const int member : batches[top]) {
-        for (const int source : kernels[member].sources) stack.push_back(batch_of[source]);
+      for (const int member : combos[top]) {
+        for (const int source : kernels[member].sources) stack.push_back(combo_of[source]);
       }
       std::sort(stack.begin() + before, stack.end(), std::greater{});
     }

@@ -1,5 +1,6 @@
 // Brings together kernels that do the same to different tensors, as an optimiser's do, so that they
-// can share launches. Kernels at one distance from the end of a plan never depend on each other.
+// can share one launch: a combo. Kernels at one distance from the end of a plan never depend on
+// each other.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@ struct KernelSketch {
   std::vector<int> sources{};   // The earlier kernels that it reads.
 };
 
-// All kernels by their positions, in batches of one or many, in an order that they can run in.
-std::vector<std::vector<int>> form_batches(const std::vector<KernelSketch>& kernels);
+// All kernels by their positions, in combos of one or many, in an order that they can run in.
+std::vector<std::vector<int>> form_combos(const std::vector<KernelSketch>& kernels);
 
 }  // namespace lazyfuse::passes

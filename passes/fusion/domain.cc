@@ -10,7 +10,7 @@ using ir::Index;
 using ir::Op;
 using ir::Reason;
 
-ir::KernelShape Domains::shape(const Domain& domain) const {
+ir::KernelShape Domains::kernel_shape(const Domain& domain) const {
   if (domain.rows) return ir::KernelShape::row;
   if (domain.columns) return ir::KernelShape::column;
   if (domain.leader == ir::kNone) return ir::KernelShape::map;
@@ -65,17 +65,24 @@ bool Domains::is_one_to_one(const Link& link) {
   return graph_[link.source].numel() == elements && link.at == position(elements);
 }
 
-std::optional<Reason> Domains::admit(const Link& link, Domain& domain) {
+// A map's elements cannot read its total, which no block knows before the launch ends. A short map
+// can be a row kernel with a single row instead, whose one block reduces first and then maps.
+void Domains::reduce_in_one_block(const Link& link, Domain& domain) {
+  if (graph_[link.source].numel() == 1 && !is_one_to_one(link) &&
+      kernel_shape(domain) == ir::KernelShape::map && domain.elements <= kLongestLoneRow) {
+    domain.rows = Sweep{};
+  }
+}
+
+// A thread has a root's value at hand in two places only: at the element that it is visiting, and
+// at the result of that element's row or column. A read from anywhere else needs memory.
+std::optional<Reason> Domains::obstacle_to(const Link& link, const Domain& domain) {
   const ir::Value& source = graph_[link.source];
   if (source.op == Op::reduce_parts) return Reason::split_reduction;
   if (ir::leads_kernel(graph_[link.reader].op)) return Reason::own_kernel;
-  const int64_t reader_elements = ir::numel(ir::domain_of(graph_, link.reader));
   if (is_one_to_one(link)) return {};
 
-  if (source.numel() == 1 && shape(domain) == ir::KernelShape::map &&
-      domain.elements <= kLongestLoneRow) {
-    domain.rows = Sweep{};
-  }
+  const int64_t reader_elements = ir::numel(ir::domain_of(graph_, link.reader));
   const std::optional<Sweep>& sweep = domain.sweep();
   if (sweep && sweep->parts == 1 && reader_elements == domain.elements &&
       source.numel() == sweep->results && link.at == sweep->result) {
@@ -84,13 +91,16 @@ std::optional<Reason> Domains::admit(const Link& link, Domain& domain) {
   return source.numel() == 1 ? Reason::whole_reduction : Reason::other_index;
 }
 
+// `a` becomes the domain that takes the other in: the one with a leader, or else the larger. `b`
+// must walk the same elements, or the results of `a`'s reduction, or a single number.
 std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
                                            const std::vector<const Link*>& links) {
   if (a.leader == ir::kNone && (b.leader != ir::kNone || a.elements < b.elements)) std::swap(a, b);
   std::optional<Reason> obstacle;
   if (a.leader != ir::kNone) {
     // It takes only the maps that follow it, and a scatter has no place for even those.
-    if (shape(b) != ir::KernelShape::map || shape(a) == ir::KernelShape::scatter || links.empty()) {
+    if (kernel_shape(b) != ir::KernelShape::map || kernel_shape(a) == ir::KernelShape::scatter ||
+        links.empty()) {
       return Reason::own_kernel;
     }
     if (ir::calls_library(graph_[a.leader])) return Reason::own_kernel;
@@ -110,7 +120,8 @@ std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
   }
   // What is wrong with a link tells the user more than what is wrong with the shapes.
   for (const Link* link : links) {
-    const std::optional<Reason> fault = admit(*link, a);
+    reduce_in_one_block(*link, a);
+    const std::optional<Reason> fault = obstacle_to(*link, a);
     if (fault && (fault != Reason::other_index || obstacle != Reason::other_dims)) return *fault;
   }
   if (obstacle) return *obstacle;

@@ -1,4 +1,5 @@
-// What may share a kernel. This is legality alone; cost_model.h and fusion.h decide what pays.
+// Which roots may share a kernel. fusion.cc decides which of them do. Apart from two limits on the
+// length of a row, speed plays no part here.
 #pragma once
 
 #include <optional>
@@ -10,16 +11,16 @@
 
 namespace lazyfuse::passes {
 
-// How a reduction sorts a domain's elements into results.
+// Says which result of a reduction each element of a domain goes into.
 struct Sweep {
-  ir::Index result;  // Of the element at the domain's flat position.
+  ir::Index result;  // The result, as a function of the element's flat position.
   int64_t results = 1;
   int64_t parts = 1;
 
   bool operator==(const Sweep&) const = default;
 };
 
-// What a kernel walks.
+// The elements that a kernel walks, with its reductions over them or the op that leads it.
 struct Domain {
   int64_t elements = 1;
   std::optional<Sweep> rows{};
@@ -29,7 +30,7 @@ struct Domain {
   const std::optional<Sweep>& sweep() const { return rows ? rows : columns; }
 };
 
-// How one root reads another: at this index of the reader's flat position.
+// One root's read of a value in memory. `at` is a function of the reader's flat position.
 struct Link {
   ir::Id source;
   ir::Id reader;
@@ -49,13 +50,14 @@ class Domains {
   // The domain of one kernel for two, given the links between them; or why there is none.
   std::variant<Domain, ir::Reason> join(Domain a, Domain b, const std::vector<const Link*>& links);
 
-  ir::KernelShape shape(const Domain& domain) const;
+  ir::KernelShape kernel_shape(const Domain& domain) const;
   ir::Level level(ir::Id root, const Domain& domain) const;
 
  private:
   ir::Index position(int64_t elements);
   bool can_sum_columns_of_rows(const Domain& domain);
-  std::optional<ir::Reason> admit(const Link& link, Domain& domain);
+  void reduce_in_one_block(const Link& link, Domain& domain);
+  std::optional<ir::Reason> obstacle_to(const Link& link, const Domain& domain);
 
   const ir::Graph& graph_;
   const ir::Target& target_;

@@ -94,9 +94,9 @@ class Fuser {
                                  [&](Id partner) { return try_merge(partner, id); });
     };
     std::vector<Id> numbers;  // Kernels of one element, which can ride on any other.
-    for (const std::vector<Id>& batch : clusters_in_batches()) {
-      if (batch.size() > 1) continue;  // It saves launches already, with a smaller kernel.
-      const Id id = batch[0];
+    for (const std::vector<Id>& combo : clusters_in_combos()) {
+      if (combo.size() > 1) continue;  // It saves launches already, with a smaller kernel.
+      const Id id = combo[0];
       const int64_t elements = clusters_.at(id).domain.elements;
       if (elements == 1) {
         numbers.push_back(id);
@@ -112,10 +112,10 @@ class Fuser {
 
   std::vector<ir::Group> groups(bool fused) {
     std::vector<ir::Group> groups;
-    for (const std::vector<Id>& batch : clusters_in_batches(fused)) {
-      for (const Id id : batch) {
+    for (const std::vector<Id>& combo : clusters_in_combos(fused)) {
+      for (const Id id : combo) {
         groups.push_back(to_group(id, fused));
-        groups.back().beside_previous = id != batch[0];
+        groups.back().beside_previous = id != combo[0];
       }
     }
     return groups;
@@ -214,7 +214,7 @@ class Fuser {
     return true;
   }
 
-  std::vector<std::vector<Id>> clusters_in_batches(bool fused = true) const {
+  std::vector<std::vector<Id>> clusters_in_combos(bool fused = true) const {
     const auto ids = std::views::keys(clusters_);
     std::vector<Id> sorted(ids.begin(), ids.end());
     std::ranges::sort(sorted, {}, [this](Id id) { return order_.position(id); });
@@ -225,11 +225,11 @@ class Fuser {
       sketches.push_back(sketch(clusters_.at(id), position_of));
       if (!fused) sketches.back().fingerprint = 0;
     }
-    std::vector<std::vector<Id>> batches = form_batches(sketches);
-    for (std::vector<Id>& batch : batches) {
-      for (Id& member : batch) member = sorted[member];
+    std::vector<std::vector<Id>> combos = form_combos(sketches);
+    for (std::vector<Id>& combo : combos) {
+      for (Id& member : combo) member = sorted[member];
     }
-    return batches;
+    return combos;
   }
 
   KernelSketch sketch(const Cluster& cluster, const std::vector<int>& position_of) const {
@@ -272,7 +272,7 @@ class Fuser {
     Cluster& cluster = clusters_.at(name);
     std::ranges::sort(cluster.roots);
     const Domain& domain = cluster.domain;
-    ir::Group group{domains_.shape(domain), domain.elements, {}, {}, {}, domain.leader};
+    ir::Group group{domains_.kernel_shape(domain), domain.elements, {}, {}, {}, domain.leader};
     for (const Id id : cluster.roots) {
       ir::Root root{id, domains_.level(id, cluster.domain), is_stored(id)};
       if (root.stored) root.reason = reason_to_store(id, fused);
@@ -292,7 +292,7 @@ class Fuser {
   }
 
   std::vector<Id> overwritable_reads(const ir::Group& group) {
-    if (group.shape != ir::KernelShape::map || group.elements == 1) return {};
+    if (group.kernel_shape != ir::KernelShape::map || group.elements == 1) return {};
     std::vector<Id> ids;
     for (const Id id : group.reads) {
       const auto fits = [&](const ir::Root& root) { return fits_over(graph_, root, id); };

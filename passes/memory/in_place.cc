@@ -57,13 +57,13 @@ std::vector<bool> find_only_assigned(const ir::Graph& graph) {
 // For each value, the group after which it is dead; or kNone if there is no single one.
 std::vector<int> find_last_readers(const ir::Plan& plan) {
   std::vector<int> last_reader(plan.graph.size(), ir::kNone);
-  std::vector<int> last_batch(plan.graph.size(), ir::kNone);
-  int batch = 0;
+  std::vector<int> last_combo(plan.graph.size(), ir::kNone);
+  int combo = 0;
   for (int position = 0; position < std::ssize(plan.groups); ++position) {
-    if (!plan.groups[position].beside_previous) batch = position;
+    if (!plan.groups[position].beside_previous) combo = position;
     for (const Id id : plan.groups[position].reads) {
       if (plan.graph[id].op == Op::input && !plan.graph[id].dead) continue;
-      last_reader[id] = std::exchange(last_batch[id], batch) == batch ? ir::kNone : position;
+      last_reader[id] = std::exchange(last_combo[id], combo) == combo ? ir::kNone : position;
     }
   }
   for (const Id output : plan.graph.outputs) last_reader[output] = ir::kNone;

@@ -22,7 +22,7 @@ using ir::Value;
 int64_t scan_tile(const ir::Lines& lines, const ir::Target& target) {
   constexpr int64_t kTileElements = 16384;
   constexpr int64_t kMostTotals = 65536;  // One block may have to scan them all.
-  if (target.is_gpu() && lines.inner == 1) return lines.length;  // The kernel chains its tiles.
+  if (target.is_gpu() && lines.inner == 1) return lines.length;  // Its blocks look back instead.
   const int64_t enough_blocks = target.is_gpu() ? 2 * target.multiprocessors : 16;
   const int64_t strip = std::min<int64_t>(lines.inner, 128);  // Lines that go side by side.
   const int64_t blocks = lines.outer * ceil_div(lines.inner, strip);

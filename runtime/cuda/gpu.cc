@@ -45,7 +45,7 @@ class Gpu final : public Backend, private ir::Library {
 
   void start() override { context_.get(); }
 
-  Lanes* lanes() override { return &lanes_; }
+  Streams* streams() override { return &streams_; }
 
   bool reaches(Address address) override {
     const Relaxed current(context_);
@@ -59,7 +59,7 @@ class Gpu final : public Backend, private ir::Library {
   void upload(Address to, const void* from, int64_t bytes) override {
     if (bytes == 0) return;
     const Relaxed current(context_);
-    CUstream stream = lanes_.stream();
+    CUstream stream = streams_.stream();
     if (stream == CU_STREAM_LEGACY)
       return check(driver_.cuMemcpyHtoD(to, from, bytes), "cuMemcpyHtoD");
     check(driver_.cuMemcpyHtoDAsync(to, from, bytes, stream), "cuMemcpyHtoDAsync");
@@ -69,7 +69,7 @@ class Gpu final : public Backend, private ir::Library {
   void download(void* to, Address from, int64_t bytes) override {
     if (bytes == 0) return;
     const Relaxed current(context_);
-    CUstream stream = lanes_.stream();
+    CUstream stream = streams_.stream();
     if (stream == CU_STREAM_LEGACY)
       return check(driver_.cuMemcpyDtoH(to, from, bytes), "cuMemcpyDtoH");
     check(driver_.cuMemcpyDtoHAsync(to, from, bytes, stream), "cuMemcpyDtoHAsync");
@@ -79,12 +79,12 @@ class Gpu final : public Backend, private ir::Library {
   void copy(Address to, Address from, int64_t bytes) override {
     if (bytes == 0) return;
     const Current current(context_);
-    check(driver_.cuMemcpyDtoDAsync(to, from, bytes, lanes_.stream()), "cuMemcpyDtoDAsync");
+    check(driver_.cuMemcpyDtoDAsync(to, from, bytes, streams_.stream()), "cuMemcpyDtoDAsync");
   }
 
   void clear(Address address, int64_t bytes) override {
     const Current current(context_);
-    check(driver_.cuMemsetD8Async(address, 0, bytes, lanes_.stream()), "cuMemsetD8Async");
+    check(driver_.cuMemsetD8Async(address, 0, bytes, streams_.stream()), "cuMemsetD8Async");
   }
 
   Function load(const ir::Kernel& kernel, const std::string& code) override {
@@ -117,13 +117,13 @@ class Gpu final : public Backend, private ir::Library {
   }
 
   Address counter() override {
-    return with_room([&] { return lanes_.counter(); });
+    return with_room([&] { return streams_.counter(); });
   }
 
   void launch(const Function& function, Grid grid, std::span<uint64_t> words) override {
     if (function.calls_library) {
       const Relaxed current(context_);
-      return with_room([&] { cublaslt_->multiply(words, lanes_.stream()); });
+      return with_room([&] { cublaslt_->multiply(words, streams_.stream()); });
     }
     const Current current(context_);
     // The driver reads as many bytes as each parameter has, and those are a word's low ones.
@@ -132,15 +132,15 @@ class Gpu final : public Backend, private ir::Library {
     for (size_t i = 0; i < words.size(); ++i) parameters[i] = &words[i];
     with_room([&] {  // A kernel that spills registers needs memory for them.
       check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
-                                   function.threads, 1, 1, function.shared_bytes, lanes_.stream(),
+                                   function.threads, 1, 1, function.shared_bytes, streams_.stream(),
                                    parameters.data(), nullptr),
             "cuLaunchKernel");
     });
   }
 
   void synchronize() override {
-    lanes_.wait(Lanes::Whose::this_thread);
-    lanes_.release_finished();
+    streams_.wait(Streams::Whose::this_thread);
+    streams_.release_finished();
   }
 
   double time(absl::FunctionRef<void()> work) override {
@@ -152,9 +152,9 @@ class Gpu final : public Backend, private ir::Library {
     };
     const auto start = new_event();
     const auto end = new_event();
-    check(driver_.cuEventRecord(start.get(), lanes_.stream()), "cuEventRecord");
+    check(driver_.cuEventRecord(start.get(), streams_.stream()), "cuEventRecord");
     work();
-    check(driver_.cuEventRecord(end.get(), lanes_.stream()), "cuEventRecord");
+    check(driver_.cuEventRecord(end.get(), streams_.stream()), "cuEventRecord");
     check(driver_.cuEventSynchronize(end.get()), "cuEventSynchronize");
     float milliseconds = 0;
     check(driver_.cuEventElapsedTime(&milliseconds, start.get(), end.get()), "cuEventElapsedTime");
@@ -201,14 +201,14 @@ class Gpu final : public Backend, private ir::Library {
   }
 
   void release(Address address) override {
-    lanes_.wait(Lanes::Whose::every_thread);
+    streams_.wait(Streams::Whose::every_thread);
     const Relaxed current(context_);
     check(driver_.cuMemFree(address), "cuMemFree");
   }
 
   void reclaim() override {
-    lanes_.wait(Lanes::Whose::every_thread);
-    lanes_.release_finished();
+    streams_.wait(Streams::Whose::every_thread);
+    streams_.release_finished();
   }
 
   ir::Target describe_device() const {
@@ -247,7 +247,7 @@ class Gpu final : public Backend, private ir::Library {
 
   const Driver& driver_;
   Context context_;
-  Lanes lanes_{context_};
+  Streams streams_{context_};
   const ir::Target target_;
 
   std::once_flag cublaslt_opened_;

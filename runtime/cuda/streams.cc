@@ -20,8 +20,8 @@ struct Scope {
 thread_local Scope* innermost_scope = nullptr;
 
 struct Visit {
-  const Lanes* lanes;
-  Lane* lane;
+  const Streams* streams;
+  StreamState* state;
   Visit* outer;
 };
 thread_local Visit* innermost_visit = nullptr;
@@ -42,7 +42,7 @@ void enter_stream(CUstream_st* stream) {
 
 void leave_stream() { pop(innermost_scope); }
 
-Lane& Lanes::begin() {
+StreamState& Streams::begin() {
   const bool may_have_work = gpu_.exists();
   release_finished();
   const Relaxed current(gpu_);
@@ -55,60 +55,60 @@ Lane& Lanes::begin() {
     record(legacy_.latest, CU_STREAM_LEGACY);
   }
   tracks_legacy_ = true;
-  Lane& lane = lane_for(choice);
-  innermost_visit = new Visit{this, &lane, innermost_visit};
-  ++lane.turns;
-  return lane;
+  StreamState& state = state_for(choice);
+  innermost_visit = new Visit{this, &state, innermost_visit};
+  ++state.turns;
+  return state;
 }
 
-void Lanes::follow(const Lane& lane, StreamId other) {
+void Streams::follow(const StreamState& state, StreamId other) {
   const Current current(gpu_);
   const std::scoped_lock lock(mutex_);
-  if (CUevent latest = lanes_[other].latest) {
-    gpu_.check(driver_.cuStreamWaitEvent(lane.stream, latest, 0), "cuStreamWaitEvent");
+  if (CUevent latest = states_[other].latest) {
+    gpu_.check(driver_.cuStreamWaitEvent(state.stream, latest, 0), "cuStreamWaitEvent");
   }
 }
 
-void Lanes::end(Lane& lane, Kept kept) {
+void Streams::end(StreamState& state, Kept kept) {
   pop(innermost_visit);
   const std::scoped_lock lock(mutex_);
-  --lane.turns;
+  --state.turns;
   const Current current(gpu_);
   if (!kept.empty()) {
     CUevent until = nullptr;
-    record(until, lane.stream);
-    lane.holds.push_back({until, std::move(kept)});
+    record(until, state.stream);
+    state.holds.push_back({until, std::move(kept)});
   }
-  record(lane.latest, lane.stream);
+  record(state.latest, state.stream);
 }
 
 // A stream runs one kernel at a time, so one set of counters serves them all.
-Address Lanes::counter() {
-  Lane& lane = current();
-  if (lane.counter != 0) return lane.counter;
+Address Streams::counter() {
+  StreamState& state = current();
+  if (state.counter != 0) return state.counter;
   const Relaxed current(gpu_);
   const std::scoped_lock lock(mutex_);
-  if (lane.counter == 0) {
+  if (state.counter == 0) {
     CUdeviceptr counter = 0;
     gpu_.check(driver_.cuMemAlloc(&counter, kCounterBytes), "cuMemAlloc");
-    const CUresult cleared = driver_.cuMemsetD8Async(counter, 0, kCounterBytes, lane.stream);
+    const CUresult cleared = driver_.cuMemsetD8Async(counter, 0, kCounterBytes, state.stream);
     if (cleared != CUDA_SUCCESS) driver_.cuMemFree(counter);
     gpu_.check(cleared, "cuMemsetD8Async");
-    lane.counter = counter;
+    state.counter = counter;
   }
-  return lane.counter;
+  return state.counter;
 }
 
-void Lanes::wait(Whose whose) {
+void Streams::wait(Whose whose) {
   if (!gpu_.exists()) return;
   const Relaxed current(gpu_);
   std::vector<CUevent> events;
   std::unique_lock lock(mutex_);
   const bool tracks_legacy = tracks_legacy_;
-  for (const Lane& lane : lanes_) {
-    const bool is_own = &lane == &legacy_ || lane.thread == std::this_thread::get_id();
-    if (lane.latest != nullptr && (is_own || whose == Whose::every_thread)) {
-      events.push_back(lane.latest);
+  for (const StreamState& state : states_) {
+    const bool is_own = &state == &legacy_ || state.thread == std::this_thread::get_id();
+    if (state.latest != nullptr && (is_own || whose == Whose::every_thread)) {
+      events.push_back(state.latest);
     }
   }
   lock.unlock();
@@ -119,27 +119,27 @@ void Lanes::wait(Whose whose) {
   for (CUevent event : events) gpu_.check(driver_.cuEventSynchronize(event), "cuEventSynchronize");
 }
 
-void Lanes::release_finished() {
+void Streams::release_finished() {
   std::vector<Kept> finished;  // Destroyed last, in the caller's context and without the mutex.
   const std::scoped_lock lock(mutex_);
-  for (Lane& lane : lanes_) {
-    if (lane.holds.empty()) continue;
+  for (StreamState& state : states_) {
+    if (state.holds.empty()) continue;
     const Relaxed current(gpu_);
-    for (; !lane.holds.empty() && has_passed(lane.holds.front().until); lane.holds.pop_front()) {
-      spare_events_.push_back(lane.holds.front().until);
-      finished.push_back(std::move(lane.holds.front().buffers));
+    for (; !state.holds.empty() && has_passed(state.holds.front().until); state.holds.pop_front()) {
+      spare_events_.push_back(state.holds.front().until);
+      finished.push_back(std::move(state.holds.front().buffers));
     }
   }
 }
 
-Lane& Lanes::current() {
+StreamState& Streams::current() {
   for (const Visit* visit = innermost_visit; visit != nullptr; visit = visit->outer) {
-    if (visit->lanes == this) return *visit->lane;
+    if (visit->streams == this) return *visit->state;
   }
   return legacy_;
 }
 
-Lanes::Choice Lanes::stream_in_scope() {
+Streams::Choice Streams::stream_in_scope() {
   for (const Scope* scope = innermost_scope; scope != nullptr; scope = scope->outer) {
     // The default streams are those of whichever context is current, which is ours.
     CUcontext context = nullptr;
@@ -155,7 +155,7 @@ Lanes::Choice Lanes::stream_in_scope() {
   return {};
 }
 
-void Lanes::refuse_if_captured(CUstream stream) {
+void Streams::refuse_if_captured(CUstream stream) {
   const Current current(gpu_);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = driver_.cuStreamIsCapturing(stream, &status);
@@ -168,32 +168,32 @@ void Lanes::refuse_if_captured(CUstream stream) {
   }
 }
 
-Lane& Lanes::lane_for(Choice choice) {
+StreamState& Streams::state_for(Choice choice) {
   if (choice.stream == CU_STREAM_LEGACY) return legacy_;
   const std::thread::id thread = std::this_thread::get_id();
-  auto lane = std::ranges::find_if(lanes_, [&](const Lane& each) {
+  auto state = std::ranges::find_if(states_, [&](const StreamState& each) {
     return each.stream == choice.stream && each.thread == thread;
   });
-  if (lane == lanes_.end()) {
-    lane = std::find_if(lanes_.begin() + 1, lanes_.end(), [&](const Lane& each) {
+  if (state == states_.end()) {
+    state = std::find_if(states_.begin() + 1, states_.end(), [&](const StreamState& each) {
       return each.turns == 0 && has_passed(each.latest);
     });
-  } else if (lane->scope != choice.scope && lane->latest != nullptr) {
+  } else if (state->scope != choice.scope && state->latest != nullptr) {
     // It may be a new stream with an old one's handle.
-    gpu_.check(driver_.cuStreamWaitEvent(choice.stream, lane->latest, 0), "cuStreamWaitEvent");
+    gpu_.check(driver_.cuStreamWaitEvent(choice.stream, state->latest, 0), "cuStreamWaitEvent");
   }
-  if (lane == lanes_.end()) {
-    lanes_.emplace_back();
-    lane = lanes_.end() - 1;
-    lane->id = lane - lanes_.begin();
+  if (state == states_.end()) {
+    states_.emplace_back();
+    state = states_.end() - 1;
+    state->id = state - states_.begin();
   }
-  lane->stream = choice.stream;
-  lane->thread = thread;
-  lane->scope = choice.scope;
-  return *lane;
+  state->stream = choice.stream;
+  state->thread = thread;
+  state->scope = choice.scope;
+  return *state;
 }
 
-void Lanes::record(CUevent& event, CUstream stream) {
+void Streams::record(CUevent& event, CUstream stream) {
   if (event == nullptr && spare_events_.empty()) {
     gpu_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
   } else if (event == nullptr) {
@@ -203,7 +203,7 @@ void Lanes::record(CUevent& event, CUstream stream) {
   gpu_.check(driver_.cuEventRecord(event, stream), "cuEventRecord");
 }
 
-bool Lanes::has_passed(CUevent event) const {
+bool Streams::has_passed(CUevent event) const {
   const CUresult result = event == nullptr ? CUDA_SUCCESS : driver_.cuEventQuery(event);
   if (result != CUDA_ERROR_NOT_READY) gpu_.check(result, "cuEventQuery");
   return result == CUDA_SUCCESS;

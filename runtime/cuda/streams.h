@@ -15,11 +15,11 @@ namespace lazyfuse::runtime {
 
 using Kept = std::vector<std::shared_ptr<ir::Storage>>;
 
-// A line of work that runs in order, with free lists and counters of its own. It serves one stream
-// of one thread, and passes to another only when it is idle. The first is the legacy default
-// stream's, for all threads. Only turns touch the stream, so it may be destroyed between them.
-struct Lane {
-  // Buffers that some kernels use, until an event behind those.
+// The free lists, counters and events of one stream of one thread. Once that stream is idle, its
+// state may pass to another. The first state is the legacy default stream's, which all threads
+// share. Only a Turn touches the stream, so the user may destroy it between turns.
+struct StreamState {
+  // Keeps buffers alive until the kernels that use them have finished.
   struct Hold {
     CUevent until = nullptr;
     Kept buffers;
@@ -36,15 +36,16 @@ struct Lane {
 };
 
 // Any thread may use it.
-class Lanes {
+class Streams {
  public:
-  explicit Lanes(Context& gpu) : gpu_(gpu), driver_(gpu.driver), legacy_(lanes_.emplace_back()) {}
+  explicit Streams(Context& gpu)
+      : gpu_(gpu), driver_(gpu.driver), legacy_(states_.emplace_back()) {}
 
   // These four are for Turn.
   void refuse_if_captured(CUstream stream);
-  Lane& begin();
-  void follow(const Lane& lane, StreamId other);
-  void end(Lane& lane, Kept kept);
+  StreamState& begin();
+  void follow(const StreamState& state, StreamId other);
+  void end(StreamState& state, Kept kept);
 
   // Of the turn under way in this thread, or else of the legacy default stream.
   CUstream stream() { return current().stream; }
@@ -61,11 +62,11 @@ class Lanes {
     uint64_t scope = 0;
   };
 
-  Lane& current();
+  StreamState& current();
   Choice stream_in_scope();
 
   // These need the mutex.
-  Lane& lane_for(Choice choice);
+  StreamState& state_for(Choice choice);
   void record(CUevent& event, CUstream stream);
   bool has_passed(CUevent event) const;
 
@@ -73,8 +74,8 @@ class Lanes {
   const Driver& driver_;
 
   std::mutex mutex_;
-  std::deque<Lane> lanes_;  // By their ids.
-  Lane& legacy_;
+  std::deque<StreamState> states_;  // By their ids.
+  StreamState& legacy_;
   bool tracks_legacy_ = false;  // Whether its event covers all its work.
   std::vector<CUevent> spare_events_;
 };

@@ -164,8 +164,8 @@ std::set<std::string> ways_taken(const frontend::LoweredPlan& made) {
       ways.insert("split product");
   }
   const std::map<ir::Code, const char*> telling{{ir::Code::prefetch, "column sums"},
-                                                {ir::Code::deposit, "row cache"},
-                                                {ir::Code::await, "chained scan"},
+                                                {ir::Code::async_copy, "row cache"},
+                                                {ir::Code::await, "look-back"},
                                                 {ir::Code::mma, "tensor cores"}};
   for (const ir::Launch& launch : made.lowered.launches) {
     for (const ir::Instruction& instruction : launch.kernel.body) {
@@ -180,7 +180,7 @@ std::set<std::string> ways_taken(const frontend::LoweredPlan& made) {
 TEST(RandomProgramMaker, TakesEveryWayThroughThePlanner) {
   std::set<std::string> missing{"reduce_parts", "scatter_parts", "reduce_range", "merge",
                                 "split scan",   "split product", "library",      "column sums",
-                                "row cache",    "chained scan",  "tensor cores", "wide indices"};
+                                "row cache",    "look-back",     "tensor cores", "wide indices"};
   ir::Target gpu = kSimulatedGpu;
   for (uint64_t seed = 0; seed < 1000 && !missing.empty(); ++seed) {
     gpu.library = seed % 2 == 0 ? &willing_library() : nullptr;

@@ -214,8 +214,8 @@ TEST_F(DiskCacheTest, StaysInBoundsByDroppingTheOldestInBatches) {
   fs::create_directory(root + "/own");
   cache.folder = root + "/own";
   fs::permissions(cache.folder, fs::perms{0755});
-  const std::string draft = cache.folder + "/7-" + std::string(64, '0') + ".lazyfuse";
-  std::ofstream(draft) << "of a killed writer";
+  const std::string partial = cache.folder + "/7-" + std::string(64, '0') + ".lazyfuse";
+  std::ofstream(partial) << "of a killed writer";
   std::ofstream(cache.folder + "/notes.txt") << "the user's";
 
   int scans = 0;
@@ -235,7 +235,7 @@ TEST_F(DiskCacheTest, StaysInBoundsByDroppingTheOldestInBatches) {
   for (int i = 0; i < kStores; ++i) {
     EXPECT_EQ(cache.find(std::to_string(i)).has_value(), i >= kStores - kept) << i;
   }
-  EXPECT_FALSE(fs::exists(draft));
+  EXPECT_FALSE(fs::exists(partial));
   EXPECT_TRUE(fs::exists(cache.folder + "/notes.txt"));
 
   cache.store("huge", std::string(cache.most_bytes, 'c'));

@@ -85,7 +85,7 @@ void CheckedMemory::withhold(size_t array, int64_t index, int thread) {
   withheld_[thread].push_back(&cell);
 }
 
-void CheckedMemory::settle(int thread) {
+void CheckedMemory::wait_copies(int thread) {
   for (Cell* cell : std::exchange(withheld_[thread], {})) {
     *cell = {.write = {epoch_, thread}, .read = {}, .defined = true};
   }

@@ -34,9 +34,9 @@ class CheckedMemory {
 
   Bits load(size_t array, int64_t index, int thread);
   void store(size_t array, int64_t index, int thread, Bits value);
-  // An element that the thread has stored is undefined until it settles.
+  // An element that the thread has stored is undefined until it waits for its copies.
   void withhold(size_t array, int64_t index, int thread);
-  void settle(int thread);
+  void wait_copies(int thread);
   Bits await(size_t array, int64_t index);
   Bits atomic(ir::Op combine, size_t array, int64_t index, int thread, Bits value);
 

@@ -211,12 +211,12 @@ class Interpreter {
         }
         break;
       case Code::store:
-      case Code::deposit: {
+      case Code::async_copy: {
         const std::span<Bits> value = operand(1);
         for (size_t lane = 0; lane < value.size(); ++lane) {
           const int64_t element = index(instruction, lane, value.size());
           memory_.store(immediate, element, thread, value[lane]);
-          if (instruction.code == Code::deposit) memory_.withhold(immediate, element, thread);
+          if (instruction.code == Code::async_copy) memory_.withhold(immediate, element, thread);
         }
         break;
       }
@@ -229,7 +229,7 @@ class Interpreter {
       case Code::variable:
       case Code::read: std::ranges::copy(operand(0), result.begin()); break;
       case Code::assign: std::ranges::copy(operand(1), operand(0).begin()); break;
-      case Code::settle: memory_.settle(thread); break;
+      case Code::wait_copies: memory_.wait_copies(thread); break;
       case Code::fence: memory_.fence(thread); break;
       default: throw KernelFault("the simulator does not know this instruction");
     }
@@ -313,8 +313,8 @@ void bind_overlays(const ir::Kernel& kernel, const std::vector<ir::Argument>& bo
 
 // The launches that a table describes, or just the one that has none.
 std::vector<ir::Launch> members_of(const ir::Launch& launch) {
-  if (!launch.kernel.batched) return {launch};
-  const ir::Table table(launch.kernel);
+  if (!launch.kernel.has_table) return {launch};
+  const ir::LaunchTable table(launch.kernel);
   const auto record = std::ssize(table.fields);
   const auto count = static_cast<int64_t>(launch.arguments.at(0).value);
   require(count <= table.capacity && std::ssize(launch.arguments) == 1 + count * record,

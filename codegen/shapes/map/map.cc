@@ -110,19 +110,19 @@ class MapKernel {
     const bool has_loops = std::ranges::any_of(job_.group.values, [&](ir::Id id) {
       return ir::is_fold(job_.graph()[id].op) || job_.graph()[id].op == ir::Op::reduce_range;
     });
-    const int batch = lanes_ == 1 && !has_loops ? 4 : 1;
+    const int unroll = lanes_ == 1 && !has_loops ? 4 : 1;
     const int stride = kBlockThreads * lanes_;
-    const int64_t rounds = ceil_div(elements(), int64_t{stride} * batch);
+    const int64_t rounds = ceil_div(elements(), int64_t{stride} * unroll);
     const int64_t rounds_per_block = ceil_div(rounds, most_blocks(job_));
 
     const Val share = b_.size(rounds_per_block);
     const Val start = b_.block() * share;
     const Val end = b_.size(elements() / lanes_ * lanes_);
     b_.loop(start, min(start + share, b_.size(rounds)), 1, [&](Val round) {
-      const Val first = round * (stride * batch) + b_.thread() * lanes_;
+      const Val first = round * (stride * unroll) + b_.thread() * lanes_;
       b_.when(first < end, [&] {
         std::vector<Cell> cells{gpu_vector(first, {})};
-        for (int k = 1; k < batch; ++k) {
+        for (int k = 1; k < unroll; ++k) {
           const Val flat = first + k * stride;
           const Val valid = flat < end;
           cells.push_back(gpu_vector(select(valid, flat, first), valid));

@@ -13,7 +13,7 @@ using ir::Index;
 
 // A tile's rows lie along the last dim, and its columns along the dim that is read.
 struct Tile {
-  Tile(const Job& job, const Transposition& plan, int lanes);
+  Tile(const Job& job, const Transposition& transposition, int lanes);
 
   int element_bytes = 1;  // Of the widest read.
   int capacity = 0;       // In elements.
@@ -22,19 +22,20 @@ struct Tile {
   int pitch = 0;  // One vector more than the width spreads a column over the banks.
 };
 
-Tile::Tile(const Job& job, const Transposition& plan, int lanes) {
+Tile::Tile(const Job& job, const Transposition& transposition, int lanes) {
   constexpr int kBytes = 16384;
   constexpr int kLeastHeight = 4;
-  for (const StridedRead& read : plan.reads) {
+  for (const StridedRead& read : transposition.reads) {
     element_bytes = std::max<int>(element_bytes, element_size(job.graph()[read.id].dtype));
   }
   const int elements = kBytes / std::min(element_bytes, 4);
   capacity = elements / 4 * 5;
 
   // Ragged rows are longer, since both ends of each are slow.
-  const int usual = (element_bytes < 4 ? 128 : 64) * (plan.shape[-1] % lanes == 0 ? 1 : 2);
-  const int to_fill = elements / power_of_two(plan.shape[plan.dim], elements);
-  width = std::min(std::max(power_of_two(plan.shape[-1], usual), to_fill), elements / kLeastHeight);
+  const int usual = (element_bytes < 4 ? 128 : 64) * (transposition.shape[-1] % lanes == 0 ? 1 : 2);
+  const int to_fill = elements / power_of_two(transposition.shape[transposition.dim], elements);
+  width = std::min(std::max(power_of_two(transposition.shape[-1], usual), to_fill),
+                   elements / kLeastHeight);
   pitch = width + std::max(lanes, 8);
   height = elements / width;
   while (height * pitch > capacity) height /= 2;
@@ -42,27 +43,27 @@ Tile::Tile(const Job& job, const Transposition& plan, int lanes) {
 
 class TransposeKernel {
  public:
-  TransposeKernel(const Job& job, const Transposition& plan, const Tile& tile, int lanes)
+  TransposeKernel(const Job& job, const Transposition& transposition, const Tile& tile, int lanes)
       : job_(job),
-        plan_(plan),
+        transposition_(transposition),
         lanes_(lanes),
         tile_(tile),
-        writer_(job, plan.shape, job.target.is_gpu() ? kBlockThreads : 1, lanes),
+        writer_(job, transposition.shape, job.target.is_gpu() ? kBlockThreads : 1, lanes),
         b_(writer_.builder),
         pitch_(b_.size(tile_.pitch)) {
-    for (const StridedRead& read : plan.reads) {
+    for (const StridedRead& read : transposition.reads) {
       arrays_.push_back(b_.shared_array(job.graph()[read.id].dtype, tile_.capacity));
     }
   }
 
   ir::Launch write() && {
     constexpr int kInLine = 32;  // Of the narrowest floats.
-    if (results_outgrow_caches(job_) && plan_.shape[-1] % kInLine == 0) {
+    if (results_outgrow_caches(job_) && transposition_.shape[-1] % kInLine == 0) {
       writer_.elements.stream_results();
     }
-    Shape grid = plan_.shape;
+    Shape grid = transposition_.shape;
     grid[-1] = ceil_div(grid[-1], tile_.width);
-    grid[plan_.dim] = ceil_div(grid[plan_.dim], tile_.height);
+    grid[transposition_.dim] = ceil_div(grid[transposition_.dim], tile_.height);
     const int64_t tiles = ir::numel(grid);
     const int64_t least = is_gpu() ? 1 : ceil_div(kCpuBlockElements, tile_.capacity);
     const int64_t tiles_per_block = std::max(least, ceil_div(tiles, most_blocks(job_)));
@@ -81,26 +82,26 @@ class TransposeKernel {
 
  private:
   bool is_gpu() const { return job_.target.is_gpu(); }
-  int last_dim() const { return ir::rank(plan_.shape) - 1; }
-  bool is_ragged() const { return plan_.shape[-1] % lanes_ != 0; }
+  int last_dim() const { return ir::rank(transposition_.shape) - 1; }
+  bool is_ragged() const { return transposition_.shape[-1] % lanes_ != 0; }
 
   void locate(Val tile, const Shape& grid) {
     corner_.resize(grid.size());
     // Tiles share cache lines with their neighbours both ways, so the shorter way is walked first.
-    const bool is_down_first = grid[plan_.dim] < grid[-1];
-    const Val first = split_off(tile, is_down_first ? grid[plan_.dim] : grid[-1]);
-    const Val second = split_off(tile, is_down_first ? grid[-1] : grid[plan_.dim]);
+    const bool is_down_first = grid[transposition_.dim] < grid[-1];
+    const Val first = split_off(tile, is_down_first ? grid[transposition_.dim] : grid[-1]);
+    const Val second = split_off(tile, is_down_first ? grid[-1] : grid[transposition_.dim]);
     const Val goes_down = b_.parameter(bool_, {.value = is_down_first ? 1U : 0U});
-    corner_[plan_.dim] = select(goes_down, first, second);
+    corner_[transposition_.dim] = select(goes_down, first, second);
     corner_.back() = select(goes_down, second, first);
     for (int dim = last_dim() - 1; dim >= 0; --dim) {
-      if (dim != plan_.dim) corner_[dim] = split_off(tile, grid[dim]);
+      if (dim != transposition_.dim) corner_[dim] = split_off(tile, grid[dim]);
     }
     const auto scale = [&](int dim, int extent) {
       corner_[dim] = corner_[dim] * b_.size(extent);
-      return min(b_.size(plan_.shape[dim]) - corner_[dim], b_.size(extent));
+      return min(b_.size(transposition_.shape[dim]) - corner_[dim], b_.size(extent));
     };
-    rows_ = scale(plan_.dim, tile_.height);
+    rows_ = scale(transposition_.dim, tile_.height);
     columns_ = scale(last_dim(), tile_.width);
   }
 
@@ -124,13 +125,14 @@ class TransposeKernel {
   // A place in the tile, with lanes along `dim` that start at a multiple of `multiple`.
   ir::Place place(Val row, Val column, int dim = 0, int lanes = 1, int multiple = 1) {
     std::vector<Val> coordinates = corner_;
-    coordinates[plan_.dim] = corner_[plan_.dim] + row;
+    coordinates[transposition_.dim] = corner_[transposition_.dim] + row;
     coordinates.back() = corner_.back() + column;
     ir::Place place;
     for (int each = 0; each <= last_dim(); ++each) {
       const int own_lanes = each == dim ? lanes : 1;
-      const Index start = writer_.indexer.variable(
-          coordinates[each], {0, plan_.shape[each] - own_lanes}, each == dim ? multiple : 1);
+      const Index start =
+          writer_.indexer.variable(coordinates[each], {0, transposition_.shape[each] - own_lanes},
+                                   each == dim ? multiple : 1);
       place.push_back(start + writer_.indexer.lane(own_lanes));
     }
     return place;
@@ -138,7 +140,7 @@ class TransposeKernel {
 
   // Small elements are worth loading in vectors even where those are not aligned.
   void fill() {
-    const int64_t extent = plan_.shape[plan_.dim];
+    const int64_t extent = transposition_.shape[transposition_.dim];
     const int lanes = std::min(job_.target.vector_bytes / tile_.element_bytes, 16);
     const bool is_whole = extent % lanes == 0;
     if (lanes > std::min<int64_t>(extent, tile_.height) || !(is_whole || tile_.element_bytes < 4)) {
@@ -159,10 +161,10 @@ class TransposeKernel {
       const Val column = which * group;
       std::vector<ir::Place> places(group);
       for (int k = 0; k < group; ++k) {
-        places[k] = place(row, min(column + k, columns_ - 1), plan_.dim, lanes, lanes);
+        places[k] = place(row, min(column + k, columns_ - 1), transposition_.dim, lanes, lanes);
       }
       for (size_t i = 0; i < arrays_.size(); ++i) {
-        const StridedRead& read = plan_.reads[i];
+        const StridedRead& read = transposition_.reads[i];
         std::vector<Val> loaded(group);
         for (int k = 0; k < group; ++k)
           loaded[k] = writer_.elements.load(read.id, read.position(places[k]));
@@ -179,7 +181,7 @@ class TransposeKernel {
   void visit() {
     const auto skew_of = [&](Val row) {
       if (!is_ragged()) return b_.number(0);
-      const Index start = writer_.algebra.flatten(place(row, b_.number(0)), plan_.shape);
+      const Index start = writer_.algebra.flatten(place(row, b_.number(0)), transposition_.shape);
       return (b_.number(0) - writer_.indexer.emit(start)) & (lanes_ - 1);
     };
     const Val vectors = columns_ >> std::countr_zero<unsigned>(lanes_);
@@ -200,11 +202,11 @@ class TransposeKernel {
     const Cell cell{place(row, column, last_dim(), lanes, is_ragged() ? 1 : lanes), lanes};
     if (is_ragged() && lanes > 1) {
       const Index flat =
-          writer_.algebra.flatten(cell.place, plan_.shape) - writer_.indexer.lane(lanes);
+          writer_.algebra.flatten(cell.place, transposition_.shape) - writer_.indexer.lane(lanes);
       writer_.indexer.provide(flat, writer_.indexer.emit(flat), lanes);
     }
     for (size_t i = 0; i < arrays_.size(); ++i) {
-      const StridedRead& read = plan_.reads[i];
+      const StridedRead& read = transposition_.reads[i];
       const Val loaded = b_.load(arrays_[i], row * pitch_ + column, lanes, !is_ragged());
       writer_.elements.provide_load(read.id, read.position(cell.place), loaded);
     }
@@ -212,7 +214,7 @@ class TransposeKernel {
   }
 
   const Job& job_;
-  const Transposition& plan_;
+  const Transposition& transposition_;
   int lanes_;
   Tile tile_;
   Writer writer_;

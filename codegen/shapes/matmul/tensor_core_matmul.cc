@@ -87,15 +87,15 @@ class Fragments {
   // What Code::mma takes of the bands from `first` on, at one step of a slab. A band of the right
   // factor serves two of them.
   std::vector<Val> read(Val slab, Val first, int bands, int step) const {
-    const Val lane = b_.thread() & (kWarpSize - 1);
-    const Val row = lane & 7;
-    const Val outer_half = (lane >> (factor_.is_left ? 3 : 4)) & 1;
-    const Val inner_half = (lane >> (factor_.is_left ? 4 : 3)) & 1;
+    const Val in_warp = b_.thread() & (kWarpSize - 1);
+    const Val row = in_warp & 7;
+    const Val outer_half = (in_warp >> (factor_.is_left ? 3 : 4)) & 1;
+    const Val inner_half = (in_warp >> (factor_.is_left ? 4 : 3)) & 1;
     const Val outer = first + outer_half * 8;
     const Val inner = inner_half * type_.lanes;
     Val start = factor_.along_inner ? position(slab, outer + row, inner)
                                     : position(slab, outer, inner + row);
-    if (is_paired_) start = position(slab, first, lane);
+    if (is_paired_) start = position(slab, first, in_warp);
 
     const Code code = factor_.along_inner ? Code::load_matrices : Code::load_transposed;
     std::vector<Val> fragments;

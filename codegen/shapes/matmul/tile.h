@@ -1,4 +1,4 @@
-// What both matmul kernels share. Each block computes one tile of one matrix of the result.
+// What the three matmul kernels share. Each block computes one tile of one matrix of the result.
 #pragma once
 
 #include "codegen/parts/writer.h"
@@ -12,9 +12,9 @@ struct Factor {
   ir::Id id = ir::kNone;
   bool is_left = false;
   bool along_inner = false;  // Whether it lies along its inner dim in memory, or the outer one.
-  int64_t extent = 0;        // Of the outer dim,
-  int side = 0;              // of which the tile covers this much,
-  Val first{};               // from here on.
+  int64_t extent = 0;        // The extent of the outer dim.
+  int side = 0;              // How much of the outer dim the tile covers.
+  Val first{};               // Where the tile starts in the outer dim.
 };
 
 class Tile {

@@ -80,7 +80,7 @@ class ColumnKernel {
   }
 
   void walk_pass(int pass, const Index& result, Val valid) {
-    const int batch = std::clamp(16 / lanes_, 1, 8);
+    const int unroll = std::clamp(16 / lanes_, 1, 8);
     const Val end = select(valid, end_row_, 0);
     const auto cell = [&](Val row, std::optional<Val> is_inside) {
       const Index along = writer_.indexer.variable(row, {0, rows_.length - 1});
@@ -88,15 +88,15 @@ class ColumnKernel {
     };
     writer_.begin_pass(pass, lanes_);
     if (is_deep_) {
-      b_.batched_loop(first_row_, end, turns_, batch, [&](std::span<const Val> rows) {
+      b_.unrolled_loop(first_row_, end, turns_, unroll, [&](std::span<const Val> rows) {
         std::vector<Cell> cells;
         for (const Val row : rows) cells.push_back(cell(row, {}));
         writer_.visit(cells);
       });
     } else {
-      b_.loop(first_row_, end, turns_ * batch, [&](Val first) {
+      b_.loop(first_row_, end, turns_ * unroll, [&](Val first) {
         std::vector<Cell> cells{cell(first, {})};
-        for (int k = 1; k < batch; ++k) {
+        for (int k = 1; k < unroll; ++k) {
           const Val row = first + turns_ * k;
           cells.push_back(cell(select(row < end, row, first), row < end));
         }

@@ -23,17 +23,17 @@ struct Schedule {
 
   int threads = 1;            // In a block.
   int team = 1;               // Of these, for one row.
-  int batch = 1;              // Vectors that a thread takes at once.
-  bool in_registers = false;  // One batch covers the row.
-  CachePlan cache{};
+  int unroll = 1;             // Vectors that a thread takes at once.
+  bool in_registers = false;  // One round of those covers the row.
+  CacheLayout cache{};
   bool streams = false;  // Results go past a CPU's caches.
 };
 
-void plan_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) {
+void choose_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) {
   const int64_t vectors = ceil_div(schedule.interior.count() / schedule.lanes, rows.parts);
-  schedule.batch = schedule.has_column_sums ? std::max(1, 8 / schedule.lanes)
-                                            : std::clamp(16 / schedule.lanes, 1, 4);
-  schedule.team = power_of_two(ceil_div(vectors, schedule.batch), 2048);
+  schedule.unroll = schedule.has_column_sums ? std::max(1, 8 / schedule.lanes)
+                                             : std::clamp(16 / schedule.lanes, 1, 4);
+  schedule.team = power_of_two(ceil_div(vectors, schedule.unroll), 2048);
   const int largest_team = schedule.has_column_sums ? 1024 : 512;
   schedule.in_registers =
       (schedule.passes > 1 || schedule.has_column_sums) && schedule.team <= largest_team;
@@ -49,7 +49,7 @@ void plan_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) 
     schedule.prefetched = dense_reads(job, rows);
 }
 
-Schedule plan_schedule(const Job& job, const ir::Rows& rows, int lanes) {
+Schedule choose_schedule(const Job& job, const ir::Rows& rows, int lanes) {
   Schedule schedule{.lanes = lanes, .interior = {0, rows.length - 1}};
   schedule.passes = count_passes(job);
   schedule.has_column_sums = has_column_sums(job);
@@ -58,16 +58,17 @@ Schedule plan_schedule(const Job& job, const ir::Rows& rows, int lanes) {
     const bool is_whole = schedule.interior.count() == rows.length;
     schedule.ragged = !is_whole || rows.length % lanes != 0;
     const bool straddles_runs = rows.inner != rows.length && rows.inner % lanes != 0;
-    if (straddles_runs) return plan_schedule(job, rows, lanes / 2);
+    if (straddles_runs) return choose_schedule(job, rows, lanes / 2);
     if (schedule.ragged && (schedule.has_column_sums || schedule.interior.count() < 2 * lanes)) {
-      return plan_schedule(job, rows, 1);
+      return choose_schedule(job, rows, 1);
     }
   }
   constexpr int64_t kLeastRaggedRow = 4096;  // Whose ends, in parts of lines, do not matter.
   schedule.streams = results_outgrow_caches(job) && rows.inner == rows.length &&
                      (!schedule.ragged || rows.length >= kLeastRaggedRow);
-  if (job.target.is_gpu()) plan_gpu_threads(job, rows, schedule);
-  if (schedule.passes > 1 && !schedule.in_registers) schedule.cache = plan_cache(job, rows);
+  if (job.target.is_gpu()) choose_gpu_threads(job, rows, schedule);
+  if (schedule.passes > 1 && !schedule.in_registers)
+    schedule.cache = choose_cache_layout(job, rows);
   return schedule;
 }
 
@@ -76,26 +77,26 @@ class RowKernel {
   RowKernel(const Job& job, const ir::Rows& rows, Schedule schedule)
       : job_(job),
         rows_(rows),
-        plan_(std::move(schedule)),
-        writer_(job, rows.shape, plan_.threads, plan_.lanes),
+        schedule_(std::move(schedule)),
+        writer_(job, rows.shape, schedule_.threads, schedule_.lanes),
         b_(writer_.builder),
-        team_(team_is_block() ? b_.number(plan_.threads) : b_.size(plan_.team)),
+        team_(team_is_block() ? b_.number(schedule_.threads) : b_.size(schedule_.team)),
         member_(b_.thread() & (team_ - 1)),
-        cache_(job, rows, plan_.cache, writer_) {}
+        cache_(job, rows, schedule_.cache, writer_) {}
 
   ir::Launch write() && {
-    if (plan_.streams) writer_.elements.stream_results();
+    if (schedule_.streams) writer_.elements.stream_results();
     const int64_t tasks = rows_.results * rows_.parts;  // A task is a row, or a part of one.
-    const int teams = plan_.threads / plan_.team;
+    const int teams = schedule_.threads / schedule_.team;
     const int64_t least =
         job_.target.is_gpu() ? teams : ceil_div(kCpuBlockElements * rows_.parts, rows_.length);
     int64_t tasks_per_block = ceil_div(ceil_div(tasks, least), most_blocks(job_)) * least;
     int64_t blocks = ceil_div(tasks, tasks_per_block);
-    if (plan_.has_column_sums) {
+    if (schedule_.has_column_sums) {
       const auto sum = std::ranges::find(job_.group.roots, ir::Level::column_sum, &ir::Root::level);
       blocks = job_.graph()[sum->id].shape[0];
       tasks_per_block = ceil_div(tasks, blocks);
-      writer_.begin_column_sums(plan_.batch, plan_.lanes);
+      writer_.begin_column_sums(schedule_.unroll, schedule_.lanes);
     }
 
     const Val share = b_.size(tasks_per_block);
@@ -104,17 +105,17 @@ class RowKernel {
     if (team_is_block()) {
       b_.loop(start, end, 1, [&](Val task) { walk_task(task, {}); });
     } else {
-      const Val own_team = b_.thread() >> b_.shift_for(plan_.team);
+      const Val own_team = b_.thread() >> b_.shift_for(schedule_.team);
       b_.loop(start, end, b_.size(teams), [&](Val first) {
         const Val task = first + own_team;
         const Val valid = task < end;
         walk_task(select(valid, task, first), valid);
       });
     }
-    if (plan_.has_column_sums) finish_column_sums();
+    if (schedule_.has_column_sums) finish_column_sums();
     ir::Launch launch = std::move(writer_).finish(blocks);
     // A block that walks many rows waits for each, so another must be there to use that time.
-    if (plan_.has_column_sums) launch.kernel.resident_blocks = 1024 / plan_.threads;
+    if (schedule_.has_column_sums) launch.kernel.resident_blocks = 1024 / schedule_.threads;
     return launch;
   }
 
@@ -128,34 +129,36 @@ class RowKernel {
     std::optional<Val> valid;
   };
 
-  bool team_is_block() const { return plan_.threads != kBlockThreads; }
+  bool team_is_block() const { return schedule_.threads != kBlockThreads; }
 
   static Val both(std::optional<Val> a, Val b) { return a ? *a & b : b; }
 
   Row make_row(Val number, std::optional<Val> valid) {
     const Index index =
         rows_.results == 1 ? 0 : writer_.indexer.variable(number, {0, rows_.results - 1});
-    if (!plan_.ragged)
-      return {number, index, b_.number(0), b_.size(rows_.length / plan_.lanes), valid};
-    Val first = b_.size(plan_.interior.low);
+    if (!schedule_.ragged)
+      return {number, index, b_.number(0), b_.size(rows_.length / schedule_.lanes), valid};
+    Val first = b_.size(schedule_.interior.low);
     if (is_skewed()) {
       const Val start = number * b_.size(rows_.length);
-      first = ((start + first + (plan_.lanes - 1)) & -plan_.lanes) - start;
+      first = ((start + first + (schedule_.lanes - 1)) & -schedule_.lanes) - start;
     }
-    const Val covered = b_.size(plan_.interior.high + 1) - first;
-    return {number, index, first, covered >> std::countr_zero<unsigned>(plan_.lanes), valid};
+    const Val covered = b_.size(schedule_.interior.high + 1) - first;
+    return {number, index, first, covered >> std::countr_zero<unsigned>(schedule_.lanes), valid};
   }
 
   // Whether each row's vectors start wherever the flat domain is aligned.
   bool is_skewed() const {
-    return plan_.ragged && (job_.target.is_gpu() || plan_.streams) && rows_.inner == rows_.length;
+    return schedule_.ragged && (job_.target.is_gpu() || schedule_.streams) &&
+           rows_.inner == rows_.length;
   }
 
   Cell vector_cell(const Row& row, Val vector, std::optional<Val> valid) {
-    const int lanes = plan_.lanes;
+    const int lanes = schedule_.lanes;
     const Val column = row.first_column + vector * lanes;
     const Index index = writer_.indexer.variable(
-        column, {plan_.interior.low, plan_.interior.high + 1 - lanes}, plan_.ragged ? 1 : lanes);
+        column, {schedule_.interior.low, schedule_.interior.high + 1 - lanes},
+        schedule_.ragged ? 1 : lanes);
     if (is_skewed()) {
       const Index flat = row.index * rows_.length + index;
       writer_.indexer.provide(flat, writer_.indexer.emit(flat), lanes);
@@ -165,12 +168,12 @@ class RowKernel {
   }
 
   // The thread's vectors from `first` on. Any at or past `end` stand on the row's first.
-  std::vector<Cell> batch(const Row& row, Val first, Val end) {
+  std::vector<Cell> cells_from(const Row& row, Val first, Val end) {
     std::vector<Cell> cells;
-    for (int k = 0; k < plan_.batch; ++k) {
+    for (int k = 0; k < schedule_.unroll; ++k) {
       const Val vector = k == 0 ? first : first + team_ * k;
       cells.push_back(
-          k == 0 && !plan_.in_registers
+          k == 0 && !schedule_.in_registers
               ? vector_cell(row, vector, row.valid)
               : vector_cell(row, select(vector < end, vector, 0), both(row.valid, vector < end)));
     }
@@ -178,24 +181,25 @@ class RowKernel {
   }
 
   void walk_vectors(const Row& row, Val begin, Val end, int pass) {
-    if (plan_.cache.kept.empty()) {
-      b_.loop(begin, end, team_ * plan_.batch,
-              [&](Val first) { writer_.visit(batch(row, first, end)); });
+    if (schedule_.cache.kept.empty()) {
+      b_.loop(begin, end, team_ * schedule_.unroll,
+              [&](Val first) { writer_.visit(cells_from(row, first, end)); });
       return;
     }
     const auto each_vector = [&](absl::FunctionRef<void(const Cell&, Val)> use) {
-      b_.loop(begin, end, team_,
-              [&](Val vector) { use(vector_cell(row, vector, row.valid), vector * plan_.lanes); });
+      b_.loop(begin, end, team_, [&](Val vector) {
+        use(vector_cell(row, vector, row.valid), vector * schedule_.lanes);
+      });
     };
     if (pass == 0 && cache_.holds_inputs()) {
-      each_vector([&](const Cell& cell, Val spot) { cache_.deposit_inputs(cell, spot); });
-      b_.settle();
+      each_vector([&](const Cell& cell, Val spot) { cache_.copy_inputs(cell, spot); });
+      b_.wait_copies();
     }
     each_vector([&](const Cell& cell, Val spot) { cache_.visit(pass, cell, spot); });
   }
 
   void walk_edges(const Row& row, std::optional<Val> is_first_part) {
-    const Val in_vectors = row.vectors * plan_.lanes;
+    const Val in_vectors = row.vectors * schedule_.lanes;
     Val count = b_.size(rows_.length) - in_vectors;
     if (is_first_part) count = select(*is_first_part, count, 0);
     b_.loop(member_, count, team_, [&](Val step) {
@@ -211,7 +215,7 @@ class RowKernel {
     constexpr int kLineBytes = 128;
     const Val length = b_.size(rows_.length);
     const Val end = select(row < end_task_, length, 0);
-    for (const ir::Id id : plan_.prefetched) {
+    for (const ir::Id id : schedule_.prefetched) {
       const int step = kLineBytes / static_cast<int>(element_size(job_.graph()[id].dtype));
       b_.loop(member_ * step, end, team_ * step,
               [&](Val column) { writer_.elements.prefetch(id, row * length + column); });
@@ -225,7 +229,7 @@ class RowKernel {
     Val begin = member_;
     Val end = row.vectors;
     if (is_split) {
-      const Val share = b_.size(ceil_div(rows_.length / plan_.lanes, rows_.parts));
+      const Val share = b_.size(ceil_div(rows_.length / schedule_.lanes, rows_.parts));
       begin = begin + part * share;
       end = min(end, (part + 1) * share);
     }
@@ -235,18 +239,19 @@ class RowKernel {
       writer_.elements.load(id, at);
     }
     const std::vector<Cell> held =
-        plan_.in_registers ? batch(row, begin, end) : std::vector<Cell>{};
-    for (int pass = 0; pass < plan_.passes; ++pass) {
+        schedule_.in_registers ? cells_from(row, begin, end) : std::vector<Cell>{};
+    for (int pass = 0; pass < schedule_.passes; ++pass) {
       writer_.begin_pass(pass);
-      if (plan_.in_registers) {
+      if (schedule_.in_registers) {
         writer_.visit(held);
       } else {
         walk_vectors(row, begin, end, pass);
       }
-      if (plan_.ragged) walk_edges(row, is_split ? std::optional(equal(part, 0)) : std::nullopt);
-      if (pass == 0) prefetch_row(task + b_.size(plan_.threads / plan_.team));
+      if (schedule_.ragged)
+        walk_edges(row, is_split ? std::optional(equal(part, 0)) : std::nullopt);
+      if (pass == 0) prefetch_row(task + b_.size(schedule_.threads / schedule_.team));
       writer_.end_pass([&](std::span<Partial> partials) {
-        reduce_teams(b_, partials, team_, team_is_block() ? plan_.threads : 1);
+        reduce_teams(b_, partials, team_, team_is_block() ? schedule_.threads : 1);
       });
     }
 
@@ -254,7 +259,7 @@ class RowKernel {
         is_split ? writer_.indexer.variable(task, {0, rows_.results * rows_.parts - 1}) : row.index;
     writer_.finish_rows(result, 1, both(valid, equal(member_, 0)));
     // With more passes, their own barriers keep the next row off this row's shared memory.
-    if (plan_.passes <= 2) b_.barrier();
+    if (schedule_.passes <= 2) b_.barrier();
   }
 
   void finish_column_sums() {
@@ -262,19 +267,19 @@ class RowKernel {
     std::vector<Val> valid;
     const Val is_first_team = b_.thread() < team_;
     const Val length = b_.size(rows_.length);
-    for (int k = 0; k < plan_.batch; ++k) {
-      const Val column = (member_ + team_ * k) * plan_.lanes;
+    for (int k = 0; k < schedule_.unroll; ++k) {
+      const Val column = (member_ + team_ * k) * schedule_.lanes;
       valid.push_back(is_first_team & (column < length));
       const Index start = writer_.indexer.variable(b_.block() * length + column,
-                                                   {0, job_.group.elements}, plan_.lanes);
-      positions.push_back(start + writer_.indexer.lane(plan_.lanes));
+                                                   {0, job_.group.elements}, schedule_.lanes);
+      positions.push_back(start + writer_.indexer.lane(schedule_.lanes));
     }
     writer_.finish_column_sums(positions, valid, team_, member_);
   }
 
   const Job& job_;
   const ir::Rows& rows_;
-  Schedule plan_;
+  Schedule schedule_;
   Writer writer_;
   Builder& b_;
   Val team_;
@@ -290,7 +295,7 @@ ir::Launch lower_row(const Job& job, int lanes) {
   if (has_short_rows(job, rows, lanes)) return lower_short_rows(job, rows);
   const bool runs_hold = rows.inner == rows.length || rows.inner % 64 == 0;
   if (runs_hold) lanes = widened_lanes(job, lanes, interior(job, rows).count());
-  return RowKernel(job, rows, plan_schedule(job, rows, lanes)).write();
+  return RowKernel(job, rows, choose_schedule(job, rows, lanes)).write();
 }
 
 }  // namespace lazyfuse::codegen

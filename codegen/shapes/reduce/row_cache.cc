@@ -7,7 +7,7 @@ namespace {
 
 using ir::Id;
 using ir::Op;
-using Kept = CachePlan::Kept;
+using Kept = CacheLayout::Kept;
 
 bool is_costly(Op op) { return ir::is_library_math(op) || op == Op::random_bits; }
 
@@ -59,26 +59,26 @@ std::vector<Kept> needed_twice(const Job& job, const std::vector<Id>& inputs, bo
   return kept;
 }
 
-CachePlan assign_slots(const ir::Graph& graph, std::vector<Kept> kept) {
-  CachePlan plan;
+CacheLayout assign_slots(const ir::Graph& graph, std::vector<Kept> kept) {
+  CacheLayout layout;
   std::vector<int> free_from;  // For each slot, a pass.
   for (Kept& each : kept) {
     const DType dtype = graph[each.id].dtype;
-    while (each.slot < std::ssize(plan.slots) &&
-           (plan.slots[each.slot] != dtype || free_from[each.slot] > each.first_pass)) {
+    while (each.slot < std::ssize(layout.slots) &&
+           (layout.slots[each.slot] != dtype || free_from[each.slot] > each.first_pass)) {
       ++each.slot;
     }
-    if (each.slot == std::ssize(plan.slots)) plan.slots.push_back(dtype);
-    free_from.resize(plan.slots.size());
+    if (each.slot == std::ssize(layout.slots)) layout.slots.push_back(dtype);
+    free_from.resize(layout.slots.size());
     free_from[each.slot] = each.last_pass;
   }
-  plan.kept = std::move(kept);
-  return plan;
+  layout.kept = std::move(kept);
+  return layout;
 }
 
 }  // namespace
 
-CachePlan plan_cache(const Job& job, const ir::Rows& rows) {
+CacheLayout choose_cache_layout(const Job& job, const ir::Rows& rows) {
   // A reduction takes a number for each warp. Few kernels need more than the first figure.
   const int64_t other_bytes = std::max<int64_t>(8192, 512 * std::ssize(job.group.roots));
   const bool is_gpu = job.target.is_gpu();
@@ -86,29 +86,29 @@ CachePlan plan_cache(const Job& job, const ir::Rows& rows) {
   // With half of the shared memory, two blocks share a multiprocessor.
   for (const int share : {is_gpu ? 2 : 1, 1}) {
     for (const bool with_results : {true, false}) {
-      CachePlan plan = assign_slots(job.graph(), needed_twice(job, inputs, with_results));
+      CacheLayout layout = assign_slots(job.graph(), needed_twice(job, inputs, with_results));
       int64_t column_bytes = 0;
-      for (const DType dtype : plan.slots) column_bytes += element_size(dtype);
+      for (const DType dtype : layout.slots) column_bytes += element_size(dtype);
       if (column_bytes == 0) continue;
-      plan.length = (job.target.shared_bytes / share - other_bytes) / column_bytes / 64 * 64;
-      if (plan.length >= rows.length) return plan;
+      layout.length = (job.target.shared_bytes / share - other_bytes) / column_bytes / 64 * 64;
+      if (layout.length >= rows.length) return layout;
     }
   }
   return {};
 }
 
-RowCache::RowCache(const Job& job, const ir::Rows& rows, const CachePlan& plan, Writer& writer)
-    : graph_(job.graph()), rows_(rows), plan_(plan), writer_(writer) {
-  for (const DType dtype : plan.slots) {
-    arrays_.push_back(writer.builder.shared_array(dtype, plan.length));
+RowCache::RowCache(const Job& job, const ir::Rows& rows, const CacheLayout& layout, Writer& writer)
+    : graph_(job.graph()), rows_(rows), layout_(layout), writer_(writer) {
+  for (const DType dtype : layout.slots) {
+    arrays_.push_back(writer.builder.shared_array(dtype, layout.length));
   }
 }
 
-void RowCache::deposit_inputs(const Cell& cell, Val spot) {
+void RowCache::copy_inputs(const Cell& cell, Val spot) {
   const ir::Index position = writer_.algebra.flatten(cell.place, rows_.shape);
-  for (const Kept& each : plan_.kept) {
+  for (const Kept& each : layout_.kept) {
     if (each.first_pass >= 0) continue;
-    writer_.builder.deposit(arrays_[each.slot], spot, writer_.elements.load(each.id, position));
+    writer_.builder.async_copy(arrays_[each.slot], spot, writer_.elements.load(each.id, position));
   }
 }
 
@@ -118,7 +118,7 @@ void RowCache::visit(int pass, const Cell& cell, Val spot) {
   const auto place_in = [&](Id id) {
     return writer_.algebra.reshape(cell.place, rows_.shape, graph_[id].shape);
   };
-  for (const Kept& each : plan_.kept) {
+  for (const Kept& each : layout_.kept) {
     if (pass <= each.first_pass || pass > each.last_pass) continue;
     const Val value = b.load(arrays_[each.slot], spot, cell.lanes, true);
     if (each.first_pass < 0) {
@@ -128,7 +128,7 @@ void RowCache::visit(int pass, const Cell& cell, Val spot) {
     }
   }
   writer_.visit({&cell, 1});
-  for (const Kept& each : plan_.kept) {
+  for (const Kept& each : layout_.kept) {
     if (pass != each.first_pass) continue;
     const Val value = elements.at(each.id, place_in(each.id));
     b.store(arrays_[each.slot], spot, splat(value, cell.lanes), true);

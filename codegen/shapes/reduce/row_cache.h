@@ -8,7 +8,7 @@
 
 namespace lazyfuse::codegen {
 
-struct CachePlan {
+struct CacheLayout {
   struct Kept {
     ir::Id id;
     int first_pass;  // This one stores it, or for an input -1;
@@ -22,21 +22,21 @@ struct CachePlan {
 };
 
 // Keeps nothing if the row is too long.
-CachePlan plan_cache(const Job& job, const ir::Rows& rows);
+CacheLayout choose_cache_layout(const Job& job, const ir::Rows& rows);
 
 class RowCache {
  public:
-  RowCache(const Job& job, const ir::Rows& rows, const CachePlan& plan, Writer& writer);
+  RowCache(const Job& job, const ir::Rows& rows, const CacheLayout& layout, Writer& writer);
 
   // A cell is a vector of the row, and `spot` its place in the slots, which no other thread uses.
-  bool holds_inputs() const { return !plan_.kept.empty() && plan_.kept[0].first_pass < 0; }
-  void deposit_inputs(const Cell& cell, Val spot);  // The first pass must wait for them to settle.
+  bool holds_inputs() const { return !layout_.kept.empty() && layout_.kept[0].first_pass < 0; }
+  void copy_inputs(const Cell& cell, Val spot);  // The first pass must wait for these copies.
   void visit(int pass, const Cell& cell, Val spot);
 
  private:
   const ir::Graph& graph_;
   const ir::Rows& rows_;
-  const CachePlan& plan_;
+  const CacheLayout& layout_;
   Writer& writer_;
   std::vector<int> arrays_;
 };

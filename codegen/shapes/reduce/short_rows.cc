@@ -23,7 +23,7 @@ struct Staging {
   int64_t capacity = 0;  // In elements of each.
 };
 
-Staging plan_staging(const Job& job, const ir::Rows& rows) {
+Staging choose_staging(const Job& job, const ir::Rows& rows) {
   constexpr int64_t kBytes = 24 << 10;  // As many blocks fit in shared memory as threads allow.
   Staging staging{dense_reads(job, rows), {}};
   for (const ir::Root& root : job.group.roots) {
@@ -42,7 +42,7 @@ class ShortRowsKernel {
   ShortRowsKernel(const Job& job, const ir::Rows& rows)
       : job_(job),
         rows_(rows),
-        staging_(plan_staging(job, rows)),
+        staging_(choose_staging(job, rows)),
         writer_(job, rows.shape, kBlockThreads, 1),
         b_(writer_.builder) {
     for (const std::vector<Id>* ids : {&staging_.inputs, &staging_.outputs}) {
@@ -81,10 +81,10 @@ class ShortRowsKernel {
     const Val count = height * length_;
     for (const Id id : staging_.inputs) {
       each_piece(id, count, [&](Val at, const Index& position, int /*lanes*/) {
-        b_.deposit(tiles_[id], at, writer_.elements.load(id, position));
+        b_.async_copy(tiles_[id], at, writer_.elements.load(id, position));
       });
     }
-    b_.settle();
+    b_.wait_copies();
     b_.barrier();
     b_.loop(b_.thread(), height, kBlockThreads, [&](Val row) { walk_row(first_row + row, row); });
     b_.barrier();
@@ -149,7 +149,7 @@ bool has_short_rows(const Job& job, const ir::Rows& rows, int lanes) {
   const bool is_plain = rows.inner == rows.length && rows.parts == 1 && !has_column_sums(job);
   return job.target.is_gpu() && is_plain && rows.results >= kBlockThreads &&
          rows.length % lanes != 0 && rows.length < kMostVectors * std::max(lanes, 4) &&
-         plan_staging(job, rows).capacity >= ir::kWarpSize * rows.length;
+         choose_staging(job, rows).capacity >= ir::kWarpSize * rows.length;
 }
 
 ir::Launch lower_short_rows(const Job& job, const ir::Rows& rows) {

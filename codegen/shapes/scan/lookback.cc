@@ -27,7 +27,7 @@ Val from_first_thread(Builder& b, DType dtype, int threads_needed, absl::Functio
 
 }  // namespace
 
-Chain::Chain(Builder& builder, ir::Op combine, DType dtype, int64_t lines, int64_t tiles)
+Lookback::Lookback(Builder& builder, ir::Op combine, DType dtype, int64_t lines, int64_t tiles)
     : b_(builder),
       combine_(combine),
       dtype_(dtype),
@@ -41,26 +41,26 @@ Chain::Chain(Builder& builder, ir::Op combine, DType dtype, int64_t lines, int64
   }));
 }
 
-Val Chain::carry_into(Val tile, Val total) {
+Val Lookback::carry_into(Val tile, Val total) {
   return from_first_thread(b_, dtype_, kWarpSize, [&] { return climb(tile, total); });
 }
 
-// At each level, the lanes of a warp fetch the earlier siblings of the node that holds the tile.
-Val Chain::climb(Val tile, Val total) {
-  const Val lane = b_.thread();
+// At each level, the threads of a warp fetch the earlier siblings of the node that holds the tile.
+Val Lookback::climb(Val tile, Val total) {
+  const Val in_warp = b_.thread();
   const Val neutral = b_.constant(dtype_, ir::neutral_element(combine_, dtype_));
   const Val carry = b_.variable(neutral);
   b_.loop(b_.number(0), b_.size(levels_), 1, [&](Val level) {
     const Val shift = (level * kBitsInLevel) & 31;
     const Val span = b_.number(1) << shift;  // The tiles under a node.
     const Val in_node = tile & (span - 1);
-    b_.when(equal(lane, 0) & equal(in_node, span - 1),
+    b_.when(equal(in_warp, 0) & equal(in_node, span - 1),
             [&] { publish(slot(level, b_.block()), apply(combine_, b_.read(carry), total)); });
 
     const Val earlier = (tile >> shift) & (kWarpSize - 1);
     const Val sibling = b_.variable(neutral);
-    b_.when(lane < earlier, [&] {
-      const Val last_block = b_.block() - in_node - 1 - lane * span;
+    b_.when(in_warp < earlier, [&] {
+      const Val last_block = b_.block() - in_node - 1 - in_warp * span;
       b_.assign(sibling, await(slot(level, last_block)));
     });
     const Val siblings = reduce_warp(b_, {combine_, b_.read(sibling)});
@@ -70,9 +70,9 @@ Val Chain::climb(Val tile, Val total) {
 }
 
 // The first word of the array counts the blocks that have started.
-Val Chain::slot(Val level, Val block) { return (level * b_.size(blocks_) + block) * words_ + 1; }
+Val Lookback::slot(Val level, Val block) { return (level * b_.size(blocks_) + block) * words_ + 1; }
 
-void Chain::publish(Val slot, Val value) {
+void Lookback::publish(Val slot, Val value) {
   if (ir::is_float(dtype_)) value = bitcast(value, ir::unsigned_like(dtype_));
   const Val mark = b_.constant(uint64, uint64_t{1} << 32);
   for (int word = 0; word < words_; ++word) {
@@ -80,7 +80,7 @@ void Chain::publish(Val slot, Val value) {
   }
 }
 
-Val Chain::await(Val slot) {
+Val Lookback::await(Val slot) {
   Val bits = b_.constant(uint64, 0);
   for (int word = 0; word < words_; ++word) {
     bits = bits | cast(cast(b_.await(nodes_, slot + word), uint32), uint64) << 32 * word;

@@ -1,5 +1,5 @@
-// How the blocks of one launch, each with one tile of a long line, learn the total of the tiles
-// before their own. Totals form a tree with a warp's worth of children to a node, and the last tile
+// A look-back: how the blocks of one launch, each with one tile of a long line, learn the total of
+// the tiles before their own. The totals form a tree with 32 children to a node, and the last tile
 // under a node publishes it. No block waits for another's carry, and the order is fixed.
 #pragma once
 
@@ -7,11 +7,11 @@
 
 namespace lazyfuse::codegen {
 
-class Chain {
+class Lookback {
  public:
   // Numbers the blocks in the order in which they start, so that none waits for one that has not.
   // Block `line * tiles + tile` must take that tile.
-  Chain(Builder& builder, ir::Op combine, DType dtype, int64_t lines, int64_t tiles);
+  Lookback(Builder& builder, ir::Op combine, DType dtype, int64_t lines, int64_t tiles);
 
   // Every thread of the block calls this, once, with the block's own total.
   Val carry_into(Val tile, Val total);

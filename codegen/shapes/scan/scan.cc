@@ -16,24 +16,24 @@ using ir::ceil_div;
 using ir::Index;
 using ir::kWarpSize;
 
-constexpr int64_t kLongestUnchained = 16384;
+constexpr int64_t kLongestInOneBlock = 16384;
 constexpr size_t kFewValues = 32;
 
 struct Schedule {
   int threads = 1;
-  int batch = 1;  // Vectors that a thread takes in a round.
+  int unroll = 1;  // Vectors that a thread takes in a round.
   // Vectors lie along the lines if those are the last dim, else across them: one of these is 1.
   int lanes_along = 1;
   int lanes_across = 1;
   int width = 1;            // A team has this many threads across its strip,
   int depth = 1;            // and this many along it. Both are powers of two.
   int64_t tile = 1;         // Of a line, for one team.
-  bool is_chained = false;  // A tile is one round, and its carry comes from the blocks before it.
+  bool looks_back = false;  // A tile is one round, and its carry comes from the blocks before it.
 
   int lanes() const { return lanes_along * lanes_across; }
 };
 
-Schedule plan_schedule(const Job& job, const ir::Lines& lines, int64_t tile, int lanes) {
+Schedule choose_schedule(const Job& job, const ir::Lines& lines, int64_t tile, int lanes) {
   const bool is_gpu = job.target.is_gpu();
   Schedule schedule{.tile = tile};
   lanes = std::min(lanes, 8);
@@ -47,16 +47,16 @@ Schedule plan_schedule(const Job& job, const ir::Lines& lines, int64_t tile, int
   }
   if (!is_gpu) return schedule;
   schedule.threads = kBlockThreads;
-  schedule.batch = 4;
-  if (lines.inner == 1 && lines.length > kLongestUnchained) {
-    schedule.is_chained = true;
+  schedule.unroll = 4;
+  if (lines.inner == 1 && lines.length > kLongestInOneBlock) {
+    schedule.looks_back = true;
     // A block holds its tile while it waits for the carry, so much must be under way in each.
-    if (job.group.values.size() <= kFewValues) schedule.batch = 16;
-    tile = schedule.tile = int64_t{kBlockThreads} * schedule.batch * schedule.lanes_along;
+    if (job.group.values.size() <= kFewValues) schedule.unroll = 16;
+    tile = schedule.tile = int64_t{kBlockThreads} * schedule.unroll * schedule.lanes_along;
   }
   schedule.width = power_of_two(lines.inner / schedule.lanes_across, kWarpSize);
-  const int64_t batches = ceil_div(tile / schedule.lanes_along, schedule.batch);
-  schedule.depth = power_of_two(batches, kBlockThreads / schedule.width);
+  const int64_t rounds = ceil_div(tile / schedule.lanes_along, schedule.unroll);
+  schedule.depth = power_of_two(rounds, kBlockThreads / schedule.width);
   return schedule;
 }
 
@@ -67,29 +67,30 @@ class ScanKernel {
         value_(job.graph()[job.group.leader]),
         scan_(ir::Scan::of(value_)),
         lines_(value_.shape, scan_.dim),
-        plan_(plan_schedule(job, lines_, scan_.tile, lanes)),
-        tiles_(ceil_div(lines_.length, plan_.tile)),
-        strips_(ceil_div(lines_.inner / plan_.lanes_across, plan_.width)),
-        writer_(job, lines_.shape(), plan_.threads, plan_.lanes()),
+        schedule_(choose_schedule(job, lines_, scan_.tile, lanes)),
+        tiles_(ceil_div(lines_.length, schedule_.tile)),
+        strips_(ceil_div(lines_.inner / schedule_.lanes_across, schedule_.width)),
+        writer_(job, lines_.shape(), schedule_.threads, schedule_.lanes()),
         b_(writer_.builder),
-        width_bits_(lines_.inner == 1 ? b_.number(0) : bits_of(plan_.width)),
-        team_bits_(plan_.is_chained ? b_.number(std::countr_zero<unsigned>(kBlockThreads))
-                                    : bits_of(plan_.width * plan_.depth)),
+        width_bits_(lines_.inner == 1 ? b_.number(0) : bits_of(schedule_.width)),
+        team_bits_(schedule_.looks_back ? b_.number(std::countr_zero<unsigned>(kBlockThreads))
+                                        : bits_of(schedule_.width * schedule_.depth)),
         width_(b_.number(1) << width_bits_),
         team_(b_.number(1) << team_bits_),
         member_(b_.thread() & (team_ - 1)) {}
 
   ir::Launch write() && {
     const int64_t tasks = lines_.outer * tiles_ * strips_;
-    if (results_outgrow_caches(job_) && plan_.lanes_along > 1) writer_.elements.stream_results();
-    if (plan_.is_chained) {
-      chain_.emplace(b_, scan_.combine, value_.dtype, lines_.outer, tiles_);
+    if (results_outgrow_caches(job_) && schedule_.lanes_along > 1)
+      writer_.elements.stream_results();
+    if (schedule_.looks_back) {
+      lookback_.emplace(b_, scan_.combine, value_.dtype, lines_.outer, tiles_);
       walk_tile(b_.block(), b_.constant(bool_, 1));
       return with_resident_blocks(job_, 2, std::move(writer_).finish(tasks));
     }
-    const int teams = plan_.threads / (plan_.width * plan_.depth);
+    const int teams = schedule_.threads / (schedule_.width * schedule_.depth);
     const int64_t least =
-        is_alone() ? ceil_div(kCpuBlockElements, plan_.tile * plan_.lanes_across) : teams;
+        is_alone() ? ceil_div(kCpuBlockElements, schedule_.tile * schedule_.lanes_across) : teams;
     const int64_t per_block = ceil_div(ceil_div(tasks, least), most_blocks(job_)) * least;
 
     const Val share = b_.size(per_block);
@@ -109,7 +110,7 @@ class ScanKernel {
     Val total;
   };
 
-  bool is_alone() const { return plan_.threads == 1; }
+  bool is_alone() const { return schedule_.threads == 1; }
   Val combine(Val a, Val b) const { return apply(scan_.combine, a, b); }
   Val neutral() {
     return b_.constant(value_.dtype, ir::neutral_element(scan_.combine, value_.dtype));
@@ -123,7 +124,7 @@ class ScanKernel {
   }
 
   Val carry_into(const Index& outer, Val tile, const Index& inner) {
-    if (tiles_ == 1 || chain_) return neutral();
+    if (tiles_ == 1 || lookback_) return neutral();
     const int64_t last = tiles_ - 2;
     const Val earlier = max(tile - 1, 0);
     const Val at = scan_.reversed ? b_.size(last) - earlier : earlier;
@@ -136,7 +137,7 @@ class ScanKernel {
     Indexer& indexer = writer_.indexer;
     Index inner;
     if (lines_.inner > 1) {
-      const int lanes = plan_.lanes_across;
+      const int lanes = schedule_.lanes_across;
       const Val column = (split_off(task, strips_) * width_ + (member_ & (width_ - 1))) * lanes;
       const Val last = b_.size(lines_.inner - lanes);
       valid = valid & (column <= last);
@@ -145,32 +146,33 @@ class ScanKernel {
     }
     const Val tile = tiles_ == 1 ? b_.number(0) : split_off(task, tiles_);
     const Index outer = lines_.outer == 1 ? 0 : indexer.variable(task, {0, lines_.outer - 1});
-    const Val tile_length = b_.size(plan_.tile);
+    const Val tile_length = b_.size(schedule_.tile);
     const Val start = tile * tile_length;
     const Val end = min(start + tile_length, b_.size(lines_.length));
 
     // A CPU's rounds are many and short, so it carries a float32 sum as float64.
     const DType wide = is_alone() ? long_total_dtype(scan_.combine, value_.dtype) : value_.dtype;
-    const Val first_carry = splat(carry_into(outer, tile, inner), plan_.lanes_across);
+    const Val first_carry = splat(carry_into(outer, tile, inner), schedule_.lanes_across);
     const Val carry = b_.variable(cast(first_carry, wide));
 
     // Along a row, a warp takes one stretch, in which a thread's vectors lie a warp apart. Down
     // columns they lie one below the other.
-    const int lanes = plan_.lanes_along;
+    const int lanes = schedule_.lanes_along;
     const Val team_step = (team_ >> width_bits_) * lanes;
-    const Val in_row = (member_ & -kWarpSize) * plan_.batch + (member_ & (kWarpSize - 1));
-    const Val own = lines_.inner == 1 ? in_row * lanes : (member_ >> width_bits_) * plan_.batch;
+    const Val in_row = (member_ & -kWarpSize) * schedule_.unroll + (member_ & (kWarpSize - 1));
+    const Val own =
+        lines_.inner == 1 ? in_row * lanes : (member_ >> width_bits_) * schedule_.unroll;
     const Val step = lines_.inner == 1 ? min(team_, kWarpSize) * lanes : b_.number(1);
-    b_.loop(b_.number(0), is_alone() ? end - start : tile_length, team_step * plan_.batch,
+    b_.loop(b_.number(0), is_alone() ? end - start : tile_length, team_step * schedule_.unroll,
             [&](Val round) {
               std::vector<Cell> cells;
-              for (int k = 0; k < plan_.batch; ++k) {
+              for (int k = 0; k < schedule_.unroll; ++k) {
                 // What lies past the end repeats the last vector, and reaches only others like it.
                 const Val wanted = start + round + own + step * k;
                 Val at = is_alone() ? wanted : min(wanted, end - lanes);
                 if (scan_.reversed) at = b_.size(lines_.length - lanes) - at;
                 const Index along = indexer.variable(at, {0, lines_.length - lanes}, lanes);
-                cells.push_back({{outer, along + indexer.lane(lanes), inner}, plan_.lanes()});
+                cells.push_back({{outer, along + indexer.lane(lanes), inner}, schedule_.lanes()});
                 if (!is_alone()) cells.back().valid = valid & (wanted < end);
               }
               scan_round(cells, tile, carry);
@@ -180,12 +182,12 @@ class ScanKernel {
   void scan_round(const std::vector<Cell>& cells, Val tile, Val carry) {
     std::vector<Val> values(cells.size());
     for (size_t k = 0; k < cells.size(); ++k) {
-      values[k] = splat(operand(0, cells[k].place, lines_.shape()), plan_.lanes());
+      values[k] = splat(operand(0, cells[k].place, lines_.shape()), schedule_.lanes());
     }
     const Running team = join_warps(scan_in_warp(values));
 
     const DType wide = carry.type.dtype;
-    const Val so_far = chain_ ? chain_->carry_into(tile, team.total) : b_.read(carry);
+    const Val so_far = lookback_ ? lookback_->carry_into(tile, team.total) : b_.read(carry);
     const Val before = is_alone() ? so_far : combine(so_far, team.before);
     for (size_t k = 0; k < cells.size(); ++k) {
       const Val result = cast(combine(before, cast(values[k], wide)), value_.dtype);
@@ -276,11 +278,11 @@ class ScanKernel {
   Running join_warps(Val warp_total) {
     if (is_alone()) return {neutral(), warp_total};
     const Val thread = b_.thread();
-    const int lanes = plan_.lanes_across;
+    const int lanes = schedule_.lanes_across;
     const Val before = b_.variable(splat(neutral(), lanes));
     const Val total = b_.variable(warp_total);
     b_.when(b_.number(kWarpSize) < team_, [&] {
-      const int totals = b_.shared_array(value_.dtype, int64_t{plan_.threads} * lanes);
+      const int totals = b_.shared_array(value_.dtype, int64_t{schedule_.threads} * lanes);
       b_.store(totals, thread * lanes, warp_total, true);
       b_.assign(total, neutral());
       b_.barrier();
@@ -299,12 +301,12 @@ class ScanKernel {
   const ir::Value& value_;
   ir::Scan scan_;
   ir::Lines lines_;
-  Schedule plan_;
+  Schedule schedule_;
   int64_t tiles_;
   int64_t strips_;
   Writer writer_;
   Builder& b_;
-  std::optional<Chain> chain_;
+  std::optional<Lookback> lookback_;
   Val width_bits_;
   Val team_bits_;
   Val width_;

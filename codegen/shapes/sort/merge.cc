@@ -148,13 +148,13 @@ Val sort_slots(Builder& b, const Slots& slots, Val count, Val levels, int spare)
 Val sort_few_slots(Builder& b, const Slots& slots, Val count, Val levels, int spare) {
   constexpr int kLevels = 5;
   constexpr int kWidth = 1 << kLevels;
-  constexpr int kBatch = 8;
+  constexpr int kUnroll = 8;
   b.loop(b.thread(), count, b.threads(), [&](Val slot) {
     const Entry own = slots.load(slot);
     const Val begin = slot & -kWidth;
     const Val end = min(begin + kWidth, count);
     const Val rank = b.variable(begin);
-    b.batched_loop(begin, end, b.number(1), kBatch, [&](std::span<const Val> others) {
+    b.unrolled_loop(begin, end, b.number(1), kUnroll, [&](std::span<const Val> others) {
       for (const Val other : others) {
         const Val so_far = b.read(rank);
         b.assign(rank, select(precedes(slots.load(other), own), so_far + 1, so_far));

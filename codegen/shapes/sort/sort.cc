@@ -139,17 +139,17 @@ class SortKernel {
     return ceil_div(run_count_, per_block);
   }
 
-  // Vectors are dealt to the groups in turn. One past the run's end repeats its batch's first. A
+  // Vectors are dealt to the groups in turn. One past the run's end repeats its round's first. A
   // vector's least key goes with its last position, which orders it the same among other vectors.
   Entry least_of_group(const Run& run, Val group, int lanes) {
     const int turn = kSieveGroups * lanes;
-    const int batch = std::max(4, 8 / lanes);
+    const int unroll = std::max(4, 8 / lanes);
     // An empty group's entry comes after all others, and ties with none.
     const Val none = b_.constant(keys_.dtype, ir::highest(keys_.dtype));
     const EntryVariable least(Entry::of(none, !group));
-    b_.loop(group * lanes, run.length, turn * batch, [&](Val first) {
+    b_.loop(group * lanes, run.length, turn * unroll, [&](Val first) {
       std::vector<Entry> entries;
-      for (int k = 0; k < batch; ++k) {
+      for (int k = 0; k < unroll; ++k) {
         const Val wanted = first + k * turn;
         const Val start = k == 0 ? first : select(wanted < run.length, wanted, first);
         const Val key = combine_lanes(ir::Op::min, key_at(run, start, lanes));

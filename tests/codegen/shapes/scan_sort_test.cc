@@ -49,7 +49,7 @@ TEST(ScanKernel, EveryWayOfCombining) {
   }
 }
 
-TEST(ScanKernel, ChainsTilesOfEveryWidthOfElement) {
+TEST(ScanKernel, LooksBackOverTilesOfEveryWidthOfElement) {
   for (const DType dtype : {bool_, int8, int64, float64}) {
     SCOPED_TRACE(dtype);
     const Tensor x = (choices({2, 35000}, 9) - 5).to(dtype);

@@ -172,7 +172,7 @@ TEST(Memory, TemporariesTakeTurnsInBlocksOfAboutTheirSize) {
   EXPECT_THAT(plan.block_bytes, ElementsAre(120, 110, 10, 70));
 }
 
-TEST(Batch, TensorsOfManySizesShareALaunch) {
+TEST(Combo, TensorsOfManySizesShareALaunch) {
   const std::vector<std::function<Tensor(const Tensor&)>> bodies{
       [](const Tensor& x) { return x * 2 + x.numel(); },
       [](const Tensor& x) { return sum(x * x); },
@@ -192,7 +192,7 @@ TEST(Batch, TensorsOfManySizesShareALaunch) {
   }
 }
 
-TEST(Batch, WaitsForWhatItsMembersRead) {
+TEST(Combo, WaitsForWhatItsMembersRead) {
   const Tensors gradients = several(5, 2000);
   Tensor squares = tensor(0.0F);
   for (const Tensor& gradient : gradients) squares += sum(gradient * gradient);
@@ -200,7 +200,7 @@ TEST(Batch, WaitsForWhatItsMembersRead) {
   EXPECT_LE(Cost([&] { expect_correct(clipped); }).launches, 3);
 }
 
-TEST(Batch, AnOptimiserStepsInPlaceWithOneKernel) {
+TEST(Combo, AnOptimiserStepsInPlaceWithOneKernel) {
   const Tensors gradients = several(70, 100);
   Tensors together = tree_map([](const Tensor& x) { return x * x; }, gradients);
   Tensors alone = tree_map([](const Tensor& x) { return x * x; }, gradients);

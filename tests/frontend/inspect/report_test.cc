@@ -100,12 +100,12 @@ TEST(Report, GradientsAndWhatPassesMakeKeepTheUsersLine) {
   EXPECT_GT(explanation.kernels[0].backward_ops, 0);
 }
 
-TEST(Report, ABatchIsOneKernel) {
+TEST(Report, AComboIsOneKernel) {
   Tensors tensors;
   for (int i = 0; i < 8; ++i) tensors.push_back(exp(normals({64 * (i + 1)})));
   const inspect::Explanation explanation = on_gpu(tensors);
   ASSERT_EQ(explanation.kernels.size(), 1);
-  EXPECT_EQ(explanation.kernels[0].batch, 8);
+  EXPECT_EQ(explanation.kernels[0].combo, 8);
   EXPECT_EQ(explanation.kernels[0].forward_ops, 8);
   EXPECT_EQ(explanation.kernels[0].bytes_read, 64 * 36 * 4);
 }
