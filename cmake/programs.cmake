@@ -2,7 +2,8 @@
 
 # For a program that reaches past the public headers. The library exports what these declare.
 add_library(lazyfuse_internals INTERFACE)
-target_include_directories(lazyfuse_internals INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(lazyfuse_internals INTERFACE ${PROJECT_SOURCE_DIR}
+                           ${PROJECT_SOURCE_DIR}/ir/include)
 target_link_libraries(lazyfuse_internals INTERFACE absl::strings absl::str_format
                       absl::flat_hash_map absl::flat_hash_set)
 

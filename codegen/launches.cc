@@ -9,13 +9,26 @@
 #include <span>
 
 #include "codegen/lower.h"
+#include "ir/graph/key.h"
 #include "ir/kernel/launch_table.h"
 
 namespace lazyfuse::codegen {
 namespace {
 
 using ir::Id;
+using ir::Op;
 using Kind = ir::Argument::Kind;
+
+struct Key {
+  std::vector<int64_t> group;  // With its target.
+  ir::GraphKey values;
+
+  bool operator==(const Key&) const = default;
+  template <class H>
+  friend H AbslHashValue(H state, const Key& key) {
+    return H::combine(std::move(state), key.group, key.values);
+  }
+};
 
 // A group apart from its place in a plan, so that the layers of a model are lowered once, and so is
 // whatever stays the same from one plan to the next.
@@ -32,10 +45,13 @@ class Outline {
     add(group.roots.size(), group.overwritable.size(), local(group.leader));
     for (const ir::Root& root : group.roots) add(local(root.id), root.level, root.stored);
     for (const Id id : group.overwritable) add(local(id));
-    for (const Id id : ids_) add_value(graph_[id], std::ranges::binary_search(group.reads, id));
+
+    ir::KeyWriter values;
+    for (const Id id : ids_) add_value(values, id, std::ranges::binary_search(group.reads, id));
+    key.values = std::move(values).finish({});
   }
 
-  std::vector<int64_t> key;
+  Key key;
 
   // Arguments name buffers, scalars and checks by the plan's numbers, or by places in the outline.
   void to_outline(ir::Launch& launch) const {
@@ -57,24 +73,30 @@ class Outline {
 
   uint64_t name(Kind kind, Id id) const {
     if (kind == Kind::buffer) return id;
-    const ir::Op op = kind == Kind::scalar ? ir::Op::scalar : ir::Op::check_index;
-    return graph_[id].op == op ? graph_[id].attributes[-1] : ir::kNone;
+    const ir::Value& value = graph_[id];
+    if (kind == Kind::scalar && value.op == Op::scalar) return value.as<ir::Numbered>().number;
+    if (kind == Kind::fault && value.op == Op::check_index) return value.as<ir::Bounds>().number;
+    return ir::kNone;
   }
 
-  int64_t local(Id id) const {
-    return id == ir::kNone ? id : std::ranges::lower_bound(ids_, id) - ids_.begin();
+  Id local(Id id) const {
+    return id == ir::kNone ? id
+                           : static_cast<Id>(std::ranges::lower_bound(ids_, id) - ids_.begin());
   }
 
-  void add(auto... words) { (key.push_back(static_cast<int64_t>(words)), ...); }
+  void add(auto... words) { (key.group.push_back(static_cast<int64_t>(words)), ...); }
 
-  void add_value(const ir::Value& value, bool is_read) {
-    add(is_read ? ir::Op::input : value.op, value.dtype, value.shape.size());
-    key.insert(key.end(), value.shape.begin(), value.shape.end());
-    if (is_read) return;
-    const bool is_numbered = value.op == ir::Op::scalar || value.op == ir::Op::check_index;
-    add(value.attributes.size(), value.operands.size());
-    key.insert(key.end(), value.attributes.begin(), value.attributes.end() - (is_numbered ? 1 : 0));
-    for (const Id operand : value.operands) add(local(operand));
+  void add_value(ir::KeyWriter& values, Id id, bool is_read) const {
+    const ir::Value& value = graph_[id];
+    if (is_read || value.op == Op::scalar) {
+      values.add(is_read ? Op::input : Op::scalar, value, {}, {});
+      return;
+    }
+    ir::Attributes attributes = value.attributes;
+    if (auto* bounds = std::get_if<ir::Bounds>(&attributes)) bounds->number = 0;
+    ir::Ids operands;
+    for (const Id operand : value.operands) operands.push_back(local(operand));
+    values.add(value.op, value, attributes, operands);
   }
 
   const ir::Graph& graph_;
@@ -99,7 +121,7 @@ class RecentLaunches {
       launches_.clear();
       instructions_ = 0;
     }
-    instructions_ += launch.kernel.body.size() + outline.key.size();
+    instructions_ += launch.kernel.body.size() + outline.key.values.size();
     launches_.emplace(outline.key, std::move(kept));
     return launch;
   }
@@ -107,14 +129,14 @@ class RecentLaunches {
  private:
   static constexpr size_t kMostInstructions = 1 << 18;
 
-  std::shared_ptr<const ir::Launch> find(const std::vector<int64_t>& key) {
+  std::shared_ptr<const ir::Launch> find(const Key& key) {
     const std::scoped_lock lock(mutex_);
     const auto entry = launches_.find(key);
     return entry == launches_.end() ? nullptr : entry->second;
   }
 
   std::mutex mutex_;
-  absl::flat_hash_map<std::vector<int64_t>, std::shared_ptr<const ir::Launch>> launches_;
+  absl::flat_hash_map<Key, std::shared_ptr<const ir::Launch>> launches_;
   size_t instructions_ = 0;
 };
 

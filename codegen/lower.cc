@@ -69,7 +69,7 @@ ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch) {
 }
 
 ir::Launch lower(const ir::Plan& plan, const ir::Group& group, const ir::Target& target) {
-  if (group.leader != ir::kNone && ir::calls_library(plan.graph[group.leader])) {
+  if (group.leader != ir::kNone && plan.graph[group.leader].op == ir::Op::library_call) {
     return ir::library_launch(plan, group);
   }
   ir::Launch launch = lower_narrowest_indices({plan, group, target});

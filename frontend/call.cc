@@ -170,14 +170,14 @@ int Call::dim(const Expr& x, int64_t dim, int extra) const {
 }
 
 DimMask Call::dims(const Expr& x, const Dims& dims) const {
-  const DimMask all = ir::expr::only(x.ndim()) - 1;
+  const DimMask all = ir::only(x.ndim()) - 1;
   if (Access::all(dims)) return all;
   DimMask chosen = 0;
   for (const int64_t given : Access::dims(dims)) {
     const int next = dim(x, given, x.ndim() == 0 ? 1 : 0);
-    require(!ir::expr::contains(chosen, next), "dims ", Access::dims(dims), " name dim ", next,
+    require(!ir::contains(chosen, next), "dims ", Access::dims(dims), " name dim ", next,
             " of shape ", x->shape, " twice");
-    chosen |= ir::expr::only(next);
+    chosen |= ir::only(next);
   }
   return chosen & all;
 }

@@ -15,12 +15,10 @@
 
 namespace lazyfuse::frontend {
 
+using ir::DimMask;
+using ir::kMaxElements;
 using ir::Op;
-using ir::expr::DimMask;
 using ir::expr::Expr;
-
-// No tensor has more elements, so no product of a size, a step and an element size overflows.
-inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 
 // Holds the value of any integer Scalar, and the difference of two.
 __extension__ using WideInt = __int128;

@@ -27,7 +27,7 @@ class Printer {
     for (int dim = 0; too_many && dim < x.ndim(); ++dim) {
       if (x->shape[dim] <= 2 * kPrintEnds) continue;
       x = ends(x, dim);
-      cut_ |= ir::expr::only(dim);
+      cut_ |= ir::only(dim);
     }
     shape_ = x->shape;
     bytes_ = download(x.node);
@@ -43,7 +43,7 @@ class Printer {
     out_ << '[';
     for (int64_t i = 0; i < shape_[dim]; ++i) {
       if (i > 0) out_ << separator;
-      if (i == kPrintEnds && ir::expr::contains(cut_, dim)) out_ << "..." << separator;
+      if (i == kPrintEnds && ir::contains(cut_, dim)) out_ << "..." << separator;
       print(dim + 1);
     }
     out_ << ']';
@@ -56,8 +56,7 @@ class Printer {
     const Expr head = slice(x, window);
     window.narrow(dim, x->shape[dim] - kPrintEnds, kPrintEnds);
     const Expr tail = slice(x, window);
-    window.shape[dim] *= 2;
-    return ir::expr::record(Op::concat, x->dtype, window.shape, {&head, &tail}, {dim});
+    return ir::expr::record(Op::concat, {&head, &tail}, ir::Along{dim});
   }
 
   std::ostream& out_;

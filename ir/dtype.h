@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "lazyfuse/dtype.h"
 
@@ -35,5 +37,7 @@ Bits highest(DType dtype);
 
 // The shortest text that reads back as the same value.
 std::string to_string(Bits value, DType dtype);
+// Nothing if the dtype has no such value.
+std::optional<Bits> parse_element(std::string_view text, DType dtype);
 
 }  // namespace lazyfuse::ir

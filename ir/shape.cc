@@ -30,6 +30,12 @@ int64_t numel(const Shape& shape) {
   return static_cast<int64_t>(count);
 }
 
+Lines::Lines(const Shape& shape, int dim) : length(shape[dim]) {
+  for (int other = 0; other < rank(shape); ++other) {
+    if (other != dim) (other < dim ? outer : inner) *= shape[other];
+  }
+}
+
 std::string to_string(const Shape& shape) {
   return absl::StrCat("[", absl::StrJoin(shape, ", "), "]");
 }

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "lazyfuse/dtype.h"
+
 namespace lazyfuse::ir {
 
 class Library;
@@ -53,6 +55,15 @@ inline constexpr std::array<NamedGpu, 6> kNamedGpus{{
 inline constexpr int kOldestGpu = 75;
 
 inline constexpr int kWarpSize = 32;
+
+// From which GPU on tensor cores multiply factors of this dtype.
+constexpr int lowest_sm_with_tensor_cores(DType factors) {
+  if (factors == float16) return kOldestGpu;
+  return factors == bfloat16 || factors == int8 || factors == uint8 ? 80 : INT32_MAX;
+}
+
+// So many floats may go into a bin one after the other, and be about as accurate as any sum.
+inline constexpr int64_t kMostPlainTerms = 64;
 
 // The bins that each block of a scatter may keep for itself, in shared memory or on the stack.
 inline constexpr int64_t kOwnBinBytes = 48 << 10;

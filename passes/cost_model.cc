@@ -23,19 +23,6 @@ CodeLimits CodeLimits::halved() const {
           std::max<int64_t>(guards_in_root / 2, ir::kMaxConcat), guards_in_kernel / 2};
 }
 
-int64_t work_of(const ir::Value& value) {
-  if (ir::is_library_math(value.op)) return 12;
-  switch (value.op) {
-    case Op::random_bits: return 24;
-    case Op::fold_windows:
-    case Op::reduce_range: return 32;
-    case Op::rem: return 16;
-    case Op::div:
-    case Op::sqrt: return 8;
-    default: return 1;
-  }
-}
-
 int64_t guards_of(const ir::Graph& graph, const ir::Value& value) {
   switch (value.op) {
     case Op::reshape: return regroups(graph[value.operands[0]].shape, value.shape) ? 1 : 0;

@@ -1,17 +1,16 @@
-// Every estimate of what pays. Work counts instructions for one element. An H100 runs about ten
-// in the time that it moves a byte, and a CPU about five.
+// The estimates of what pays that fusion and splitting use. Work counts instructions for one
+// element, from ir::OpInfo. An H100 runs about ten in the time that it moves a byte, a CPU about
+// five.
 #pragma once
 
 #include <cstdint>
 
 #include "ir/graph/graph.h"
 #include "ir/index/access.h"
-#include "ir/record/product.h"
+#include "ir/index/product.h"
 #include "ir/target.h"
 
 namespace lazyfuse::passes {
-
-int64_t work_of(const ir::Value& value);
 
 // How many of its reads first test, clamp or divide their place. They are quick to run, but the
 // time to compile a kernel grows faster than their number.

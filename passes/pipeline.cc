@@ -6,6 +6,7 @@
 #include "passes/fusion/roots.h"
 #include "passes/memory/in_place.h"
 #include "passes/rewrites/folds.h"
+#include "passes/rewrites/library_products.h"
 #include "passes/rewrites/products.h"
 #include "passes/rewrites/scatters.h"
 #include "passes/rewrites/simplify.h"
@@ -24,6 +25,8 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   };
 
   run("simplify", simplify);
+  if (target.is_gpu()) run("narrow_factors", narrow_factors, target);
+  if (target.library != nullptr) run("choose_library_products", choose_library_products, target);
   run("reshape_products", reshape_products, target);
   run("assign_in_place", assign_in_place);
   run("plan_scatters", plan_scatters, target);

@@ -20,12 +20,11 @@ void rename(std::vector<Id>& ids, const std::vector<Id>& names) {
 }  // namespace
 
 size_t GraphBuilder::ByValue::operator()(Id id) const {
-  const auto items = [](const Shape& list) {
-    return absl::MakeConstSpan(list.begin(), list.size());
-  };
   const ir::Value& value = (*graph)[id];
-  return absl::HashOf(value.op, value.dtype, items(value.shape), items(value.attributes),
-                      value.operands);
+  const auto extents = absl::MakeConstSpan(value.shape.begin(), value.shape.size());
+  size_t hash = absl::HashOf(value.op, value.dtype, extents, value.operands);
+  ir::for_each_word(value.attributes, [&](int64_t word) { hash = absl::HashOf(hash, word); });
+  return hash;
 }
 
 bool GraphBuilder::ByValue::operator()(Id a, Id b) const {
@@ -45,12 +44,12 @@ Id GraphBuilder::add(ir::Value value) {
 }
 
 Id GraphBuilder::add(ir::Op op, const ir::Value& like, const Shape& shape, ir::Ids operands,
-                     const Shape& attributes) {
-  return add({{op, like.dtype, shape, attributes}, std::move(operands), like.backward});
+                     ir::Attributes attributes) {
+  return add({{op, like.dtype, shape, std::move(attributes)}, std::move(operands), like.backward});
 }
 
 Id GraphBuilder::literal(const ir::Value& like, const Shape& shape, ir::Bits bits) {
-  return add(ir::Op::literal, like, shape, {}, {static_cast<int64_t>(bits)});
+  return add(ir::Op::literal, like, shape, {}, ir::Literal{bits});
 }
 
 bool contains(const ir::Graph& graph, ir::Op op) {

@@ -21,7 +21,7 @@ class GraphBuilder {
 
   // These take their dtype and direction from `like`.
   ir::Id add(ir::Op op, const ir::Value& like, const Shape& shape, ir::Ids operands,
-             const Shape& attributes = {});
+             ir::Attributes attributes = {});
   ir::Id literal(const ir::Value& like, const Shape& shape, ir::Bits bits);
 
   ir::Graph take() { return std::move(graph_); }

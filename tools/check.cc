@@ -120,8 +120,7 @@ bool check(const CheckRequest& request) {
     const inspect::Verdict verdict =
         inspect::compare(fused.outputs[i], unfused.outputs[i], graph[id].dtype,
                          is_chosen ? request.tolerance : tolerances[id]);
-    std::cout << "output " << i << " " << inspect::type_text(graph[id]) << ": " << verdict.text
-              << "\n";
+    std::cout << "output " << i << " " << ir::type_text(graph[id]) << ": " << verdict.text << "\n";
     agrees = agrees && verdict.agrees;
   }
   return agrees;

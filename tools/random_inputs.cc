@@ -18,13 +18,15 @@ using ir::Op;
 
 // The extent that an op indexes with this operand, or 0.
 int64_t extent_indexed(const ir::Graph& graph, const ir::Value& value, size_t operand) {
-  if (value.op == Op::check_index) return value.attributes[0];
-  if (value.op == Op::gather && operand == 1) return graph[value.operands[0]].shape[value.dim()];
+  if (value.op == Op::check_index) return value.as<ir::Bounds>().extent;
+  if (value.op == Op::gather && operand == 1)
+    return graph[value.operands[0]].shape[value.as<ir::Along>().dim];
   return value.op == Op::scatter && operand == 1 ? value.shape[1] : 0;
 }
 
 bool needs_positive(Op op) {
-  return op == Op::sqrt || op == Op::pow || (op >= Op::log && op <= Op::log1p);
+  return op == Op::sqrt || op == Op::pow || op == Op::log || op == Op::log2 || op == Op::log10 ||
+         op == Op::log1p;
 }
 
 bool keeps_positive(Op op) {

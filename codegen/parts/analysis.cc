@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "ir/graph/placement.h"
-
 namespace lazyfuse::codegen {
 namespace {
 
@@ -68,12 +66,11 @@ DType index_dtype(const Job& job) {
   for (const std::vector<Id>* ids : {&job.group.reads, &job.group.values}) {
     for (const Id id : *ids) {
       const ir::Value& value = job.graph()[id];
-      const auto is_large = [](int64_t width) { return std::abs(width) > kLargest; };
-      const bool has_widths = value.op == ir::Op::pad || ir::is_fold(value.op);
-      if (ir::buffer_elements(value) > kLargest ||
-          (has_widths && std::ranges::any_of(value.attributes, is_large))) {
-        return int64;
+      bool is_large = ir::buffer_elements(value) > kLargest;
+      if (value.op == ir::Op::pad || ir::is_fold(value.op)) {  // A crop may hide a large width.
+        ir::for_each_word(value.attributes, [&](int64_t x) { is_large |= std::abs(x) > kLargest; });
       }
+      if (is_large) return int64;
     }
   }
   return int32;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "codegen/parts/philox.h"
-#include "ir/graph/placement.h"
 
 namespace lazyfuse::codegen {
 
@@ -18,8 +17,8 @@ Elements::Elements(const ir::Graph& graph, const ir::Group& group, Builder& buil
   // Numbers are fetched before any loop, so that each is one parameter and one load.
   for (const Id id : group.values) {
     if (graph[id].op != Op::scalar) continue;
-    const ir::Argument argument{ir::Argument::Kind::scalar, graph[id].bits()};
-    results_[id] = builder.parameter(graph[id].dtype, argument);
+    const auto number = static_cast<uint64_t>(graph[id].as<ir::Numbered>().number);
+    results_[id] = builder.parameter(graph[id].dtype, {ir::Argument::Kind::scalar, number});
   }
   for (const Id id : group.reads) {
     if (graph[id].numel() == 1) load(id, 0);
@@ -46,8 +45,8 @@ void Elements::prefetch(Id id, Val position) {
 
 void Elements::store(Id id, const Index& position, Val value) {
   const ir::Value& stored = graph_[id];
-  const Index at = ir::is_placed(stored)
-                       ? ir::placed_position(stored, algebra_.unflatten(position, stored.shape))
+  const Index at = stored.op == Op::store_into
+                       ? ir::strided_position(stored, algebra_.unflatten(position, stored.shape))
                        : position;
   indexer_.store(array(id, result_space_), at, value);
 }
@@ -67,13 +66,13 @@ Val Elements::operand(Id id, int position, const Place& place) {
 
 Val Elements::compute(Id id, const Place& place) {
   const ir::Value& value = graph_[id];
-  if (ir::is_elementwise(value.op)) {
+  if (ir::is_elementwise(value.op) && value.op != Op::store_into) {
     std::vector<Val> operands(value.operands.size());
     for (int i = 0; i < ir::arity(value.op); ++i) operands[i] = operand(id, i, place);
     return builder_.compute(value.op, value.dtype, operands);
   }
   switch (value.op) {
-    case Op::literal: return builder_.constant(value.dtype, value.bits());
+    case Op::literal: return builder_.constant(value.dtype, value.as<ir::Literal>().bits);
     case Op::iota: return cast(indexer_.emit(algebra_.flatten(place, value.shape)), value.dtype);
     case Op::random_bits: {
       const Val key = operand(id, 0, place);

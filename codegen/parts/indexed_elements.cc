@@ -35,8 +35,8 @@ Val Elements::check_index(Id id, const Place& place) {
   const DType word = ir::unsigned_like(dtype);
   const Val index = cast(operand(id, 0, place), dtype);
   const Val extent =
-      builder_.parameter(dtype, {.value = static_cast<uint64_t>(check.attributes[0])});
-  const bool wraps = check.attributes[1] != 0 && ir::is_signed(dtype);
+      builder_.parameter(dtype, {.value = static_cast<uint64_t>(check.as<ir::Bounds>().extent)});
+  const bool wraps = check.as<ir::Bounds>().negatives_wrap && ir::is_signed(dtype);
   const Val position = wraps ? index + select(index < 0, extent, 0) : index;
   const Val unsigned_position = bitcast(position, word);
   const Val is_inside = unsigned_position < bitcast(extent, word);
@@ -52,7 +52,7 @@ void Elements::report_faults() {
   for (const Id id : group_.values) {
     if (graph_[id].op != Op::check_index) continue;
     const ir::Argument argument{ir::Argument::Kind::fault,
-                                static_cast<uint64_t>(graph_[id].attributes[2])};
+                                static_cast<uint64_t>(graph_[id].as<ir::Bounds>().number)};
     const int word = builder_.global_array(ir::Space::updated, uint64, argument);
     const Val bad = bitcast(builder_.read(faults_.at(id)), checking_dtype(graph_, id));
     builder_.when(!equal(bad, 0), [&] {
@@ -66,12 +66,13 @@ void Elements::report_faults() {
 // result are still neighbours in the source.
 Val Elements::gather(Id id, const Place& place) {
   const ir::Value& value = graph_[id];
-  const int64_t last = graph_[value.operands[0]].shape[value.dim()] - 1;
+  const int dim = value.as<ir::Along>().dim;
+  const int64_t last = graph_[value.operands[0]].shape[dim] - 1;
   const Val position = cast(at(value.operands[1], place), builder_.index_dtype());
   const Val not_below = max(position, 0);
   const Val inside = min(not_below, builder_.size(last));
   Place source = place;
-  source[value.dim()] = last == 0 ? 0 : indexer_.variable(inside, {0, last});
+  source[dim] = last == 0 ? 0 : indexer_.variable(inside, {0, last});
   const Val element = at(value.operands[0], source);
   return select(!(position < 0), element, 0);
 }

@@ -7,7 +7,6 @@
 #include "codegen/parts/writer.h"
 #include "codegen/shapes/shapes.h"
 #include "ir/check.h"
-#include "ir/record/indexing.h"
 
 namespace lazyfuse::codegen {
 namespace {

@@ -15,7 +15,7 @@ Capture capture(const std::vector<Tensor>& tensors) {
   std::ranges::transform(tensors, nodes.begin(), node_of);
   const std::scoped_lock lock(ir::graph_mutex());
   Pending pending = collect(nodes, Companions::ignore);
-  return {decode(pending.key),
+  return {ir::decode(pending.key),
           {pending.inputs.begin(), pending.inputs.end()},
           {pending.scalars.begin(), pending.scalars.end()}};
 }

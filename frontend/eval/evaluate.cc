@@ -25,8 +25,7 @@ PlanCache& plan_cache() {
   return cache;
 }
 
-// An input without storage is a blob.
-bool is_pending(const ir::Node& node) { return !node.storage && node.op != ir::Op::input; }
+bool is_pending(const ir::Node& node) { return !node.storage && node.op != ir::Op::blob; }
 
 // No value changes before this, and no input before the last allocation, so an evaluation that
 // fails before its first launch leaves every tensor as it was.
@@ -98,8 +97,8 @@ void evaluate(std::span<const ir::NodeRef> nodes) {
   }
 }
 
-void evaluate(const ir::NodeRef& placed, const std::shared_ptr<ir::Storage>& destination) {
-  while (evaluate_one_device({&placed, 1}, destination)) {
+void evaluate(const ir::NodeRef& store, const std::shared_ptr<ir::Storage>& destination) {
+  while (evaluate_one_device({&store, 1}, destination)) {
   }
 }
 

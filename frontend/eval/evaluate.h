@@ -8,10 +8,9 @@
 namespace lazyfuse::frontend {
 
 // Gives each node its storage, with one plan for each device. It does not wait for a GPU.
-// Blobs stay as they are. A placed node (ir/graph/placement.h) comes alone, and with its
-// destination.
+// Blobs stay as they are. An Op::store_into comes alone, and with its destination.
 void evaluate(std::span<const ir::NodeRef> nodes);
-void evaluate(const ir::NodeRef& placed, const std::shared_ptr<ir::Storage>& destination);
+void evaluate(const ir::NodeRef& store, const std::shared_ptr<ir::Storage>& destination);
 
 // To be called with each node that a public op returns: evaluates it once the pending graph
 // under it has grown too large.

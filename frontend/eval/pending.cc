@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <ranges>
 #include <utility>
 
@@ -11,19 +10,7 @@ namespace {
 
 using ir::Node;
 using ir::NodeRef;
-
-// A value in a key is this, then its shape, attributes and operands. After the last value come the
-// outputs, and then their number.
-struct Header {
-  ir::Op op{};
-  uint8_t dtype = 0;
-  uint8_t backward : 1 = 0;
-  uint8_t dead : 1 = 0;
-  uint8_t held : 6 = 0;
-  uint8_t rank = 0;
-  uint16_t attributes = 0;
-  uint16_t operands = 0;
-};
+using ir::Op;
 
 // Pending nodes are counted again after this much growth.
 constexpr int kCountInterval = 256;
@@ -64,13 +51,11 @@ void post_order(const NodeRef& root, Enter enter, Leave leave) {
 class Collector {
  public:
   Collector() {
-    pending_.key.reserve(512);
     pending_.sources.reserve(128);
     pending_.inputs.reserve(16);
     pending_.scalars.reserve(16);
     pending_.outputs.reserve(4);
     visits_.reserve(128);
-    headers_.reserve(128);
   }
 
   void add_output(NodeRef root) {
@@ -103,11 +88,12 @@ class Collector {
   }
 
   Pending finish() && {
-    for (const NodeRef& output : pending_.outputs) pending_.key.push_back(visit_of(*output).id);
-    pending_.key.push_back(std::ssize(pending_.outputs));
     for (Visit& visit : visits_ | std::views::reverse) {
       if (!visit.is_output) note_fate(visit);
     }
+    ir::PooledVector<ir::Id> outputs(pending_.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = visit_of(*pending_.outputs[i]).id;
+    pending_.key = std::move(key_).finish(outputs);
     return std::move(pending_);
   }
 
@@ -140,69 +126,54 @@ class Collector {
       const runtime::Buffer& buffer = runtime::buffer_of(*node->storage);
       if (buffer.loan || buffer.exported) return;
       pending_.dead.push_back(node);
-      flag(visit.id, {.dead = 1});
+      key_.mark_dead(visit.id);
       return;
     }
     if (is_held && !node->follows_memory) {
       pending_.held.push_back({node, visit.id});
-      flag(visit.id, {.held = 1});
+      key_.mark_held(visit.id);
     }
     if (!is_held && !visit.survives) return;
     for (const NodeRef& operand : node->operands) visit_of(*operand).survives = true;
   }
 
-  void flag(ir::Id id, Header flags) {
-    pending_.key[headers_[id]] |= std::bit_cast<int64_t>(flags);
-  }
-
   ir::Id add_value(const Node& node) {
+    const auto next = [](const auto& list) { return static_cast<int>(list.size()); };
     if (node.storage) {
-      const int64_t number = std::ssize(pending_.inputs);
+      const ir::Numbered input{next(pending_.inputs)};
       pending_.inputs.push_back(node.storage);
       pending_.claim = std::max(pending_.claim, node.claim);
-      return encode(node, ir::Op::input, {&number, 1});
+      return encode(node, Op::input, input);
     }
-    if (node.op == ir::Op::scalar) {
-      const int64_t number = std::ssize(pending_.scalars);
+    if (node.op == Op::scalar) {
+      const ir::Numbered scalar{next(pending_.scalars)};
       pending_.scalars.push_back(node.value);
-      return encode(node, ir::Op::scalar, {&number, 1});
+      return encode(node, Op::scalar, scalar);
     }
-    if (node.op == ir::Op::check_index) {
-      const int64_t extent = node.attributes[0];
-      const int64_t wraps = node.attributes[1];
-      const int64_t number = std::ssize(pending_.checks);
-      pending_.checks.push_back({node.where, node.operands[0]->dtype, extent, wraps == 0});
-      return encode(node, node.op, std::array{extent, wraps, number});
+    if (node.op == Op::check_index) {
+      ir::Bounds bounds = node.as<ir::Bounds>();
+      bounds.number = next(pending_.checks);
+      pending_.checks.push_back(
+          {node.where, node.operands[0]->dtype, bounds.extent, !bounds.negatives_wrap});
+      return encode(node, node.op, bounds);
     }
-    const bool renames = node.op == ir::Op::identity && node.attributes.size() == 0 &&
-                         node.shape == node.operands[0]->shape;
-    if (renames || node.op == ir::Op::input) {  // The latter is a blob.
-      return visit_of(*node.operands[0]).id;
-    }
-    return encode(node, node.op, {node.attributes.begin(), node.attributes.end()});
+    const bool renames = node.op == Op::identity && node.shape == node.operands[0]->shape;
+    if (renames || node.op == Op::blob) return visit_of(*node.operands[0]).id;
+    return encode(node, node.op, node.attributes);
   }
 
-  ir::Id encode(const Node& node, ir::Op op, std::span<const int64_t> attributes) {
-    GraphKey& key = pending_.key;
-    headers_.push_back(key.size());
+  ir::Id encode(const Node& node, Op op, const ir::Attributes& attributes) {
+    std::array<ir::Id, ir::kMaxConcat> operands;
+    size_t count = 0;
+    for (const NodeRef& operand : node.operands) operands[count++] = visit_of(*operand).id;
     pending_.sources.push_back(node.where);
-    key.push_back(std::bit_cast<int64_t>(Header{
-        .op = op,
-        .dtype = static_cast<uint8_t>(node.dtype),
-        .backward = node.backward && op != ir::Op::input,
-        .rank = static_cast<uint8_t>(node.shape.size()),
-        .attributes = static_cast<uint16_t>(attributes.size()),
-        .operands = static_cast<uint16_t>(node.operands.size()),
-    }));
-    for (const int64_t extent : node.shape) key.push_back(extent);
-    for (const int64_t attribute : attributes) key.push_back(attribute);
-    for (const NodeRef& operand : node.operands) key.push_back(visit_of(*operand).id);
-    return static_cast<ir::Id>(headers_.size()) - 1;
+    return key_.add(op, node, attributes, {operands.data(), count},
+                    node.backward && op != Op::input);
   }
 
   const uint64_t walk_ = new_walk();
   Pending pending_;
-  ir::PooledVector<size_t> headers_;  // The place of each value in the key.
+  ir::KeyWriter key_;
   ir::PooledVector<Visit> visits_;
   ir::PooledVector<const Node*> accompanied_;
   ir::PooledVector<int> updates_;  // Positions in visits_.
@@ -224,32 +195,6 @@ int count_pending(const NodeRef& root) {
 }
 
 }  // namespace
-
-ir::Graph decode(const GraphKey& key) {
-  const auto outputs = key.end() - 1 - key.back();
-  auto next = key.begin();
-  const auto take = [&](int count) { return std::span(std::exchange(next, next + count), count); };
-
-  ir::Graph graph;
-  graph.outputs.assign(outputs, key.end() - 1);
-  // The last value is an output, so this spares a large graph the copies of growing.
-  if (!graph.outputs.empty()) graph.values.reserve(std::ranges::max(graph.outputs) + 1);
-  while (next != outputs) {
-    const auto header = std::bit_cast<Header>(*next++);
-    ir::Value value;
-    value.op = header.op;
-    value.dtype = static_cast<DType>(header.dtype);
-    value.backward = header.backward != 0;
-    value.dead = header.dead != 0;
-    value.held = header.held != 0;
-    value.shape = take(header.rank);
-    value.attributes = take(header.attributes);
-    for (const int64_t id : take(header.operands))
-      value.operands.push_back(static_cast<ir::Id>(id));
-    graph.add(std::move(value));
-  }
-  return graph;
-}
 
 Pending collect(std::span<const NodeRef> roots, Companions companions) {
   Collector collector;

@@ -7,19 +7,14 @@
 #include <span>
 #include <vector>
 
-#include "ir/graph/graph.h"
+#include "ir/graph/key.h"
 #include "ir/pool.h"
 #include "ir/record/node.h"
 #include "runtime/index_checks.h"
 
 namespace lazyfuse::frontend {
 
-// An ir::Graph written out as words, which are quick to make, hash and compare.
-using GraphKey = ir::PooledVector<int64_t>;
-
 using Storages = ir::PooledVector<std::shared_ptr<ir::Storage>>;
-
-ir::Graph decode(const GraphKey& key);
 
 // A snapshot of pending work. It stays valid when other threads evaluate the same nodes.
 struct Pending {
@@ -29,9 +24,9 @@ struct Pending {
     ir::Id id;
   };
 
-  GraphKey key;
+  ir::GraphKey key;
   ir::PooledVector<std::source_location> sources;  // Of each value. The key holds none.
-  Storages inputs;  // And last the destination, if an output is placed.
+  Storages inputs;  // And last the destination, if the output is an Op::store_into.
   ir::PooledVector<ir::Bits> scalars;
   std::vector<runtime::IndexCheck> checks;
   ir::PooledVector<ir::NodeRef> outputs;  // The node of each of the graph's outputs.

@@ -11,12 +11,12 @@ constexpr int64_t kWordsOfAnyEntry = 64;
 
 }  // namespace
 
-std::shared_ptr<const Program> PlanCache::get(const GraphKey& graph, runtime::Backend& backend,
+std::shared_ptr<const Program> PlanCache::get(const ir::GraphKey& graph, runtime::Backend& backend,
                                               bool fuse, const Pending* pending) {
   const KeyView key(graph, &backend, fuse);
   if (auto known = find(key)) return known;
   const runtime::TraceRange range("lazyfuse: plan and compile");
-  auto program = std::make_shared<const Program>(decode(graph), backend, fuse, pending);
+  auto program = std::make_shared<const Program>(ir::decode(graph), backend, fuse, pending);
   const std::scoped_lock lock(mutex_);
   remember(key, program);
   return program;

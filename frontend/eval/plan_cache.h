@@ -21,12 +21,12 @@ class PlanCache {
   explicit PlanCache(int64_t capacity) : capacity_(capacity) {}
 
   // Plans and compiles on a miss, without holding up other threads.
-  std::shared_ptr<const Program> get(const GraphKey& graph, runtime::Backend& backend, bool fuse,
-                                     const Pending* pending = nullptr);
+  std::shared_ptr<const Program> get(const ir::GraphKey& graph, runtime::Backend& backend,
+                                     bool fuse, const Pending* pending = nullptr);
 
  private:
-  using Key = std::tuple<GraphKey, runtime::Backend*, bool>;
-  using KeyView = std::tuple<const GraphKey&, runtime::Backend*, bool>;
+  using Key = std::tuple<ir::GraphKey, runtime::Backend*, bool>;
+  using KeyView = std::tuple<const ir::GraphKey&, runtime::Backend*, bool>;
 
   // These let a look-up borrow its graph.
   struct Hash : absl::Hash<KeyView> {

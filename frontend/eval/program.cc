@@ -10,7 +10,6 @@
 #include "frontend/inspect/watch.h"
 #include "frontend/planning.h"
 #include "ir/check.h"
-#include "ir/graph/placement.h"
 #include "runtime/float_mode.h"
 
 namespace lazyfuse::frontend {
@@ -86,7 +85,7 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
 
 Program::Results Program::run(Pending& pending) const {
   Storages slots = std::move(pending.inputs);
-  ir::check(std::ssize(slots) == given_slots_, "a placed value has no destination");
+  ir::check(std::ssize(slots) == given_slots_, "a store_into has no destination");
   runtime::Turn turn(backend_);
   if (turn.is_tracked()) {
     for (const ir::NodeRef& input : pending.dead) turn.adopt(runtime::buffer_of(*input->storage));
@@ -134,7 +133,7 @@ Program::Results Program::run(Pending& pending) const {
 std::shared_ptr<ir::Storage> Program::output(const ir::Node& node,
                                              const std::shared_ptr<ir::Storage>& slot,
                                              const runtime::Turn& turn) const {
-  if (!runtime::buffer_of(*slot).loan || ir::is_placed(node)) return slot;
+  if (!runtime::buffer_of(*slot).loan || node.op == ir::Op::store_into) return slot;
   std::shared_ptr<ir::Storage> copy = backend_.allocator.allocate(node.bytes(), turn.stream());
   backend_.copy(address_of(copy), address_of(slot), node.bytes());
   return copy;

@@ -4,26 +4,26 @@
 #include <span>
 
 #include "ir/check.h"
-#include "ir/graph/placement.h"
 #include "passes/memory/in_place.h"
 #include "passes/memory/memory.h"
 
 namespace lazyfuse::frontend {
 
+using ir::Op;
 using Kind = ir::Argument::Kind;
 using passes::Lifetime;
 
 Slots assign_slots(const ir::Graph& graph, const ir::Plan& plan, const codegen::Launches& lowered) {
   // Values that take over each other's buffer share a lifetime. The inputs' come first.
   const auto inputs =
-      static_cast<int>(std::ranges::count(graph.values, ir::Op::input, &ir::Value::op) +
-                       std::ranges::count_if(graph.values, ir::is_placed));
+      static_cast<int>(std::ranges::count(graph.values, Op::input, &ir::Value::op) +
+                       std::ranges::count(graph.values, Op::store_into, &ir::Value::op));
   std::vector<Lifetime> lifetimes(inputs);
   std::vector<int> lifetime_of(plan.graph.size(), ir::kNone);
   for (ir::Id id = 0; id < plan.graph.size(); ++id) {
     const ir::Value& value = plan.graph[id];
-    if (value.op == ir::Op::input) lifetime_of[id] = static_cast<int>(value.attributes[0]);
-    if (ir::is_placed(value)) lifetime_of[id] = inputs - 1;
+    if (value.op == Op::input) lifetime_of[id] = value.as<ir::Numbered>().number;
+    if (value.op == Op::store_into) lifetime_of[id] = inputs - 1;
   }
 
   std::vector<int> scratch;
@@ -39,7 +39,7 @@ Slots assign_slots(const ir::Graph& graph, const ir::Plan& plan, const codegen::
     };
     for (const int group : lowered.groups[step]) {
       for (const ir::Root& root : plan.groups[group].roots) {
-        if (!root.stored || ir::is_placed(plan.graph[root.id])) continue;
+        if (!root.stored || plan.graph[root.id].op == Op::store_into) continue;
         const int old = root.reuses == ir::kNone ? ir::kNone : use(root.reuses);
         const bool is_new = old == ir::kNone || root.copies;
         lifetime_of[root.id] = is_new ? begin(plan.graph[root.id].bytes()) : old;

@@ -1,5 +1,5 @@
 // Where a program keeps each buffer. The first slots are the inputs, by their numbers, and then a
-// placed value's destination. The rest are blocks that a run allocates.
+// store_into's destination. The rest are blocks that a run allocates.
 #pragma once
 
 #include <cstdint>

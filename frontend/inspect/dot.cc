@@ -73,8 +73,9 @@ class Picture {
   // A value made of numbers alone gets no box: it is written into those of its users. For any
   // other value this is empty.
   std::string constant_text(const ir::Value& value, const std::vector<ir::Bits>& scalars) const {
-    if (value.op == Op::literal) return number_text(value.bits(), value.dtype);
-    if (value.op == Op::scalar) return number_text(scalars[value.attributes[0]], value.dtype);
+    if (value.op == Op::literal) return number_text(value.as<ir::Literal>().bits, value.dtype);
+    if (value.op == Op::scalar)
+      return number_text(scalars[value.as<ir::Numbered>().number], value.dtype);
     if (value.operands.empty() ||
         !std::ranges::all_of(value.operands, [&](Id id) { return is_constant(id); })) {
       return "";
@@ -127,7 +128,8 @@ class Picture {
   void draw_memory(Id id) {
     const ir::Value& value = graph_[id];
     std::vector<std::string> lines;
-    if (value.op == Op::input) lines.push_back(absl::StrCat("input ", value.attributes[0]));
+    if (value.op == Op::input)
+      lines.push_back(absl::StrCat("input ", value.as<ir::Numbered>().number));
     if (const auto output = std::ranges::find(graph_.outputs, id); output != graph_.outputs.end()) {
       lines.push_back(absl::StrCat("output ", output - graph_.outputs.begin()));
     }

@@ -6,7 +6,6 @@
 #include <absl/strings/str_split.h>
 
 #include "frontend/inspect/wording.h"
-#include "ir/plan/plan_text.h"
 
 namespace lazyfuse::inspect::dot {
 namespace {

@@ -186,9 +186,7 @@ ir::Target device_target(Device device, const ir::Graph& graph) {
 }
 
 bool does_work(const ir::Value& value) {
-  const bool is_copy =
-      value.op == Op::pad || value.op == Op::assign_slice || value.op == Op::concat;
-  return is_copy || (!value.operands.empty() && !ir::is_movement(value.op));
+  return ir::is_splice(value.op) || (!value.operands.empty() && !ir::is_movement(value.op));
 }
 
 }  // namespace lazyfuse::inspect

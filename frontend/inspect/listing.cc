@@ -12,8 +12,7 @@ using ir::Id;
 using ir::Op;
 
 ir::Listing listing_of(const frontend::Pending& pending) {
-  ir::Listing listing{frontend::decode(pending.key),
-                      {pending.scalars.begin(), pending.scalars.end()}};
+  ir::Listing listing{ir::decode(pending.key), {pending.scalars.begin(), pending.scalars.end()}};
   for (const std::source_location& where : pending.sources) {
     listing.sources.push_back({where.file_name(), static_cast<int>(where.line())});
   }
@@ -41,7 +40,7 @@ std::vector<ir::NodeRef> record(const ir::Listing& listing, Device device,
     ir::NodeRef node = ir::expr::make_node(value.op, value.dtype, value.shape, device);
     node->attributes = value.attributes;
     node->backward = value.backward;
-    if (value.op == Op::scalar) node->value = listing.scalars[value.attributes[0]];
+    if (value.op == Op::scalar) node->value = listing.scalars[value.as<ir::Numbered>().number];
     for (const Id operand : value.operands) node->operands.push_back(nodes[operand]);
     nodes.push_back(std::move(node));
   }

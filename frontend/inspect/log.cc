@@ -52,13 +52,14 @@ bool have_same_ops(const ir::Graph& a, const ir::Graph& b) {
 std::string difference(const ir::Graph& graph, const ir::Graph& past, Id id) {
   const ir::Value& now = graph[id];
   const ir::Value& then = past[id];
-  const std::string name = now.op == ir::Op::input ? absl::StrCat("input ", now.attributes[0])
-                                                   : absl::StrCat("%", id, " = ", op_text(now));
+  const std::string name = now.op == ir::Op::input
+                               ? absl::StrCat("input ", now.as<ir::Numbered>().number)
+                               : absl::StrCat("%", id, " = ", op_text(now));
   if (type_text(now) != type_text(then)) {
     return absl::StrCat(name, " is ", type_text(now), ", not ", type_text(then));
   }
   if (now.attributes != then.attributes || now.backward != then.backward) {
-    return absl::StrCat(ir::to_lf(graph, id), " was ", ir::to_lf(past, id));
+    return absl::StrCat(ir::to_string(graph, id), " was ", ir::to_string(past, id));
   }
   if (now.dead != then.dead) return name + (now.dead ? " may" : " may not") + " be overwritten";
   if (now.held != then.held) return name + (now.held ? " is" : " is not") + " held by a tensor";

@@ -100,7 +100,7 @@ std::string overview(const Explanation& explanation) {
     absl::btree_map<int, std::vector<Id>> by_writer;
     for (const Id id : facts.group.reads) {
       if (graph[id].op == ir::Op::input) {
-        inputs.push_back(graph[id].attributes[0]);
+        inputs.push_back(graph[id].as<ir::Numbered>().number);
       } else {
         by_writer[writer_of[id]].push_back(id);
         depths[kernel] = std::max(depths[kernel], depths[writer_of[id]] + 1);

@@ -6,7 +6,6 @@
 #include "frontend/inspect/forms.h"
 #include "frontend/inspect/wording.h"
 #include "frontend/planning.h"
-#include "ir/plan/plan_text.h"
 
 namespace lazyfuse::inspect {
 namespace {
@@ -62,7 +61,7 @@ std::string to_text(const Explanation& explanation, const ir::Group& group, bool
     absl::StrAppend(&text, "  read %", id, " : ", type_text(graph[id]), "\n");
   }
   for (const Id id : group.values) {
-    absl::StrAppend(&text, "  ", ir::to_lf(graph, id, explanation.recorded.scalars),
+    absl::StrAppend(&text, "  ", ir::to_string(graph, id, explanation.recorded.scalars),
                     where(explanation, id, "  # ", source_lines), "\n");
   }
   return text + ir::stores_text(group);

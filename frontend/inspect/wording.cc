@@ -12,7 +12,6 @@
 
 #include "frontend/planning.h"
 #include "ir/check.h"
-#include "ir/plan/plan_text.h"
 
 namespace lazyfuse::inspect {
 namespace {
@@ -53,14 +52,11 @@ std::string html_text(absl::string_view text) {
 
 std::string device_text(Device device) { return (std::ostringstream() << device).str(); }
 
-std::string type_text(const ir::Value& value) {
-  return ir::name(value.dtype) + ir::to_string(value.shape);
-}
-
 std::string op_text(const ir::Value& value) {
   switch (value.op) {
     case ir::Op::pad:
-    case ir::Op::fold_pad: return absl::StrCat(name(value.op), " ", name(value.border()));
+    case ir::Op::fold_pad:
+      return absl::StrCat(name(value.op), " ", name(value.as<ir::Padding>().border));
     case ir::Op::reduce:
     case ir::Op::reduce_parts:
     case ir::Op::scan: return absl::StrCat(name(value.op), " ", name(value.combine()));

@@ -15,7 +15,6 @@ std::string bytes_text(int64_t bytes);                        // "16.8 MB"
 std::string seconds_text(double seconds);                     // "12.3 us"
 std::string html_text(absl::string_view text);                // "a &lt; b"
 std::string device_text(Device device);                       // "cuda:0"
-std::string type_text(const ir::Value& value);                // "float32[2, 3]"
 std::string op_text(const ir::Value& value);                  // "reduce max"
 
 // "add ×2, exp": those of the values that do work, or all if none does.

@@ -23,7 +23,7 @@ namespace {
 
 // Strided elements in the order of their addresses.
 struct Layout {
-  Layout(const Shape& shape, const Shape& strides) : flips(shape) {
+  Layout(const Shape& shape, const ir::Ints& strides) : flips(shape) {
     std::vector<int> dims(shape.size());
     std::iota(dims.begin(), dims.end(), 0);
     std::ranges::stable_sort(dims, std::greater{}, [&](int dim) { return std::abs(strides[dim]); });
@@ -70,7 +70,7 @@ struct Layout {
 // Each dim but the last is a row of windows into what the dims after it span.
 Expr view(const Call& call, const Expr& flat, int64_t start, const Shape& shape,
           const Layout& layout) {
-  Expr x = slice(flat, Window({layout.span}, {start, 1}));
+  Expr x = slice(flat, Window({layout.span}, {{start}, {1}}));
   for (int dim = 0; dim < ir::rank(layout.steps); ++dim) {
     const int64_t extent = layout.extents[dim];
     const int64_t step = layout.steps[dim];
@@ -79,9 +79,8 @@ Expr view(const Call& call, const Expr& flat, int64_t start, const Shape& shape,
       window.narrow(dim, 0, extent, step);
       x = slice(x, window);
     } else {
-      Shape windows = x->shape;
-      windows.push_back(std::exchange(windows[dim], extent) - (extent - 1) * step);
-      x = record(Op::unfold, x->dtype, call.checked(windows), {&x}, {dim, step});
+      x = unfold(x, dim, x->shape[dim] - (extent - 1) * step, step);
+      call.checked(x->shape);
     }
   }
   x = reshape(x, layout.distinct);
@@ -92,10 +91,10 @@ Expr view(const Call& call, const Expr& flat, int64_t start, const Shape& shape,
 }
 
 // With 0 wherever a stride leads nowhere.
-Shape checked_strides(const Call& call, const Shape& shape, const Shape& given) {
+ir::Ints checked_strides(const Call& call, const Shape& shape, const Shape& given) {
   call.require(given.size() == 0 || given.size() == shape.size(), "strides ", given,
                " do not match shape ", shape);
-  Shape strides = shape;
+  ir::Ints strides(shape.size());
   WideInt span = 0;
   int64_t dense = 1;
   for (int dim = ir::rank(shape) - 1; dim >= 0; dense *= shape[dim--]) {
@@ -172,7 +171,7 @@ Tensor frontend::borrow(const Call& call, detail::Pointer data, const Shape& sha
   const int64_t size = element_size(dtype);
   call.require(size == element_size(data.dtype.value_or(dtype)), "the pointer is to ",
                data.dtype.value_or(dtype), ", whose size is not that of ", dtype);
-  const Shape strides = checked_strides(call, call.checked(shape), options.strides);
+  const ir::Ints strides = checked_strides(call, call.checked(shape), options.strides);
   const Layout layout(shape, strides);
   const bool is_empty = ir::numel(shape) == 0;
 
@@ -198,9 +197,8 @@ Tensor frontend::borrow(const Call& call, detail::Pointer data, const Shape& sha
       is_empty ? literal(0, dtype, device, shape) : view(call, flat, start, shape, layout);
   elements.node->follows_memory = true;
 
-  ir::NodeRef blob = make_node(Op::input, dtype, shape, device);
-  blob->attributes = {start + layout.first};
-  for (const int64_t stride : strides) blob->attributes.push_back(stride);
+  ir::NodeRef blob = make_node(Op::blob, dtype, shape, device);
+  blob->attributes = ir::Strided{start + layout.first, strides};
   blob->operands = {elements.node, flat.node};
   return wrap(std::move(blob));
 }
@@ -219,22 +217,21 @@ void eval_into(const Tensor& blob, In value) {
   Expr x = detach(call.take(value));
   call.require_broadcasts(x, target.shape);
   if (target.numel() == 0) return;
-  const Shape strides(target.attributes | std::views::drop(1));
+  const auto& [first, strides] = target.as<ir::Strided>();
   const Layout layout(target.shape, strides);
   call.require(layout.is_nested() && ir::numel(layout.extents) == target.numel(), "strides ",
-               strides, " make the destination's rows overlap in shape ", target.shape);
+               Shape(strides), " make the destination's rows overlap in shape ", target.shape);
 
   // Reordering the value, and not the stores, lets a kernel write consecutive addresses.
   x = broadcast(cast(x, target.dtype), target.shape);
   if (x.ndim() > 0) x = permute(slice(x, layout.flips), layout.order);
   x = reshape(x, layout.extents);
-  Shape placement{target.attributes[0] - layout.first};
-  for (const int64_t step : layout.steps) placement.push_back(step);
-  const Expr placed = record(Op::identity, x->dtype, x->shape, {&x}, placement);
+  const ir::Strided rising{first - layout.first, {layout.steps.begin(), layout.steps.end()}};
+  const Expr store = record(Op::store_into, {&x}, rising);
   x = {};
 
   readings().evaluate_those_of(loan_of(target));
-  evaluate(placed.node, storage_of_blob(target));
+  evaluate(store.node, storage_of_blob(target));
 }
 
 StreamScope::StreamScope(CUstream_st* stream) { runtime::enter_stream(stream); }

@@ -13,12 +13,7 @@ class Call;
 Tensor borrow(const Call& call, detail::Pointer data, const Shape& shape, Device device,
               BlobOptions options);
 
-// Its attributes are {the first element's position in the buffer, then the strides}. Its operands
-// are a view of the elements, and the flat buffer, which starts at the aligned address below them.
-inline bool is_blob(const ir::Node& node) {
-  return node.op == ir::Op::input && node.attributes.size() != 0;
-}
-
+inline bool is_blob(const ir::Node& node) { return node.op == ir::Op::blob; }
 // Never null, and never changes.
 inline const std::shared_ptr<ir::Storage>& storage_of_blob(const ir::Node& blob) {
   return blob.operands[1]->storage;

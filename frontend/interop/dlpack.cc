@@ -87,7 +87,7 @@ Tensor borrow_managed(const Call& call, Managed* tensor, bool writable) {
 
 // PyTorch ends the process when it is lent such a tensor.
 bool has_negative_strides(const ir::Node& node) {
-  return is_blob(node) && std::ranges::any_of(node.attributes | std::views::drop(1),
+  return is_blob(node) && std::ranges::any_of(node.as<ir::Strided>().strides,
                                               [](int64_t stride) { return stride < 0; });
 }
 
@@ -105,15 +105,16 @@ Managed* lend(const char* op, const In& x) {
   lent->shape.assign(node->shape.begin(), node->shape.end());
   lent->strides = lent->shape;
   int64_t dense = 1;
+  const ir::Strided* blob = is_blob(*node) ? &node->as<ir::Strided>() : nullptr;
   for (int dim = ir::rank(node->shape) - 1; dim >= 0; dense *= node->shape[dim--]) {
-    lent->strides[dim] = is_blob(*node) && node->shape[dim] > 1 ? node->attributes[1 + dim] : dense;
+    lent->strides[dim] = blob != nullptr && node->shape[dim] > 1 ? blob->strides[dim] : dense;
   }
   runtime::Buffer& buffer = runtime::buffer_of(*lent->storage);
   runtime::Turn(runtime::backend(node->device)).follow(buffer.stream());
   buffer.exported = true;
 
   // Some consumers ignore byte_offset.
-  const int64_t offset = is_blob(*node) ? node->attributes[0] * element_size(node->dtype) : 0;
+  const int64_t offset = blob != nullptr ? blob->first * element_size(node->dtype) : 0;
   DLTensor& tensor = lent->managed.dl_tensor;
   tensor.data = std::bit_cast<void*>(buffer.address() + offset);
   tensor.device = {node->device.is_cuda() ? kDLCUDA : kDLCPU, node->device.index()};

@@ -61,7 +61,7 @@ Merged merge_coordinates(const Call& call, const Expr& x, const Expr& indices) {
   Shape shape{ir::numel(Shape(x->shape | std::views::take(named)))};
   for (const int64_t extent : x->shape | std::views::drop(named)) shape.push_back(extent);
 
-  const DType dtype = position_dtype(shape[0]);
+  const DType dtype = ir::position_dtype(shape[0]);
   Expr merged = literal(0, dtype, x->device, rows);
   Window column(indices->shape);
   for (int dim = 0; dim < named; ++dim) {

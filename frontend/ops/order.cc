@@ -4,7 +4,6 @@
 
 #include "frontend/call.h"
 #include "ir/record/indexing.h"
-#include "ir/record/order.h"
 
 namespace lazyfuse {
 

@@ -6,7 +6,6 @@
 
 #include "frontend/call.h"
 #include "frontend/ops/formulas.h"
-#include "ir/record/product.h"
 #include "ir/record/tape.h"
 #include "lazyfuse/reductions.h"
 
@@ -83,9 +82,9 @@ void require_images(const Call& call, const Expr& x) {
 // A view of shape [images and channels, positions in a window, windows down, windows across].
 Expr windows(const Call& call, const Expr& x, const Sliding& sliding, ir::Border border) {
   const int64_t planes = ir::numel(replace_last(x->shape, 2));
-  Shape padding = ir::expr::no_padding(border, 3);
+  ir::Padding padding = ir::Padding::none(border, 3);
   for (const int axis : {0, 1}) {
-    set_padding(padding, 1 + axis, sliding.padding[axis], sliding.padding[axis]);
+    padding.set(1 + axis, sliding.padding[axis], sliding.padding[axis]);
   }
   Expr view = pad(reshape(x, {planes, x->shape[-2], x->shape[-1]}), padding);
   call.checked(view->shape);
@@ -97,10 +96,8 @@ Expr windows(const Call& call, const Expr& x, const Sliding& sliding, ir::Border
     call.require(reach <= extent, "a window that spans ", reach, " does not fit dim ", axis - 2,
                  " of shape ", x->shape, " with padding ", sliding.padding[axis]);
     const int64_t stride = std::min(sliding.stride[axis], extent);
-    Shape shape = replace_last(view->shape, 0, {reach});
-    shape[1 + axis] = (extent - reach) / stride + 1;
-    view = record(Op::unfold, x->dtype, call.checked(shape), {&view}, {1 + axis, stride});
-    Window taps(shape);
+    view = unfold(view, 1 + axis, reach, stride);
+    Window taps(call.checked(view->shape));
     taps.narrow(view.ndim() - 1, 0, size, sliding.dilation[axis]);
     if (reach != size) view = slice(view, taps);
   }

@@ -10,7 +10,6 @@
 #include "frontend/call.h"
 #include "frontend/eval/evaluate.h"
 #include "frontend/ops/formulas.h"
-#include "ir/record/order.h"
 
 namespace lazyfuse {
 

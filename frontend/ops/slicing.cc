@@ -30,7 +30,7 @@ struct Selection {
 
   Expr view(const Expr& x) const {
     const bool is_whole =
-        window.shape == x->shape && window.attributes == Window(x->shape).attributes;
+        window.shape == x->shape && window.slicing == ir::Slicing::whole(x.ndim());
     return reshape(is_whole ? x : slice(x, window), shape);
   }
 };

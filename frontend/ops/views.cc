@@ -8,7 +8,6 @@
 #include "frontend/call.h"
 #include "frontend/eval/evaluate.h"
 #include "frontend/ops/formulas.h"
-#include "ir/record/concat.h"
 
 namespace lazyfuse {
 
@@ -102,7 +101,7 @@ Tensor pad(In x, Shape widths, PadMode mode, Scalar value) {
   call.require(border == Border::constant || to_double(value) == 0, "a ", ir::name(border),
                " pad takes no value");
 
-  Shape padding = no_padding(border, source.ndim());
+  ir::Padding padding = ir::Padding::none(border, source.ndim());
   Shape shape = source->shape;
   Window kept(source->shape);
   for (int pair = 0; pair < ir::rank(widths) / 2; ++pair) {
@@ -118,9 +117,9 @@ Tensor pad(In x, Shape widths, PadMode mode, Scalar value) {
       const int64_t left = std::max<int64_t>(before, 0);
       const int64_t right = std::max<int64_t>(after, 0);
       kept.narrow(dim, left - before, shape[dim] - left - right);
-      set_padding(padding, dim, left, right);
+      padding.set(dim, left, right);
     } else {
-      set_padding(padding, dim, before, after);
+      padding.set(dim, before, after);
     }
   }
   call.checked(shape);
@@ -224,8 +223,8 @@ Tensor roll(In x, int64_t shift, int dim) {
   const int along = dim_or_zero(call, source, dim);
   if (source->numel() <= 1) return Call::finish(source);
   const int64_t extent = source->shape[along];
-  Shape padding = no_padding(Border::circular, source.ndim());
-  set_padding(padding, along, (shift % extent + extent) % extent, 0);
+  ir::Padding padding = ir::Padding::none(Border::circular, source.ndim());
+  padding.set(along, (shift % extent + extent) % extent, 0);
   return Call::finish(slice(pad(source, padding), Window(source->shape)));
 }
 
@@ -259,12 +258,10 @@ Tensor unfold(In x, int dim, int64_t size, int64_t step) {
   call.require(size >= 0 && size <= extent, "a window of ", size, " does not fit dim ", dim,
                " of shape ", source->shape);
   call.require(step > 0, "the step must be positive, not ", step);
-  Shape shape = source->shape;
-  shape[along] = (extent - size) / step + 1;
-  shape.push_back(size);
   // Any step past the extent gives the same single window.
-  return Call::finish(record(Op::unfold, source->dtype, call.checked(shape), {&source},
-                             {along, std::min(step, extent + 1)}));
+  const Expr windows = unfold(source, along, size, std::min(step, extent + 1));
+  call.checked(windows->shape);
+  return Call::finish(windows);
 }
 
 Tensor tril(In x, int64_t diagonal) { return triangle("tril", x, diagonal, true); }

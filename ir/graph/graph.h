@@ -7,9 +7,31 @@
 #include <string>
 #include <vector>
 
-#include "ir/op.h"
+#include "ir/check.h"
+#include "ir/graph/attributes.h"
 
 namespace lazyfuse::ir {
+
+// A primitive and its result's type, without its operands.
+struct Operation {
+  Op op = Op::input;
+  DType dtype = float32;
+  Shape shape{};
+  Attributes attributes{};
+
+  int64_t numel() const { return ir::numel(shape); }
+  int64_t bytes() const { return numel() * element_size(dtype); }
+
+  template <class T>
+  const T& as() const {
+    const T* fields = std::get_if<T>(&attributes);
+    check(fields != nullptr, "an op is asked for attributes that it does not have");
+    return *fields;
+  }
+  Op combine() const;  // Of any attributes that have that field.
+
+  bool operator==(const Operation&) const = default;
+};
 
 using Id = int;  // A position in Graph::values.
 using Ids = absl::InlinedVector<Id, 4>;
@@ -34,10 +56,13 @@ struct Graph {
   }
 };
 
-// Throws unless every value obeys the rules in op.h.
+// Throws unless every value has the type that infer_type gives it.
 void verify(const Graph& graph);
 
-std::string to_string(const Graph& graph, Id id);  // "%3 = add %1 %2 : float32[2, 3]"
+std::string type_text(const Operation& value);  // "float32[2, 3]"
+// One value in the notation of .lf files, as in "%3 = reduce %2 op=add dims=[1] : float32[2, 1]".
+// Without `scalars`, a scalar shows no value.
+std::string to_string(const Graph& graph, Id id, const std::vector<Bits>& scalars = {});
 std::string to_string(const Graph& graph);
 
 }  // namespace lazyfuse::ir

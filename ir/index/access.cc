@@ -4,21 +4,21 @@
 #include <ranges>
 
 #include "ir/check.h"
-#include "ir/graph/placement.h"
 
 namespace lazyfuse::ir {
 namespace {
 
-Source pad_source(IndexAlgebra& algebra, const Value& pad, const Shape& from, const Place& place) {
+Source pad_source(IndexAlgebra& algebra, const Padding& pad, const Shape& from,
+                  const Place& place) {
   Source source;
   for (int dim = 0; dim < rank(from); ++dim) {
     const Range inside{0, from[dim] - 1};
-    if (pad.before(dim) <= 0 && pad.after(dim) <= 0) {
-      source.place.push_back(place[dim] - pad.before(dim));
+    if (pad.before[dim] <= 0 && pad.after[dim] <= 0) {
+      source.place.push_back(place[dim] - pad.before[dim]);
       continue;
     }
-    const Index at = place[dim] - pad.before(dim);
-    switch (pad.border()) {
+    const Index at = place[dim] - pad.before[dim];
+    switch (pad.border) {
       case Border::constant:
         source.conditions.push_back(algebra.within(at, inside));
         [[fallthrough]];
@@ -39,7 +39,7 @@ Source pad_source(IndexAlgebra& algebra, const Value& pad, const Shape& from, co
 
 Source concat_source(IndexAlgebra& algebra, const Graph& graph, const Value& concat, int operand,
                      const Place& place) {
-  const int dim = concat.dim();
+  const int dim = concat.as<Along>().dim;
   Index at = place[dim];
   for (int earlier = 0; earlier < operand; ++earlier) {
     at.offset -= graph[concat.operands[earlier]].shape[dim];
@@ -51,12 +51,12 @@ Source concat_source(IndexAlgebra& algebra, const Graph& graph, const Value& con
 }
 
 // Where an element of an assign_slice lies in the slice.
-Source assigned_source(IndexAlgebra& algebra, const Value& assign, const Shape& slice,
+Source assigned_source(IndexAlgebra& algebra, const Slicing& assign, const Shape& slice,
                        const Place& place) {
   Source source;
   for (int dim = 0; dim < rank(slice); ++dim) {
-    const int64_t step = std::abs(assign.step(dim));
-    const Index distance = (place[dim] - assign.start(dim)) * (assign.step(dim) < 0 ? -1 : 1);
+    const int64_t step = std::abs(assign.steps[dim]);
+    const Index distance = (place[dim] - assign.starts[dim]) * (assign.steps[dim] < 0 ? -1 : 1);
     const Range covered{0, (slice[dim] - 1) * step};
     const Index nearest = algebra.clamp(distance, covered);
     source.conditions.push_back(algebra.within(distance, covered));
@@ -67,9 +67,10 @@ Source assigned_source(IndexAlgebra& algebra, const Value& assign, const Shape& 
 }
 
 Copies pad_copies(IndexAlgebra& algebra, const Value& fold, int dim, const Index& at) {
+  const auto& padding = fold.as<Padding>();
   const int64_t extent = fold.shape[dim];
-  const int64_t before = fold.before(dim);
-  const int64_t after = fold.after(dim);
+  const int64_t before = padding.before[dim];
+  const int64_t after = padding.after[dim];
   const int64_t padded = before + extent + after;
   if (before == 0 && after == 0) return {at, 1};
   const Range inside{0, padded - 1};
@@ -80,7 +81,7 @@ Copies pad_copies(IndexAlgebra& algebra, const Value& fold, int dim, const Index
     if (width > 0) copies.extra.push_back({start, algebra.within(at, copied) * count});
   };
   const int64_t last = extent - 1;
-  switch (fold.border()) {
+  switch (padding.border) {
     case Border::constant: break;
     case Border::replicate:
       add(before, 0, {0, 0}, std::min(before, padded));
@@ -100,13 +101,13 @@ Copies pad_copies(IndexAlgebra& algebra, const Value& fold, int dim, const Index
 
 // The main copy is in the last window that starts at or before the element.
 Copies window_copies(IndexAlgebra& algebra, const Value& fold, const Shape& from, const Index& at) {
-  const int64_t size = from[-1];
-  const int64_t windows = from[fold.dim()];
-  const int64_t step = windows == 1 ? size : fold.window_step();
+  const auto [dim, size, given_step] = fold.as<Windows>();
+  const int64_t windows = from[dim];
+  const int64_t step = windows == 1 ? size : given_step;
   const Index last = algebra.clamp(algebra.quotient(at, step), {0, windows - 1});
   Copies copies{last, 1 - algebra.at_least(at - last * step, size)};
   if (size > step) {
-    const Index reach = algebra.clamp(at - size + step, {0, fold.shape[fold.dim()]});
+    const Index reach = algebra.clamp(at - size + step, {0, fold.shape[dim]});
     const Index first = algebra.quotient(reach, step);
     copies.extra.push_back({first, algebra.clamp(last - first, {0, ceil_div(size, step)})});
   }
@@ -125,27 +126,30 @@ Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand,
   Place source(from.size());
   switch (value.op) {
     case Op::reshape: return {algebra.reshape(place, value.shape, from)};
-    case Op::pad: return pad_source(algebra, value, from, place);
+    case Op::pad: return pad_source(algebra, value.as<Padding>(), from, place);
     case Op::assign_slice:
-      return operand == 0 ? Source{place} : assigned_source(algebra, value, from, place);
+      return operand == 0 ? Source{place}
+                          : assigned_source(algebra, value.as<Slicing>(), from, place);
     case Op::concat: return concat_source(algebra, graph, value, operand, place);
     case Op::permute:
-      for (int dim = 0; dim < rank(from); ++dim) source[value.attributes[dim]] = place[dim];
+      for (int dim = 0; dim < rank(from); ++dim)
+        source[value.as<Permutation>().order[dim]] = place[dim];
       break;
     case Op::expand:
       for (int dim = 0; dim < rank(from); ++dim) source[dim] = from[dim] == 1 ? 0 : place[dim];
       break;
-    case Op::slice:
+    case Op::slice: {
+      const auto& [starts, steps] = value.as<Slicing>();
       for (int dim = 0; dim < rank(from); ++dim) {
-        source[dim] =
-            algebra.scaled(place[dim], value.shape[dim], value.step(dim)) + value.start(dim);
+        source[dim] = algebra.scaled(place[dim], value.shape[dim], steps[dim]) + starts[dim];
       }
       break;
+    }
     case Op::unfold: {
-      const int dim = value.dim();
+      const auto [dim, size, step] = value.as<Windows>();
       std::copy(place.begin(), place.end() - 1, source.begin());
-      source[dim] = algebra.scaled(place[dim], value.shape[dim], value.window_step()) +
-                    algebra.scaled(place.back(), value.shape[-1], 1);
+      source[dim] = algebra.scaled(place[dim], value.shape[dim], step) +
+                    algebra.scaled(place.back(), size, 1);
       break;
     }
     default: fail("this op has no single source");
@@ -158,7 +162,7 @@ Copies copies_of(IndexAlgebra& algebra, const Graph& graph, Id fold, int dim, co
   Copies copies{at, 1};
   if (value.op == Op::fold_pad) {
     copies = pad_copies(algebra, value, dim, at);
-  } else if (dim == value.dim()) {
+  } else if (dim == value.as<Windows>().dim) {
     copies = window_copies(algebra, value, graph[value.operands[0]].shape, at);
   }
   const auto empty = std::ranges::remove(copies.extra, Index(0), &Copies::Run::count);
@@ -170,8 +174,8 @@ Place place_of_copy(IndexAlgebra& algebra, const Graph& graph, Id fold, const Pl
                     Place positions) {
   const Value& value = graph[fold];
   if (value.op == Op::fold_windows) {
-    const Index offset = place[value.dim()] - positions[value.dim()] * value.window_step();
-    positions.push_back(algebra.clamp(offset, {0, graph[value.operands[0]].shape[-1] - 1}));
+    const auto [dim, size, step] = value.as<Windows>();
+    positions.push_back(algebra.clamp(place[dim] - positions[dim] * step, {0, size - 1}));
   }
   return positions;
 }
@@ -179,11 +183,12 @@ Place place_of_copy(IndexAlgebra& algebra, const Graph& graph, Id fold, const Pl
 Rows::Rows(const Graph& graph, Id reduction) : shape(domain_of(graph, reduction)) {
   const Value& value = graph[reduction];
   for (int dim = 0; dim < rank(shape); ++dim) {
-    kept.push_back(value.reduces(dim) ? 1 : shape[dim]);
-    reduced.push_back(value.reduces(dim) ? shape[dim] : 1);
+    const bool is_reduced = contains(value.as<Reduce>().dims, dim);
+    kept.push_back(is_reduced ? 1 : shape[dim]);
+    reduced.push_back(is_reduced ? shape[dim] : 1);
     if (shape[dim] == 1) continue;
-    inner = (along_last == value.reduces(dim) ? inner : 1) * shape[dim];
-    along_last = value.reduces(dim);
+    inner = (along_last == is_reduced ? inner : 1) * shape[dim];
+    along_last = is_reduced;
   }
   results = numel(kept);
   length = numel(reduced);
@@ -231,7 +236,7 @@ void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)
     return;
   }
   if (value.op == Op::gather || value.op == Op::reduce_range) {
-    const int dim = value.op == Op::gather ? value.dim() : 1;
+    const int dim = value.op == Op::gather ? value.as<Along>().dim : 1;
     Place source = place;
     source[dim] = anywhere_in(value.operands[0])[dim];
     for (const Id positions : value.operands | std::views::drop(1)) {
@@ -239,7 +244,7 @@ void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)
     }
     return trace(value.operands[0], source, is_stored);
   }
-  if (is_placed(value)) other_indices_.push_back(placed_position(value, place));
+  if (value.op == Op::store_into) other_indices_.push_back(strided_position(value, place));
   if (value.op == Op::iota || value.op == Op::random_bits) {
     other_indices_.push_back(algebra_.flatten(place, value.shape));
   }
@@ -273,6 +278,20 @@ void Footprint::trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)
   }
   trace(operand, place_of_copy(algebra_, graph_, id, place, main), is_stored);
   trace(operand, place_of_copy(algebra_, graph_, id, place, anywhere), is_stored);
+}
+
+Index strided_position(const Value& store, const Place& place) {
+  const auto& [first, strides] = store.as<Strided>();
+  Index position = first;
+  for (size_t dim = 0; dim < strides.size(); ++dim) position = position + place[dim] * strides[dim];
+  return position;
+}
+
+int64_t buffer_elements(const Value& value) {
+  if (value.op != Op::store_into) return value.numel();
+  Place last;
+  for (const int64_t extent : value.shape) last.push_back(extent - 1);
+  return strided_position(value, last).offset + 1;
 }
 
 const Shape& domain_of(const Graph& graph, Id id) {

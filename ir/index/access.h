@@ -48,8 +48,8 @@ struct Rows {
   Index row_at(IndexAlgebra& algebra, const Place& place) const;
 
   Shape shape;    // The operand's.
-  Shape kept;     // The same with each reduced extent 1,
-  Shape reduced;  // and with each other extent 1.
+  Shape kept;     // The same, with 1 for each reduced dim.
+  Shape reduced;  // The same, with 1 for each dim that is not reduced.
   int64_t results = 1;
   int64_t length = 1;
   int64_t parts = 1;
@@ -85,6 +85,10 @@ class Footprint {
   std::vector<Read> reads_;
   std::vector<Index> other_indices_;  // Conditions, counts and positions that a kernel computes.
 };
+
+// Where an Op::store_into puts an element in its buffer.
+Index strided_position(const Value& store, const Place& place);
+int64_t buffer_elements(const Value& value);  // How many the buffer of any value spans.
 
 // The shape over which a root is computed: its own, or for a reduction its operand's.
 const Shape& domain_of(const Graph& graph, Id id);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/op.h"
+#include "ir/shape.h"
 #include "ir/target.h"
 
 namespace lazyfuse::ir {
@@ -24,9 +25,9 @@ using Reg = int;  // An instruction's result, named by its position in Kernel::b
 // A register is visible from its instruction to the end of the enclosing region. Indices count
 // elements, and are int32 or int64.
 enum class Code : uint8_t {
-  parameter,     // Number `immediate` of Kernel::parameters.
-  constant,      // The bits in `immediate`, in every lane.
-  compute,       // The elementwise `op`, with its meaning in op.h. All operands have equal lanes.
+  parameter,  // Number `immediate` of Kernel::parameters.
+  constant,   // The bits in `immediate`, in every lane.
+  compute,    // The elementwise `op`, with its meaning in ops.def. All operands have equal lanes.
   thread_index,  // int32.
   block_index,   // int32.
 

@@ -8,7 +8,6 @@
 #include "ir/check.h"
 #include "ir/kernel/kernel.h"
 #include "ir/kernel/launch_table.h"
-#include "ir/record/product.h"
 
 namespace lazyfuse::ir {
 namespace {

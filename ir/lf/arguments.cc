@@ -22,21 +22,8 @@ std::string_view name_of(const Attribute& attribute) { return attribute.name.tex
 
 }  // namespace
 
-std::string type_text(const Operation& value) { return name(value.dtype) + to_string(value.shape); }
-
-Arguments::Arguments(const Definition& definition, const Ids& operands, const Graph& graph)
-    : definition_(definition),
-      operands_(operands),
-      graph_(graph),
-      used_(definition.attributes.size()) {}
-
-void Arguments::take_operands(int expected) const {
-  require(count() == expected, "it takes ", expected, expected == 1 ? " operand" : " operands",
-          ", not ", count());
-}
-
 Operation Arguments::type() const {
-  require(has_type(), "its type must be written, as in \": float32[2, 3]\"");
+  require(definition_.type.has_value(), "its type must be written, as in \": float32[2, 3]\"");
   Operation result{.dtype = dtype_named(definition_.type->dtype)};
   for (const Word extent : definition_.type->extents) {
     require_at(extent, extent.integer() >= 0, "an extent cannot be negative");
@@ -47,9 +34,9 @@ Operation Arguments::type() const {
 }
 
 void Arguments::require_size(const Shape& shape) const {
-  const Word blamed = has_type() ? definition_.type->dtype : definition_.op;
+  const Word blamed = definition_.type ? definition_.type->dtype : definition_.op;
   require_at(blamed, rank(shape) <= kMaxRank, "a shape has at most ", kMaxRank, " dims");
-  int64_t room = kLargest;
+  int64_t room = kMaxElements;
   for (const int64_t extent : shape) room /= std::max<int64_t>(extent, 1);
   require_at(blamed, room > 0, "shape ", to_string(shape),
              " is too large: the limit is 2^48 elements");
@@ -70,34 +57,25 @@ const Attribute& Arguments::get(const char* name) {
   return found;
 }
 
-int64_t Arguments::integer(const char* name, int64_t least, int64_t most) {
-  const int64_t number = get(name).value.integer();
-  require_of(name, number >= least && number <= most, "must be from ", least, " to ", most,
-             ", not ", number);
-  return number;
+int64_t Arguments::bounded(Word number) const {
+  const int64_t value = number.integer();
+  require_at(number, value >= -kMaxElements && value <= kMaxElements, value, " is beyond 2^48");
+  return value;
 }
 
-int Arguments::dim(const Shape& shape) {
-  require_of("dim", rank(shape) > 0, "names nothing in a 0-d value");
-  return static_cast<int>(integer("dim", 0, rank(shape) - 1));
+int64_t Arguments::integer(const char* name) { return bounded(get(name).value); }
+
+int Arguments::dim() {
+  const int64_t number = integer("dim");
+  require_of("dim", number >= 0 && number < kMaxRank, "cannot be ", number);
+  return static_cast<int>(number);
 }
 
-Shape Arguments::integers(const char* name) {
+Ints Arguments::integers(const char* name) {
   const Attribute& attribute = get(name);
   require_of(name, attribute.value.text == "[", "must be a list, as in [0, 1]");
-  Shape numbers;
-  for (const Word item : attribute.items) {
-    const int64_t number = item.integer();
-    require_at(item, number >= -kLargest && number <= kLargest, number, " is beyond 2^48");
-    numbers.push_back(number);
-  }
-  return numbers;
-}
-
-Shape Arguments::for_each_dim(const char* name, const Shape& shape) {
-  Shape numbers = integers(name);
-  require_of(name, rank(numbers) == rank(shape), "must have a number for each dim of ",
-             to_string(shape));
+  Ints numbers;
+  for (const Word item : attribute.items) numbers.push_back(bounded(item));
   return numbers;
 }
 
@@ -135,7 +113,7 @@ void Arguments::finish(const Operation& result) const {
                repeats ? " is given twice" : " is unknown");
   }
   require_size(result.shape);
-  if (!has_type()) return;
+  if (!definition_.type) return;
   const Operation written = type();
   require_at(definition_.type->dtype,
              written.dtype == result.dtype && written.shape == result.shape, "it gives ",

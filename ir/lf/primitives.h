@@ -6,8 +6,8 @@
 
 namespace lazyfuse::ir::lf {
 
-// Throws Mistake unless the definition obeys op.h. A scalar gets its bits as a literal does, and no
-// value gets its number in the graph.
+// Throws Mistake unless the definition is well typed. A scalar gets its bits as a literal does, and
+// no value gets its number in the graph.
 Value make_value(const Definition& definition, Ids operands, const Graph& graph);
 
 }  // namespace lazyfuse::ir::lf

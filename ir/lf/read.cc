@@ -111,11 +111,11 @@ class Reader {
 
   // Inputs, scalars and checks are numbered in the order of the file.
   void number(Value& value) {
-    if (value.op == Op::input) value.attributes.push_back(inputs_++);
-    if (value.op == Op::check_index) value.attributes.push_back(checks_++);
+    if (value.op == Op::input) value.attributes = Numbered{inputs_++};
+    if (value.op == Op::check_index) std::get<Bounds>(value.attributes).number = checks_++;
     if (value.op == Op::scalar) {
-      listing_.scalars.push_back(value.bits());
-      value.attributes = {listing_.scalars.size() - 1};
+      listing_.scalars.push_back(value.as<Literal>().bits);
+      value.attributes = Numbered{static_cast<int>(listing_.scalars.size()) - 1};
     }
   }
 
@@ -129,8 +129,8 @@ class Reader {
   absl::flat_hash_map<std::string_view, Id> ids_;
   std::vector<int> lines_;  // By value.
   bool names_sources_ = false;
-  int64_t inputs_ = 0;
-  int64_t checks_ = 0;
+  int inputs_ = 0;
+  int checks_ = 0;
 };
 
 }  // namespace

@@ -4,56 +4,9 @@
 #include <absl/strings/escaping.h>
 
 #include <algorithm>
-#include <bit>
-#include <charconv>
-#include <cmath>
 #include <limits>
 
-namespace lazyfuse::ir {
-namespace {
-
-template <class T>
-std::optional<T> parse(std::string_view text) {
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  T number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return {};
-  return number;
-}
-
-// Through double, a float32 would be rounded twice.
-std::optional<Bits> parse_float(std::string_view text, DType dtype) {
-  if (dtype == float32) {
-    const std::optional<float> number = parse<float>(text);
-    if (!number) return {};
-    return std::bit_cast<uint32_t>(*number);
-  }
-  const std::optional<double> number = parse<double>(text);
-  if (!number) return {};
-  const Bits bits = from_double(*number, dtype);
-  const double rounded = to_double(bits, dtype);
-  if (std::isinf(rounded) != std::isinf(*number) || (rounded == 0) != (*number == 0)) return {};
-  return bits;
-}
-
-}  // namespace
-
-std::optional<Bits> parse_element(std::string_view text, DType dtype) {
-  if (is_float(dtype)) return parse_float(text, dtype);
-  if (dtype == bool_) {
-    if (text != "true" && text != "false") return {};
-    return text == "true" ? 1 : 0;
-  }
-  if (is_unsigned(dtype)) {
-    const std::optional<Bits> number = parse<Bits>(text);
-    return number && is_element(*number, dtype) ? number : std::nullopt;
-  }
-  const std::optional<int64_t> number = parse<int64_t>(text);
-  if (!number || to_integer(from_integer(*number, dtype), dtype) != *number) return {};
-  return from_integer(*number, dtype);
-}
-
-namespace lf {
+namespace lazyfuse::ir::lf {
 namespace {
 
 bool is_in_word(char c) {
@@ -73,9 +26,9 @@ std::string Word::quoted() const {
 }
 
 int64_t Word::integer() const {
-  const std::optional<int64_t> number = parse<int64_t>(text);
+  const std::optional<Bits> number = parse_element(text, int64);
   require(number.has_value(), "expected an integer of at most 64 bits, not ", quoted());
-  return *number;
+  return static_cast<int64_t>(*number);
 }
 
 void Line::skip_blanks() {
@@ -182,5 +135,4 @@ Definition Line::definition(Word name) {
   return result;
 }
 
-}  // namespace lf
-}  // namespace lazyfuse::ir
+}  // namespace lazyfuse::ir::lf

@@ -5,24 +5,7 @@
 #include <bit>
 #include <ranges>
 
-#include "ir/check.h"
-
 namespace lazyfuse::ir {
-namespace {
-
-template <class Fields>
-using Words = std::array<int64_t, sizeof(Fields) / sizeof(int64_t)>;
-
-}  // namespace
-
-LibraryProduct LibraryProduct::of(const Value& matmul) {
-  Words<LibraryProduct> words{};
-  check(matmul.attributes.size() == words.size(), "a library's product has bad attributes");
-  std::ranges::copy(matmul.attributes, words.begin());
-  return std::bit_cast<LibraryProduct>(words);
-}
-
-Shape LibraryProduct::attributes() const { return std::bit_cast<Words<LibraryProduct>>(*this); }
 
 LibraryCall library_call(const Value& matmul, DType factors) {
   LibraryCall call{};
@@ -31,7 +14,7 @@ LibraryCall library_call(const Value& matmul, DType factors) {
   call.batch = matmul.shape[0];
   call.rows = matmul.shape[1];
   call.columns = matmul.shape[2];
-  call.product = LibraryProduct::of(matmul);
+  call.product = matmul.as<LibraryProduct>();
   return call;
 }
 
@@ -50,7 +33,8 @@ Launch library_launch(const Plan& plan, const Group& group) {
   }
   launch.arguments.push_back({Argument::Kind::scratch, kWorkspaceBytes});
 
-  const auto words = std::bit_cast<Words<LibraryCall>>(library_call(matmul, dtype));
+  using Words = std::array<int64_t, sizeof(LibraryCall) / sizeof(int64_t)>;
+  const auto words = std::bit_cast<Words>(library_call(matmul, dtype));
   for (const int64_t word : words | std::views::drop(launch.arguments.size())) {
     launch.kernel.parameters.push_back(int64);
     launch.arguments.push_back({.value = static_cast<uint64_t>(word)});

@@ -1,5 +1,4 @@
-// A product that cuBLASLt computes. In a plan it is an Op::matmul whose operands are in memory, in
-// any shape, and whose attributes say where the matrices lie in them. Its launch has no code.
+// The launch of an Op::library_call. It has no code: its words are a call of cuBLASLt.
 #pragma once
 
 #include <cstdint>
@@ -8,28 +7,6 @@
 #include "ir/plan/plan.h"
 
 namespace lazyfuse::ir {
-
-// Counted in elements. Along the rows or the columns the step is 1, and along the other it is
-// large enough that no two elements of a matrix coincide.
-struct MatrixLayout {
-  int64_t offset;
-  int64_t batch_step;
-  int64_t row_step;
-  int64_t column_step;
-};
-
-struct LibraryProduct {
-  static LibraryProduct of(const Value& matmul);
-  Shape attributes() const;
-
-  int64_t inner;
-  MatrixLayout left;
-  MatrixLayout right;
-};
-
-inline bool calls_library(const Value& value) {
-  return value.op == Op::matmul && rank(value.attributes) > 1;
-}
 
 // The words of the launch. The result is dense, and has the factors' dtype or float32.
 struct LibraryCall {

@@ -6,8 +6,6 @@
 #include <algorithm>
 
 #include "ir/check.h"
-#include "ir/plan/library_product.h"
-#include "ir/plan/plan_text.h"
 
 namespace lazyfuse::ir {
 namespace {
@@ -32,8 +30,7 @@ std::string to_string(const Plan& plan, const Group& group) {
                    bytes_read(plan, group), " bytes, writes ", bytes_written(plan, group), "\n");
   for (const Id id : group.reads) {
     const Value& value = plan.graph[id];
-    absl::StrAppend(&text, "  read %", id, " : ", ir::name(value.dtype), ir::to_string(value.shape),
-                    "\n");
+    absl::StrAppend(&text, "  read %", id, " : ", type_text(value), "\n");
   }
   for (const Id id : group.values) {
     absl::StrAppend(&text, "  ", ir::to_string(plan.graph, id), "\n");
@@ -99,7 +96,8 @@ void verify(const Plan& plan) {
 }
 
 std::string kernel_name(const Plan& plan, const Group& group) {
-  if (group.leader != kNone && calls_library(plan.graph[group.leader])) return "cublaslt_matmul";
+  if (group.leader != kNone && plan.graph[group.leader].op == Op::library_call)
+    return "cublaslt_matmul";
   constexpr size_t kMostWords = 5;
   std::vector<std::string> words{name(group.kernel_shape)};
   const auto add_ops = [&](auto is_wanted) {
@@ -112,8 +110,11 @@ std::string kernel_name(const Plan& plan, const Group& group) {
     }
   };
   // The rarer ops tell kernels apart best, so they come first.
-  add_ops([](Op op) { return op >= Op::pad || is_library_math(op) || op == Op::random_bits; });
-  add_ops([](Op op) { return is_elementwise(op) && op > Op::bitcast; });
+  add_ops([](Op op) {
+    const bool is_common = is_kind<OpKind::source, OpKind::view>(op) || is_elementwise(op);
+    return !is_common || is_library_math(op) || op == Op::random_bits || op == Op::unfold;
+  });
+  add_ops(is_kind<OpKind::arithmetic, OpKind::comparison>);
   return absl::StrJoin(words, "_");
 }
 

@@ -87,7 +87,9 @@ void verify(const Plan& plan);
 std::string kernel_name(const Plan& plan, const Group& group);  // A C identifier.
 int64_t bytes_read(const Plan& plan, const Group& group);
 int64_t bytes_written(const Plan& plan, const Group& group);
+const char* name(KernelShape shape);
 const char* describe(Reason reason);
+std::string stores_text(const Group& group);  // A line for each stored value, with the reason.
 std::string to_string(const Plan& plan);
 
 }  // namespace lazyfuse::ir

@@ -5,6 +5,7 @@
 #include <ostream>
 #include <span>
 
+#include "ir/graph/infer_type.h"
 #include "ir/record/tape.h"
 
 namespace lazyfuse::ir::expr {
@@ -22,8 +23,6 @@ class Pair {
   Pair(const Pair&) = delete;
   Pair& operator=(const Pair&) = delete;
 
-  const Shape& shape() const { return a->ndim() != 0 ? (*a)->shape : (*b)->shape; }
-
   const Expr* a;
   const Expr* b;
 
@@ -32,14 +31,39 @@ class Pair {
 };
 
 bool is_one(const Expr& x) {
-  return x->op == Op::literal && x.ndim() == 0 && x->bits() == from_integer(1, x->dtype);
+  return x->op == Op::literal && x.ndim() == 0 &&
+         x->as<Literal>().bits == from_integer(1, x->dtype);
+}
+
+// Gives a new node its attributes, its operands and its type, and puts it on their tapes.
+Expr complete(Expr result, Operands operands, Attributes& attributes, Declared declared) {
+  Node& node = *result.node;
+  if (!std::holds_alternative<std::monostate>(attributes)) node.attributes = std::move(attributes);
+  absl::InlinedVector<const Operation*, kMaxConcat> types;
+  bool traced = false;
+  for (const Expr* operand : operands) {
+    node.add_operand(operand->node);
+    types.push_back(operand->node.get());
+    traced = traced || is_traced(*operand);
+  }
+  auto [dtype, shape] = infer_type(node, types, declared);
+  node.dtype = dtype;
+  node.shape = std::move(shape);
+
+  if (traced && is_float(dtype)) {
+    Step step;
+    step.results.push_back(result);
+    for (const Expr* operand : operands) step.operands.push_back(*operand);
+    note(std::move(step));
+  }
+  return result;
 }
 
 // Puts `step - 1` zeros after each element along `dim`.
 Expr dilate(const Expr& x, int dim, int64_t step) {
   const auto [column, gap] = insert_dim(x, dim + 1);
-  Shape padding = no_padding(Border::constant, column.ndim());
-  set_padding(padding, gap, 0, step - 1);
+  Padding padding = Padding::none(Border::constant, column.ndim());
+  padding.set(gap, 0, step - 1);
   Shape shape = x->shape;
   shape[dim] *= step;
   return reshape(pad(column, padding), shape);
@@ -56,11 +80,9 @@ Origin::Origin(std::source_location where, bool backward)
 
 Origin::~Origin() { current_origin = outer_; }
 
-NodeRef make_node(Op op, DType dtype, const Shape& shape, Device device) {
+NodeRef make_node(Op op, Device device) {
   NodeRef node = new_node();
   node->op = op;
-  node->dtype = dtype;
-  node->shape = shape;
   node->device = device;
   if (const Origin* origin = current_origin) {
     node->where = origin->where_;
@@ -69,22 +91,21 @@ NodeRef make_node(Op op, DType dtype, const Shape& shape, Device device) {
   return node;
 }
 
-Expr record(Op op, DType dtype, const Shape& shape, absl::Span<const Expr* const> operands,
-            Shape attributes) {
-  Expr result{make_node(op, dtype, shape, (*operands.front())->device)};
-  result.node->attributes = std::move(attributes);
-  bool traced = false;
-  for (const Expr* operand : operands) {
-    result.node->add_operand(operand->node);
-    traced = traced || is_traced(*operand);
-  }
-  if (traced && is_float(dtype)) {
-    Step step;
-    step.results.push_back(result);
-    for (const Expr* operand : operands) step.operands.push_back(*operand);
-    note(std::move(step));
-  }
-  return result;
+NodeRef make_node(Op op, DType dtype, const Shape& shape, Device device) {
+  NodeRef node = make_node(op, device);
+  node->dtype = dtype;
+  node->shape = shape;
+  return node;
+}
+
+Expr record(Op op, Operands operands, Attributes attributes) {
+  return complete({make_node(op, (*operands.front())->device)}, operands, attributes,
+                  Declared::nothing);
+}
+
+Expr record(Op op, DType dtype, const Shape& shape, Operands operands, Attributes attributes) {
+  return complete({make_node(op, dtype, shape, (*operands.front())->device)}, operands, attributes,
+                  Declared::type);
 }
 
 Expr scalar(Bits value, DType dtype, Device device, const Shape& shape) {
@@ -95,7 +116,7 @@ Expr scalar(Bits value, DType dtype, Device device, const Shape& shape) {
 
 Expr literal(double value, DType dtype, Device device, const Shape& shape) {
   NodeRef node = make_node(Op::literal, dtype, shape, device);
-  node->attributes.push_back(static_cast<int64_t>(from_double(value, dtype)));
+  node->attributes.emplace<Literal>(from_double(value, dtype));
   return {std::move(node)};
 }
 
@@ -112,22 +133,20 @@ Expr positions(const Shape& shape, DimMask dims, Device device) {
   for (int dim = 0; dim < rank(shape); ++dim) {
     if (!contains(dims, dim)) counted[dim] = 1;
   }
-  const DType dtype = numel(counted) <= std::numeric_limits<int32_t>::max() ? int32 : int64;
+  const DType dtype = position_dtype(numel(counted));
   return broadcast({make_node(Op::iota, dtype, counted, device)}, shape);
 }
 
-Expr apply(Op op, const Expr& x) { return record(op, x->dtype, x->shape, {&x}); }
+Expr apply(Op op, const Expr& x) { return record(op, {&x}); }
 
 Expr apply(Op op, Term a, Term b) {
   const Pair pair(a, b);
-  return record(op, is_comparison(op) ? bool_ : (*pair.a)->dtype, pair.shape(), {pair.a, pair.b});
+  return record(op, {pair.a, pair.b});
 }
 
 Expr where(const Expr& condition, Term a, Term b) {
   const Pair pair(a, b);
-  return record(Op::select, (*pair.a)->dtype,
-                condition.ndim() != 0 ? condition->shape : pair.shape(),
-                {&condition, pair.a, pair.b});
+  return record(Op::select, {&condition, pair.a, pair.b});
 }
 
 Expr cast(const Expr& x, DType dtype) {
@@ -181,37 +200,25 @@ Expr broadcast(const Expr& x, const Shape& shape) {
 Expr spread(const Expr& x, const Shape& shape) { return x.ndim() == 0 ? x : broadcast(x, shape); }
 
 Expr permute(const Expr& x, const Shape& order) {
-  Shape shape;
-  for (const int64_t dim : order) shape.push_back(x->shape[static_cast<int>(dim)]);
-  return record(Op::permute, x->dtype, shape, {&x}, order);
+  return record(Op::permute, {&x}, Permutation{{order.begin(), order.end()}});
 }
 
-Window::Window(const Shape& whole) : shape(whole) {
-  for (int dim = 0; dim < rank(whole); ++dim) {
-    attributes.push_back(0);
-    attributes.push_back(1);
-  }
-}
-
-void Window::narrow(int dim, int64_t start, int64_t count, int64_t step) {
-  // A start or step that no element uses could be anything, and overflow an index.
-  shape[dim] = count;
-  attributes[2 * dim] = count > 0 ? start : 0;
-  attributes[2 * dim + 1] = count > 1 ? step : 1;
+Expr unfold(const Expr& x, int dim, int64_t size, int64_t step) {
+  return record(Op::unfold, {&x}, Windows{dim, size, step});
 }
 
 Expr slice(const Expr& x, const Window& window) {
   if (x.ndim() == 0) return x;
-  return record(Op::slice, x->dtype, window.shape, {&x}, window.attributes);
+  return record(Op::slice, x->dtype, window.shape, {&x}, window.slicing);
 }
 
 Expr embed(const Expr& x, const Window& window, const Shape& whole) {
   Expr result = x;
-  Shape padding = no_padding(Border::constant, x.ndim());
+  Padding padding = Padding::none(Border::constant, x.ndim());
   for (int dim = 0; dim < x.ndim(); ++dim) {
     const int64_t count = window.shape[dim];
-    const int64_t step = window.attributes[2 * dim + 1];
-    int64_t start = window.attributes[2 * dim];
+    const int64_t step = window.slicing.steps[dim];
+    int64_t start = window.slicing.starts[dim];
     if (step < 0) {
       Window reversed(result->shape);
       reversed.narrow(dim, count - 1, count, -1);
@@ -219,31 +226,32 @@ Expr embed(const Expr& x, const Window& window, const Shape& whole) {
       start += (count - 1) * step;
     }
     if (std::abs(step) > 1) result = dilate(result, dim, std::abs(step));
-    set_padding(padding, dim, start, whole[dim] - start - result->shape[dim]);
+    padding.set(dim, start, whole[dim] - start - result->shape[dim]);
   }
   return pad(result, padding);
 }
 
-Shape no_padding(Border border, int ndim) {
-  Shape attributes{static_cast<int>(border)};
-  for (int width = 0; width < 2 * ndim; ++width) attributes.push_back(0);
-  return attributes;
-}
-
-void set_padding(Shape& attributes, int dim, int64_t before, int64_t after) {
-  attributes[1 + 2 * dim] = before;
-  attributes[2 + 2 * dim] = after;
-}
-
-Expr pad(const Expr& x, const Shape& attributes, Expr fill) {
+Expr pad(const Expr& x, const Padding& padding, Expr fill) {
   if (x.ndim() == 0) return x;
-  const Operation widths{.attributes = attributes};
-  Shape shape = x->shape;
-  for (int dim = 0; dim < x.ndim(); ++dim) shape[dim] += widths.before(dim) + widths.after(dim);
-  if (widths.border() != Border::constant)
-    return record(Op::pad, x->dtype, shape, {&x}, attributes);
+  if (padding.border != Border::constant) return record(Op::pad, {&x}, padding);
   if (!fill.defined()) fill = literal(0, x);
-  return record(Op::pad, x->dtype, shape, {&x, &fill}, attributes);
+  return record(Op::pad, {&x, &fill}, padding);
+}
+
+Expr concat(std::vector<Expr> parts, int dim, void (*recorded)(const NodeRef&)) {
+  while (parts.size() > 1) {
+    std::vector<Expr> joined;
+    for (size_t first = 0; first < parts.size(); first += kMaxConcat) {
+      absl::InlinedVector<const Expr*, kMaxConcat> group;
+      for (const Expr& part : absl::MakeConstSpan(parts).subspan(first, kMaxConcat)) {
+        group.push_back(&part);
+      }
+      joined.push_back(group.size() == 1 ? parts[first] : record(Op::concat, group, Along{dim}));
+      recorded(joined.back().node);
+    }
+    parts = std::move(joined);
+  }
+  return parts.front();
 }
 
 std::pair<Expr, int> insert_dim(const Expr& x, int dim) {
@@ -261,13 +269,23 @@ std::pair<Expr, int> insert_dim(const Expr& x, int dim) {
 
 Expr reduce(Op combine, const Expr& x, DimMask dims) {
   if (dims == 0) return x;
-  Shape shape = x->shape;
-  for (int dim = 0; dim < x.ndim(); ++dim) {
-    if (contains(dims, dim)) shape[dim] = 1;
-  }
   const Expr wide = widen(x);
-  return cast(record(Op::reduce, wide->dtype, shape, {&wide}, {static_cast<int>(combine), dims}),
-              x->dtype);
+  return cast(record(Op::reduce, {&wide}, Reduce{combine, dims}), x->dtype);
+}
+
+Expr scan(Op combine, const Expr& x, int dim, bool reversed) {
+  const Expr wide = widen(x);
+  const Scan whole{combine, dim, reversed, std::max<int64_t>(x->shape[dim], 1)};
+  return cast(record(Op::scan, {&wide}, whole), x->dtype);
+}
+
+Expr argsort(const Expr& keys, int64_t k, int dim) {
+  const Runs whole{dim < 0 ? dim + keys.ndim() : dim, std::max<int64_t>(keys->shape[dim], 1), k};
+  return record(Op::argsort, {&keys}, whole);
+}
+
+Expr matmul(const Expr& a, const Expr& b) {
+  return record(Op::matmul, {&a, &b}, Product{a->shape[2], a->dtype});
 }
 
 }  // namespace lazyfuse::ir::expr

@@ -1,5 +1,6 @@
-// Records nodes with the notation of arithmetic, for composite ops and derivative rules. It checks
-// no arguments: operands must already obey op.h.
+// Records nodes with the notation of arithmetic, for composite ops and derivative rules. Nothing
+// here promotes or broadcasts by itself, and a wrong operand is an internal error: a public op
+// checks its arguments first.
 #pragma once
 
 #include <absl/container/inlined_vector.h>
@@ -8,10 +9,15 @@
 #include <iosfwd>
 #include <source_location>
 #include <utility>
+#include <vector>
 
 #include "ir/record/node.h"
 
 namespace lazyfuse::ir::expr {
+
+using ir::contains;
+using ir::DimMask;
+using ir::only;
 
 // A node, or nothing.
 struct Expr {
@@ -34,7 +40,7 @@ class Origin {
   ~Origin();
 
  private:
-  friend NodeRef make_node(Op op, DType dtype, const Shape& shape, Device device);
+  friend NodeRef make_node(Op op, Device device);
 
   const Origin* outer_;
   std::source_location where_;
@@ -42,11 +48,14 @@ class Origin {
 };
 
 // A node without operands or attributes.
+NodeRef make_node(Op op, Device device);
 NodeRef make_node(Op op, DType dtype, const Shape& shape, Device device);
 
 // Any primitive that has operands. The traces that follow them follow the result too.
-Expr record(Op op, DType dtype, const Shape& shape, absl::Span<const Expr* const> operands,
-            Shape attributes = {});
+using Operands = absl::Span<const Expr* const>;
+Expr record(Op op, Operands operands, Attributes attributes = {});
+// The same for one whose operands and attributes leave its type open.
+Expr record(Op op, DType dtype, const Shape& shape, Operands operands, Attributes attributes = {});
 
 // ---- Sources
 
@@ -56,11 +65,6 @@ Expr literal(double value, DType dtype, Device device, const Shape& shape = {});
 Expr scalar(double value, const Expr& like);
 Expr literal(double value, const Expr& like);
 Expr zeros_like(const Expr& x);
-
-// A set of dims, one bit for each.
-using DimMask = uint64_t;
-constexpr DimMask only(int dim) { return DimMask{1} << dim; }
-constexpr bool contains(DimMask dims, int dim) { return (dims & only(dim)) != 0; }
 
 // Each element's row-major position among the given dims of `shape`, as int32 if that leaves room
 // for the number of positions too.
@@ -87,8 +91,8 @@ Expr bitcast(const Expr& x, DType dtype);
 constexpr DType widened(DType dtype) { return is_half(dtype) ? float32 : dtype; }
 inline Expr widen(const Expr& x) { return cast(x, widened(x->dtype)); }
 
-Expr operator*(Term a,
-               Term b);  // Drops a factor that is a 0-d literal 1, as seeds of gradients are.
+// Drops a factor that is a 0-d literal 1, as seeds of gradients are.
+Expr operator*(Term a, Term b);
 inline Expr operator+(Term a, Term b) { return apply(Op::add, a, b); }
 inline Expr operator-(Term a, Term b) { return apply(Op::sub, a, b); }
 inline Expr operator/(Term a, Term b) { return apply(Op::div, a, b); }
@@ -122,32 +126,38 @@ Expr scale_for_squares(const Expr& magnitude);
 
 // ---- Movement and reductions
 
-Expr reshape(const Expr& x, const Shape& shape);    // These two give `x` itself
-Expr broadcast(const Expr& x, const Shape& shape);  // if it has that shape.
+// These two give `x` itself if it has that shape.
+Expr reshape(const Expr& x, const Shape& shape);
+Expr broadcast(const Expr& x, const Shape& shape);
 // As `broadcast`, but leaves a 0-d `x` as it is, which is enough for an elementwise operand.
 Expr spread(const Expr& x, const Shape& shape);
 Expr permute(const Expr& x, const Shape& order);
 
+Expr unfold(const Expr& x, int dim, int64_t size, int64_t step);
+
 // Some evenly spaced positions along each dim of a tensor: the result of an Op::slice.
 struct Window {
-  explicit Window(const Shape& whole);  // All of it.
-  Window(Shape counts, Shape starts_and_steps)
-      : shape(std::move(counts)), attributes(std::move(starts_and_steps)) {}
-  void narrow(int dim, int64_t start, int64_t count, int64_t step = 1);
+  explicit Window(const Shape& whole) : shape(whole), slicing(Slicing::whole(rank(whole))) {}
+  Window(Shape counts, Slicing where) : shape(std::move(counts)), slicing(std::move(where)) {}
+
+  void narrow(int dim, int64_t start, int64_t count, int64_t step = 1) {
+    shape[dim] = count;
+    slicing.set(dim, start, count, step);
+  }
 
   Shape shape;
-  Shape attributes;
+  Slicing slicing;
 };
 
 Expr slice(const Expr& x, const Window& window);
 // The adjoint of `slice`: `x` at the window's place among zeros.
 Expr embed(const Expr& x, const Window& window, const Shape& whole);
 
-// The attributes of an Op::pad that adds nothing, and a way to widen one dim of them.
-Shape no_padding(Border border, int ndim);
-void set_padding(Shape& attributes, int dim, int64_t before, int64_t after);
-// A constant pad's fill is 0 unless given.
-Expr pad(const Expr& x, const Shape& attributes, Expr fill = {});
+Expr pad(const Expr& x, const Padding& padding, Expr fill = {});  // A constant fill defaults to 0.
+
+// Of any number of parts, which have one dtype and each a position along `dim`. It is a tree of the
+// primitive. `recorded` is told of each node of that tree, and may evaluate it.
+Expr concat(std::vector<Expr> parts, int dim, void (*recorded)(const NodeRef&));
 
 // `x` with a new dim of extent 1 at `dim`. If the rank leaves no room, the dims that are not next
 // to the new one are merged. Also returns where the new dim is.
@@ -156,5 +166,16 @@ std::pair<Expr, int> insert_dim(const Expr& x, int dim);
 // The dims stay, with extent 1. A 16-bit float is widened, and rounded once.
 Expr reduce(Op combine, const Expr& x, DimMask dims);
 inline Expr sum(const Expr& x, DimMask dims) { return reduce(Op::add, x, dims); }
+
+// ---- Order and products
+
+// The running results of add, mul, min or max. A 16-bit float is widened, and rounded once.
+Expr scan(Op combine, const Expr& x, int dim, bool reversed = false);
+
+// The int64 positions of the `k` smallest unsigned keys along a dim, the last unless given, in
+// order. Of equal keys, the lower position comes first.
+Expr argsort(const Expr& keys, int64_t k, int dim = -1);
+
+Expr matmul(const Expr& a, const Expr& b);  // Of [batch, rows, inner] and [batch, inner, columns].
 
 }  // namespace lazyfuse::ir::expr

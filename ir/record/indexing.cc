@@ -1,7 +1,5 @@
 #include "ir/record/indexing.h"
 
-#include <limits>
-
 #include "ir/record/tape.h"
 
 namespace lazyfuse::ir::expr {
@@ -15,27 +13,22 @@ DType accumulator_dtype(DType dtype) {
 
 // Extends every dim but one to the extent that it has in `shape`.
 Expr extend(const Expr& x, const Shape& shape, int dim, double fill) {
-  Shape padding = no_padding(Border::constant, x.ndim());
-  const Shape none = padding;
+  const Padding none = Padding::none(Border::constant, x.ndim());
+  Padding padding = none;
   for (int other = 0; other < x.ndim(); ++other) {
-    if (other != dim) set_padding(padding, other, 0, shape[other] - x->shape[other]);
+    if (other != dim) padding.set(other, 0, shape[other] - x->shape[other]);
   }
   return padding == none ? x : pad(x, padding, literal(fill, x));
 }
 
 }  // namespace
 
-DType position_dtype(int64_t extent) {
-  return extent <= std::numeric_limits<int32_t>::max() ? int32 : int64;
-}
-
 Expr check_index(const Expr& index, int64_t extent, bool negatives_wrap) {
-  return record(Op::check_index, position_dtype(extent), index->shape, {&index},
-                {extent, negatives_wrap ? 1 : 0});
+  return record(Op::check_index, {&index}, Bounds{extent, negatives_wrap});
 }
 
 Expr gather(const Expr& x, int dim, const Expr& positions) {
-  return record(Op::gather, x->dtype, positions->shape, {&x, &positions}, {dim});
+  return record(Op::gather, {&x, &positions}, Along{dim});
 }
 
 Expr gather_distinct(const Expr& x, int dim, const Expr& positions) {
@@ -53,8 +46,7 @@ Expr scatter(Op combine, const Expr& x, int dim, const Expr& positions, const Ex
   const Expr base = lines(cast(x, dtype));
   const Expr targets = lines(extend(positions, x->shape, dim, -1));
   const Expr terms = lines(extend(cast(values, dtype), x->shape, dim, 0));
-  const Expr result = record(Op::scatter, dtype, base->shape, {&base, &targets, &terms},
-                             {static_cast<int>(combine)});
+  const Expr result = record(Op::scatter, {&base, &targets, &terms}, Combining{combine});
   return cast(reshape(result, x->shape), x->dtype);
 }
 
@@ -70,15 +62,7 @@ Expr keep_last(const Expr& positions, int dim, int64_t extent) {
 }
 
 Expr assign_slice(const Expr& x, const Window& window, const Expr& values) {
-  return record(Op::assign_slice, x->dtype, x->shape, {&x, &values}, window.attributes);
-}
-
-Shape around(const Shape& shape, int dim) {
-  Shape result{1, shape[dim], 1};
-  for (int other = 0; other < rank(shape); ++other) {
-    if (other != dim) result[other < dim ? 0 : 2] *= shape[other];
-  }
-  return result;
+  return record(Op::assign_slice, {&x, &values}, window.slicing);
 }
 
 }  // namespace lazyfuse::ir::expr

@@ -1,18 +1,10 @@
-// Records the ops that index by values. Like expr.h, it checks no arguments.
+// Records the ops that index by values.
 #pragma once
 
+#include "ir/graph/infer_type.h"
 #include "ir/record/expr.h"
 
-namespace lazyfuse::ir {
-
-// So many floats may go into a bin one after the other, and be about as accurate as any sum.
-inline constexpr int64_t kMostPlainTerms = 64;
-
-}  // namespace lazyfuse::ir
-
 namespace lazyfuse::ir::expr {
-
-DType position_dtype(int64_t extent);
 
 // Positions from indices of any integer dtype. The extent is positive.
 Expr check_index(const Expr& index, int64_t extent, bool negatives_wrap);
@@ -36,6 +28,6 @@ Expr assign_slice(const Expr& x, const Window& window, const Expr& values);
 inline Expr flat(const Expr& x) { return reshape(x, {x->numel()}); }
 
 // A shape as {the dims before `dim`, that dim, the dims after it}.
-Shape around(const Shape& shape, int dim);
+inline Shape around(const Shape& shape, int dim) { return Lines(shape, dim).shape(); }
 
 }  // namespace lazyfuse::ir::expr

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <source_location>
 
-#include "ir/op.h"
+#include "ir/graph/graph.h"
 #include "lazyfuse/device.h"
 
 namespace lazyfuse::ir {
@@ -45,7 +45,8 @@ struct Node : Operation {
   bool backward = false;       // Recorded by a derivative rule.
   // An update of some state. While a tensor holds it, any evaluation that computes it stores it.
   bool is_update = false;
-  // The elements of a blob. It must show what that memory holds now, so it is never stored.
+  // The first operand of an Op::blob. It must show what that memory holds now, so it is never
+  // stored.
   bool follows_memory = false;
 
   // One for each trace that the node depended on when it was made. They never change afterwards.

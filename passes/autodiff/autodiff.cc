@@ -9,8 +9,6 @@
 #include <vector>
 
 #include "ir/check.h"
-#include "ir/record/order.h"
-#include "ir/record/product.h"
 #include "passes/autodiff/indexing.h"
 #include "passes/autodiff/slices.h"
 
@@ -117,9 +115,9 @@ Expr product_of_others(const Expr& x, DimMask dims) {
 }
 
 Expr reduction_cotangent(const Expr& dy, const Expr& x, const Expr& y) {
-  const auto dims = static_cast<DimMask>(y->attributes[1]);
-  if (y->combine() == Op::add) return spread(dy, x->shape);
-  if (y->combine() == Op::mul) {
+  const auto [combine, dims] = y->as<ir::Reduce>();
+  if (combine == Op::add) return spread(dy, x->shape);
+  if (combine == Op::mul) {
     // The whole product may be out of the dtype's range where that of the others is not.
     const Expr others = product_of_others(cast(x, float64), dims);
     return cast(spread(cast(dy, float64), x->shape) * others, x->dtype);
@@ -132,7 +130,7 @@ Expr reduction_cotangent(const Expr& dy, const Expr& x, const Expr& y) {
 // that it is in, for which those need the range of a float64. A line's first zero takes a scan
 // without it; so does the second, which matters only to the second derivative.
 Expr scan_cotangent(const Expr& dy, const Expr& x, const Expr& y) {
-  const ir::Scan how = ir::Scan::of(*y.node);
+  const auto& how = y->as<ir::Scan>();
   const auto sum_from_here = [&](const Expr& each) {
     return scan(Op::add, broadcast(each, x->shape), how.dim, !how.reversed);
   };
@@ -163,8 +161,8 @@ Expr adjoint(const Expr& dy, const Expr& x, const Expr& y) {
   switch (y->op) {
     case Op::reshape: return uniform ? dy : reshape(dy, x->shape);
     case Op::permute: {
-      Shape inverse = y->attributes;
-      for (int dim = 0; dim < y.ndim(); ++dim) inverse[static_cast<int>(y->attributes[dim])] = dim;
+      Shape inverse = y->shape;
+      for (int dim = 0; dim < y.ndim(); ++dim) inverse[y->as<ir::Permutation>().order[dim]] = dim;
       return uniform ? dy : permute(dy, inverse);
     }
     case Op::expand: {
@@ -174,12 +172,12 @@ Expr adjoint(const Expr& dy, const Expr& x, const Expr& y) {
       }
       return sum(broadcast(dy, y->shape), repeated);
     }
-    case Op::slice: return embed(broadcast(dy, y->shape), {y->shape, y->attributes}, x->shape);
+    case Op::slice:
+      return embed(broadcast(dy, y->shape), {y->shape, y->as<ir::Slicing>()}, x->shape);
     case Op::pad: return fold(Op::fold_pad, dy, x, y);
     case Op::unfold: return fold(Op::fold_windows, dy, x, y);
-    case Op::fold_pad: return pad(broadcast(dy, y->shape), y->attributes);
-    case Op::fold_windows:
-      return uniform ? dy : record(Op::unfold, x->dtype, x->shape, {&dy}, y->attributes);
+    case Op::fold_pad: return pad(broadcast(dy, y->shape), y->as<ir::Padding>());
+    case Op::fold_windows: return uniform ? dy : record(Op::unfold, {&dy}, y->attributes);
     case Op::scan: return scan_cotangent(dy, x, y);
     case Op::reduce: return reduction_cotangent(dy, x, y);
     default: ir::fail("this op has no adjoint");
@@ -187,7 +185,7 @@ Expr adjoint(const Expr& dy, const Expr& x, const Expr& y) {
 }
 
 Exprs concat_cotangents(const Pullback& at) {
-  const int dim = at.y()->dim();
+  const int dim = at.y()->as<ir::Along>().dim;
   Exprs pieces(at.step.operands.size());
   Window window(at.y()->shape);
   int64_t start = 0;

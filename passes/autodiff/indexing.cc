@@ -61,7 +61,7 @@ Exprs extreme_cotangents(const Pullback& at, const Expr& dy) {
 }  // namespace
 
 Exprs assign_slice_cotangents(const Pullback& at) {
-  const Window window(at.x(1)->shape, at.y()->attributes);
+  const Window window(at.x(1)->shape, at.y()->as<ir::Slicing>());
   const Expr dy = broadcast(at.dy(), at.y()->shape);
   Exprs result(2);
   if (at.wants(0)) result[0] = assign_slice(dy, window, zeros_like(at.x(1)));
@@ -70,7 +70,7 @@ Exprs assign_slice_cotangents(const Pullback& at) {
 }
 
 Expr gather_cotangent(const Pullback& at) {
-  const int dim = at.y()->dim();
+  const int dim = at.y()->as<ir::Along>().dim;
   const Expr& chosen = at.x(1);
   const Shape& whole = at.x()->shape;
   if (chosen->shape[dim] != 1) {

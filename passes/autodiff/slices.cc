@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/record/concat.h"
-
 namespace lazyfuse::passes {
 namespace {
 
@@ -32,7 +30,7 @@ bool is_band(const Step& step) {
   if (y->op != ir::Op::slice || y->numel() == 0) return false;
   int narrowed = 0;
   for (int dim = 0; dim < y.ndim(); ++dim) {
-    if (y->attributes[2 * dim + 1] != 1) return false;
+    if (y->as<ir::Slicing>().steps[dim] != 1) return false;
     if (y->shape[dim] != step.operands.front()->shape[dim]) ++narrowed;
   }
   return narrowed == 1;
@@ -40,7 +38,7 @@ bool is_band(const Step& step) {
 
 Band::Band(const Pullback& at) : cotangent(broadcast(at.dy(), at.y()->shape)) {
   while (at.y()->shape[dim] == at.x()->shape[dim]) ++dim;
-  start = at.y()->attributes[2 * dim];
+  start = at.y()->as<ir::Slicing>().starts[dim];
 }
 
 Exprs join_bands(std::vector<Band> bands, const Expr& whole) {

@@ -1,6 +1,5 @@
 #include "passes/fusion/domain.h"
 
-#include "ir/plan/library_product.h"
 #include "passes/cost_model.h"
 
 namespace lazyfuse::passes {
@@ -14,12 +13,12 @@ ir::KernelShape Domains::kernel_shape(const Domain& domain) const {
   if (domain.rows) return ir::KernelShape::row;
   if (domain.columns) return ir::KernelShape::column;
   if (domain.leader == ir::kNone) return ir::KernelShape::map;
-  switch (graph_[domain.leader].op) {
-    case Op::scan: return ir::KernelShape::scan;
-    case Op::argsort:
-    case Op::merge: return ir::KernelShape::sort;
-    case Op::matmul: return ir::KernelShape::matmul;
-    default: return ir::KernelShape::scatter;
+  switch (ir::info(graph_[domain.leader].op).kind) {
+    case ir::OpKind::scan: return ir::KernelShape::scan;
+    case ir::OpKind::sort: return ir::KernelShape::sort;
+    case ir::OpKind::scatter: return ir::KernelShape::scatter;
+    case ir::OpKind::product: return ir::KernelShape::matmul;
+    default: ir::fail("this op leads no kernel");
   }
 }
 
@@ -103,7 +102,7 @@ std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
         links.empty()) {
       return Reason::own_kernel;
     }
-    if (ir::calls_library(graph_[a.leader])) return Reason::own_kernel;
+    if (graph_[a.leader].op == Op::library_call) return Reason::own_kernel;
     if (b.elements != a.elements && b.elements > 1) obstacle = Reason::other_shape;
   } else if (a.elements == b.elements) {
     if ((a.rows && b.rows && a.rows != b.rows) ||

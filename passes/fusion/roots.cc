@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "ir/plan/library_product.h"
 #include "passes/memory/in_place.h"
 #include "passes/rewrites/split_lines.h"
 
@@ -39,10 +38,12 @@ int64_t total(const Cone& cone, int64_t Step::* cost) {
 // A fold's operand is written out once for the main copy and once for each dim's extra ones.
 int64_t times_written_out(const ir::Value& value) {
   if (value.op == Op::fold_windows) return 2;
-  if (value.op != Op::fold_pad || value.border() == ir::Border::constant) return 1;
+  if (value.op != Op::fold_pad) return 1;
+  const auto& [border, before, after] = value.as<ir::Padding>();
+  if (border == ir::Border::constant) return 1;
   int64_t times = 1;
   for (int dim = 0; dim < ir::rank(value.shape); ++dim) {
-    if (value.before(dim) > 0 || value.after(dim) > 0) ++times;
+    if (before[dim] > 0 || after[dim] > 0) ++times;
   }
   return std::min<int64_t>(times, 3);
 }
@@ -78,7 +79,7 @@ class RootChooser {
       roots_.is_root[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
     }
     for (Id id = 0; id < graph_.size(); ++id) {
-      if (ir::calls_library(graph_[id])) {
+      if (graph_[id].op == Op::library_call) {
         for (const Id factor : graph_[id].operands) {
           roots_.is_root[factor] = graph_[factor].op != Op::input;
         }
@@ -93,11 +94,10 @@ class RootChooser {
       if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
       build_bounded_cone(id);
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
-      const bool is_copy =
-          value.op == Op::pad || value.op == Op::assign_slice || value.op == Op::concat;
       const bool is_reused = uses[id] > 1;
       if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
-          (!fuse && (computes || is_copy)) || (is_reused && rewrites_whole_base(id)) ||
+          (!fuse && (computes || ir::is_splice(value.op))) ||
+          (is_reused && rewrites_whole_base(id)) ||
           (computes && is_reused &&
            is_worth_storing(value, work_per_element(id), bytes_read(id))) ||
           (computes && uses[id] >= kMostUses && value.numel() > 1)) {
@@ -131,7 +131,7 @@ class RootChooser {
       }
       std::ranges::sort(cone, std::less{});
     }
-    cone.push_back({id, 0, work_of(value), guards_of(graph_, value)});
+    cone.push_back({id, 0, ir::info(value.op).work, guards_of(graph_, value)});
     roots_.work[id] = total(cone, &Step::work);
     roots_.guards[id] = total(cone, &Step::guards);
     cones_[id] = std::move(cone);

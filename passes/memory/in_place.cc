@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/graph/placement.h"
-#include "ir/record/indexing.h"
+#include "ir/graph/infer_type.h"
 #include "passes/rewrite.h"
 
 namespace lazyfuse::passes {
@@ -95,18 +94,18 @@ void assign_in_place(ir::Plan& plan) {
       return graph.add(Op::reshape, graph[each], {1, graph[each].numel(), 1}, {each});
     };
     ir::Value like = value;
-    like.dtype = ir::expr::position_dtype(value.numel());
+    like.dtype = ir::position_dtype(value.numel());
     const Id all = graph.add(Op::iota, like, value.shape, {});
     const Id targets = graph.add(Op::slice, like, fresh.shape, {all}, value.attributes);
     const Id result = graph.add(Op::scatter, value, {1, value.numel(), 1},
                                 {line(value.operands[0]), line(targets), line(value.operands[1])},
-                                {static_cast<int>(Op::identity)});
+                                ir::Combining{Op::identity});
     return graph.add(Op::reshape, value, value.shape, {result});
   });
 }
 
 bool fits_over(const ir::Graph& graph, const ir::Root& root, Id read) {
-  return root.stored && root.level == ir::Level::element && !ir::is_placed(graph[root.id]) &&
+  return root.stored && root.level == ir::Level::element && graph[root.id].op != Op::store_into &&
          graph[root.id].dtype == graph[read].dtype && graph[root.id].numel() == graph[read].numel();
 }
 

@@ -13,13 +13,15 @@ namespace {
 using ir::Border;
 using ir::Id;
 using ir::Op;
+using ir::Padding;
 using ir::Value;
 
 constexpr double kMostCopies = 1024;
 
 // How many copies one element has along a dim, at most, if the border replicates.
 int64_t copies_along(const Value& fold, int dim) {
-  return 1 + std::max<int64_t>(fold.before(dim), 0) + std::max<int64_t>(fold.after(dim), 0);
+  const auto& [border, before, after] = fold.as<Padding>();
+  return 1 + std::max<int64_t>(before[dim], 0) + std::max<int64_t>(after[dim], 0);
 }
 
 bool has_too_many_copies(const Value& fold) {
@@ -30,18 +32,10 @@ bool has_too_many_copies(const Value& fold) {
   return copies > kMostCopies;
 }
 
-Shape one_dim_border(int rank, int dim, int64_t before, int64_t after) {
-  Shape attributes(std::vector<int64_t>(1 + 2 * rank));
-  attributes[0] = static_cast<int64_t>(Border::constant);
-  attributes[1 + 2 * dim] = before;
-  attributes[2 + 2 * dim] = after;
-  return attributes;
-}
-
 // Folds one dim of a replicated border: the inside, plus each side's sum at its end of the dim.
 Id fold_by_reducing(GraphBuilder& graph, const Value& fold, int dim) {
   const Id padded = fold.operands[0];
-  const int rank = ir::rank(fold.shape);
+  const auto& widths = fold.as<Padding>();
   const int64_t padded_extent = graph[padded].shape[dim];
   const int64_t extent = fold.shape[dim];
   const auto with_extent = [&](int64_t new_extent) {
@@ -51,18 +45,21 @@ Id fold_by_reducing(GraphBuilder& graph, const Value& fold, int dim) {
   };
   const Id zero = graph.literal(fold, {}, 0);
   const auto pad = [&](Id id, int64_t before, int64_t after) {
-    return graph.add(Op::pad, fold, with_extent(before + graph[id].shape[dim] + after), {id, zero},
-                     one_dim_border(rank, dim, before, after));
+    Padding padding = Padding::none(Border::constant, ir::rank(fold.shape));
+    padding.set(dim, before, after);
+    const Shape shape = with_extent(before + graph[id].shape[dim] + after);
+    return graph.add(Op::pad, fold, shape, {id, zero}, padding);
   };
 
-  Id sum = pad(padded, -fold.before(dim), -fold.after(dim));
+  Id sum = pad(padded, -widths.before[dim], -widths.after[dim]);
   for (const bool at_start : {true, false}) {
-    const int64_t width = std::min(at_start ? fold.before(dim) : fold.after(dim), padded_extent);
+    const int64_t width =
+        std::min(at_start ? widths.before[dim] : widths.after[dim], padded_extent);
     if (width <= 0) continue;
     const int64_t crop = width - padded_extent;
     const Id side = at_start ? pad(padded, 0, crop) : pad(padded, crop, 0);
-    const Id total = graph.add(Op::reduce, fold, with_extent(1), {side},
-                               {static_cast<int64_t>(Op::add), int64_t{1} << dim});
+    const Id total =
+        graph.add(Op::reduce, fold, with_extent(1), {side}, ir::Reduce{Op::add, ir::only(dim)});
     const Id placed = at_start ? pad(total, 0, extent - 1) : pad(total, extent - 1, 0);
     sum = graph.add(Op::add, fold, with_extent(extent), {sum, placed});
   }
@@ -92,13 +89,12 @@ std::vector<Id> find_spaces(const ir::Graph& graph) {
 void reduce_wide_borders(ir::Plan& plan) {
   if (!contains(plan.graph, Op::fold_pad)) return;
   rewrite(plan, [](GraphBuilder& graph, Id /*id*/, Value value) {
-    while (value.op == Op::fold_pad && value.border() == Border::replicate &&
+    while (value.op == Op::fold_pad && value.as<Padding>().border == Border::replicate &&
            has_too_many_copies(value)) {
       const int widest = std::ranges::max(std::views::iota(0, ir::rank(value.shape)), {},
                                           [&](int dim) { return copies_along(value, dim); });
       value.operands[0] = fold_by_reducing(graph, value, widest);
-      value.attributes[1 + 2 * widest] = 0;
-      value.attributes[2 + 2 * widest] = 0;
+      std::get<Padding>(value.attributes).set(widest, 0, 0);
     }
     return graph.add(value);
   });
@@ -121,10 +117,10 @@ void sum_beside_folds(ir::Plan& plan) {
     if (is_total && fold_of_space.contains(space[old[id].operands[0]])) {
       // Replication gives every padded element to exactly one unpadded one, a constant's fill too.
       const Value& fold = old[fold_of_space[space[old[id].operands[0]]]];
-      Shape attributes = fold.attributes;
-      attributes[0] = static_cast<int64_t>(Border::replicate);
-      value.operands[0] = graph.add(Op::fold_pad, value, fold.shape, value.operands, attributes);
-      value.attributes[1] = (int64_t{1} << ir::rank(value.shape)) - 1;
+      Padding padding = fold.as<Padding>();
+      padding.border = Border::replicate;
+      value.operands[0] = graph.add(Op::fold_pad, value, fold.shape, value.operands, padding);
+      value.attributes = ir::Reduce{Op::add, ir::only(ir::rank(value.shape)) - 1};
       if (fold.numel() == 1) return value.operands[0];
     }
     return graph.add(value);

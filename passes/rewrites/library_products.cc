@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "ir/index/access.h"
-#include "ir/record/product.h"
+#include "ir/index/product.h"
 #include "passes/cost_model.h"
 #include "passes/rewrite.h"
 
@@ -113,9 +113,10 @@ class Chooser {
         !library_pays(sizes, value.dtype, bytes_unfused(left->source, right->source, result))) {
       return;
     }
+    value.op = Op::library_call;
     value.dtype = graph_[result].dtype;
     value.operands = {names_[left->source], names_[right->source]};
-    value.attributes = ir::LibraryProduct{sizes.inner, left->layout, right->layout}.attributes();
+    value.attributes = ir::LibraryProduct{sizes.inner, left->layout, right->layout};
     if (!library_.has_kernel_for(ir::library_call(value, graph_[left->source].dtype))) return;
     const Id call = builder.add(value);
     names_[result] = builder.add(Op::reshape, value, graph_[result].shape, {call});
@@ -138,8 +139,8 @@ bool has_large_product(const ir::Graph& graph) {
   });
 }
 
-void choose_library_products(ir::Plan& plan, ir::Library& library) {
-  Chooser chooser(plan.graph, library);
+void choose_library_products(ir::Plan& plan, const ir::Target& target) {
+  Chooser chooser(plan.graph, *target.library);
   rewrite(plan, [&](GraphBuilder& builder, Id id, const Value& value) {
     return chooser.replace(builder, id, value);
   });

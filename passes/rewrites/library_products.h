@@ -9,6 +9,6 @@ namespace lazyfuse::passes {
 // Whether cuBLASLt might get any product of the graph, and so is worth loading.
 bool has_large_product(const ir::Graph& graph);
 
-void choose_library_products(ir::Plan& plan, ir::Library& library);
+void choose_library_products(ir::Plan& plan, const ir::Target& target);  // It has the library.
 
 }  // namespace lazyfuse::passes

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/plan/library_product.h"
-#include "ir/record/product.h"
+#include "ir/index/product.h"
 #include "passes/rewrite.h"
-#include "passes/rewrites/library_products.h"
 
 namespace lazyfuse::passes {
 namespace {
@@ -15,8 +13,6 @@ using ir::Id;
 using ir::Op;
 using ir::ProductSizes;
 using ir::Value;
-
-constexpr int64_t kAdd = static_cast<int64_t>(Op::add);
 
 // Such a product uses each element of its larger operand too seldom to repay a tile.
 bool is_thin(const ProductSizes& sizes) {
@@ -42,7 +38,8 @@ Shape permuted(const Shape& shape, const Shape& order) {
 
 Id permute(GraphBuilder& graph, Id id, const Shape& order) {
   const Value value = graph[id];
-  return graph.add(Op::permute, value, permuted(value.shape, order), {id}, order);
+  return graph.add(Op::permute, value, permuted(value.shape, order), {id},
+                   ir::Permutation{{order.begin(), order.end()}});
 }
 
 Id multiply_and_reduce(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes,
@@ -59,7 +56,8 @@ Id multiply_and_reduce(GraphBuilder& graph, const Value& matmul, const ProductSi
 
   const auto summed = static_cast<int>(order[2]);
   shape[summed] = 1;
-  const Id sums = graph.add(Op::reduce, matmul, shape, {terms}, {kAdd, 1 << summed});
+  const Id sums =
+      graph.add(Op::reduce, matmul, shape, {terms}, ir::Reduce{Op::add, ir::only(summed)});
   return graph.add(Op::reshape, matmul, matmul.shape, {permute(graph, sums, order)});
 }
 
@@ -70,15 +68,18 @@ int64_t span_for(const ProductSizes& sizes, const ir::Target& target) {
   const int64_t shortest_span = target.is_gpu() ? 256 : 1024;
   const int64_t tiles = sizes.batch * ceil_div(sizes.rows, side) * ceil_div(sizes.columns, side);
   const int64_t parts = std::min(enough_tiles / tiles, sizes.inner / shortest_span);
-  return parts < 2 ? sizes.inner : ir::round_up(ceil_div(sizes.inner, parts), ir::kSpanUnit);
+  return parts < 2 ? sizes.inner
+                   : ir::round_up(ceil_div(sizes.inner, parts), ir::Product::kSpanUnit);
 }
 
 Id sum_of_parts(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes, int64_t span) {
   const int64_t parts = ceil_div(sizes.inner, span);
   const Shape shape{parts * sizes.batch, sizes.rows, sizes.columns};
-  const Id products = graph.add(Op::matmul, matmul, shape, matmul.operands, {span});
+  const Id products =
+      graph.add(Op::matmul, matmul, shape, matmul.operands, ir::Product{span, matmul.dtype});
   const Id stacked = graph.add(Op::reshape, matmul, {parts, matmul.numel()}, {products});
-  const Id sums = graph.add(Op::reduce, matmul, {1, matmul.numel()}, {stacked}, {kAdd, 1});
+  const Id sums = graph.add(Op::reduce, matmul, {1, matmul.numel()}, {stacked},
+                            ir::Reduce{Op::add, ir::only(0)});
   return graph.add(Op::reshape, matmul, matmul.shape, {sums});
 }
 
@@ -94,15 +95,17 @@ Id narrow_twin(GraphBuilder& graph, Value value, const std::vector<Id>& twins) {
   value.dtype = graph[twins[value.operands[0]]].dtype;
   for (Id& operand : value.operands) {
     const Value wide = graph[operand];
-    const bool is_zero = wide.op == Op::literal && wide.bits() == 0;
+    const bool is_zero = wide.op == Op::literal && wide.as<ir::Literal>().bits == 0;
     operand = is_zero ? graph.literal(value, wide.shape, 0) : twins[operand];
     if (operand == ir::kNone || graph[operand].dtype != value.dtype) return ir::kNone;
   }
   return graph.add(value);
 }
 
-// Tensor cores take the factors as they were before they were widened.
+}  // namespace
+
 void narrow_factors(ir::Plan& plan, const ir::Target& target) {
+  if (!contains(plan.graph, Op::matmul)) return;
   std::vector<Id> twins;
   rewrite(plan, [&](GraphBuilder& graph, Id id, Value value) {
     if (value.op == Op::matmul && !is_thin(ProductSizes(plan.graph, plan.graph[id]))) {
@@ -121,14 +124,10 @@ void narrow_factors(ir::Plan& plan, const ir::Target& target) {
   });
 }
 
-}  // namespace
-
 void reshape_products(ir::Plan& plan, const ir::Target& target) {
   if (!contains(plan.graph, Op::matmul)) return;
-  if (target.is_gpu()) narrow_factors(plan, target);
-  if (target.library != nullptr) choose_library_products(plan, *target.library);
   rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
-    if (value.op != Op::matmul || ir::calls_library(value)) return graph.add(value);
+    if (value.op != Op::matmul) return graph.add(value);
     const Value& old = plan.graph[id];
     const ProductSizes sizes(plan.graph, old);
     if (is_thin(sizes)) {

@@ -1,10 +1,13 @@
-// Rewrites the matrix products that would leave the tiled kernel mostly idle.
+// Fits matrix products to the kernels that will compute them.
 #pragma once
 
 #include "ir/plan/plan.h"
 #include "ir/target.h"
 
 namespace lazyfuse::passes {
+
+// Gives tensor cores the factors as they were before they were widened.
+void narrow_factors(ir::Plan& plan, const ir::Target& target);
 
 // A thin product becomes a multiplication and a reduction. One with few tiles and a long inner dim
 // becomes a batch of shorter products, and their sum.

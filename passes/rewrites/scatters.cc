@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/graph/infer_type.h"
 #include "ir/index/access.h"
-#include "ir/record/indexing.h"
-#include "ir/record/order.h"
 #include "passes/cost_model.h"
 #include "passes/rewrite.h"
 
@@ -37,8 +36,8 @@ bool is_repeated(const ir::Graph& graph, Id id, int dim) {
 Id scatter_by_parts(GraphBuilder& graph, const Value& scatter, int64_t count) {
   const Id parts = graph.add(Op::scatter_parts, scatter, {count, scatter.numel()},
                              {scatter.operands[1], scatter.operands[2]}, scatter.attributes);
-  const Id whole =
-      graph.add(Op::reduce, scatter, {1, scatter.numel()}, {parts}, {scatter.attributes[0], 1});
+  const Id whole = graph.add(Op::reduce, scatter, {1, scatter.numel()}, {parts},
+                             ir::Reduce{scatter.combine(), ir::only(0)});
   const Id shaped = graph.add(Op::reshape, scatter, scatter.shape, {whole});
   return graph.add(scatter.combine(), scatter, scatter.shape, {scatter.operands[0], shaped});
 }
@@ -72,8 +71,7 @@ class SortedScatter {
     const Id positions = slice(scatter_.operands[1], distinct, 0);
     const int64_t count = distinct[1];
     const Id keys = cast(apply(Op::add, positions, 1), key_dtype());
-    const Id order =
-        add(Op::argsort, int64, distinct, {keys}, ir::Runs{1, count, count}.attributes());
+    const Id order = add(Op::argsort, int64, distinct, {keys}, ir::Runs{1, count, count});
     const Id bounds = find_bounds(gather(positions, order));
 
     const int64_t bins = scatter_.shape[1];
@@ -95,11 +93,11 @@ class SortedScatter {
   Id find_bounds(Id sorted) {
     const Shape shape = graph_[sorted].shape;
     const int64_t bins = scatter_.shape[1];
-    const DType dtype = ir::expr::position_dtype(2 * std::max(bins, shape[1]));
+    const DType dtype = ir::position_dtype(2 * std::max(bins, shape[1]));
     const Id position = cast(sorted, dtype);
     const Id nowhere = number(-1, dtype);
     const auto differs_from = [&](int64_t offset) {
-      const Shape widths{static_cast<int>(ir::Border::constant), 0, 0, -offset, offset, 0, 0};
+      const ir::Padding widths{ir::Border::constant, {0, -offset, 0}, {0, offset, 0}};
       const Id neighbour = add(Op::pad, dtype, shape, {position, nowhere}, widths);
       return compare(Op::not_equal, position, neighbour);
     };
@@ -113,9 +111,9 @@ class SortedScatter {
     const Id iota = add(Op::iota, dtype, {1, shape[1], 1}, {});
     const Id turn = add(Op::expand, dtype, shape, {iota});
     const Id turns = join({turn, apply(Op::add, turn, 1)});
-    const Id zeros = add(Op::literal, dtype, with_length(sorted, 2 * bins), {}, {0});
+    const Id zeros = add(Op::literal, dtype, with_length(sorted, 2 * bins), {}, ir::Literal{0});
     return add(Op::scatter, dtype, graph_[zeros].shape, {zeros, targets, turns},
-               {static_cast<int>(Op::identity)});
+               ir::Combining{Op::identity});
   }
 
   // A range takes its ragged ends from `x`, and the whole chunks between them from the level above,
@@ -143,13 +141,14 @@ class SortedScatter {
     const Id chunks =
         add(Op::reshape, scatter_.dtype, {shape[0], shape[1], kChunk, shape[2]}, {whole});
     const Id reduced = add(Op::reduce, scatter_.dtype, {shape[0], shape[1], 1, shape[2]}, {chunks},
-                           {scatter_.attributes[0], ir::expr::only(2)});
+                           ir::Reduce{scatter_.combine(), ir::only(2)});
     return add(Op::reshape, scatter_.dtype, shape, {reduced});
   }
 
   // ---- Shorthands
 
-  Id add(Op op, DType dtype, const Shape& shape, ir::Ids operands, const Shape& attributes = {}) {
+  Id add(Op op, DType dtype, const Shape& shape, ir::Ids operands,
+         const ir::Attributes& attributes = {}) {
     return graph_.add({{op, dtype, shape, attributes}, std::move(operands), scatter_.backward});
   }
 
@@ -160,7 +159,7 @@ class SortedScatter {
   }
 
   Id number(int64_t value, DType dtype) {
-    return add(Op::literal, dtype, {}, {}, {static_cast<int64_t>(ir::from_integer(value, dtype))});
+    return add(Op::literal, dtype, {}, {}, ir::Literal{ir::from_integer(value, dtype)});
   }
 
   Id apply_to(Op op, Id a, Id b) { return add(op, graph_[a].dtype, graph_[a].shape, {a, b}); }
@@ -174,7 +173,7 @@ class SortedScatter {
   }
 
   Id slice(Id id, const Shape& shape, int64_t start) {
-    return add(Op::slice, graph_[id].dtype, shape, {id}, {0, 1, start, 1, 0, 1});
+    return add(Op::slice, graph_[id].dtype, shape, {id}, ir::Slicing{{0, start, 0}, {1, 1, 1}});
   }
 
   Id expand(Id id) {
@@ -183,12 +182,13 @@ class SortedScatter {
   }
 
   Id gather(Id id, Id positions) {
-    return add(Op::gather, graph_[id].dtype, graph_[positions].shape, {id, positions}, {1});
+    return add(Op::gather, graph_[id].dtype, graph_[positions].shape, {id, positions},
+               ir::Along{1});
   }
 
   Id join(const ir::Ids& two) {
     const Value first = graph_[two[0]];
-    return add(Op::concat, first.dtype, with_length(two[0], 2 * first.shape[1]), two, {1});
+    return add(Op::concat, first.dtype, with_length(two[0], 2 * first.shape[1]), two, ir::Along{1});
   }
 
   GraphBuilder& graph_;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/graph/placement.h"
-#include "ir/record/order.h"
 #include "passes/rewrite.h"
 
 namespace lazyfuse::passes {
@@ -31,21 +29,23 @@ Id from_nothing(GraphBuilder& graph, const Value& value) {
   return graph.literal(value, value.shape, ir::neutral_element(combine, value.dtype));
 }
 
+bool all_are(const ir::Ints& numbers, int64_t wanted) {
+  return std::ranges::count(numbers, wanted) == std::ssize(numbers);
+}
+
 bool does_nothing(const Value& value, const Value& operand) {
   if (value.shape != operand.shape || value.dtype != operand.dtype) return false;
-  const auto dims = std::views::iota(0, ir::rank(value.shape));
   switch (value.op) {
-    case Op::identity: return !ir::is_placed(value);
+    case Op::identity:
     case Op::cast:
     case Op::bitcast:
     case Op::expand:
     case Op::concat: return true;
-    case Op::permute: return std::ranges::is_sorted(value.attributes);
-    case Op::slice: return std::ranges::all_of(dims, [&](int dim) { return value.step(dim) == 1; });
+    case Op::permute: return std::ranges::is_sorted(value.as<ir::Permutation>().order);
+    case Op::slice: return all_are(value.as<ir::Slicing>().steps, 1);
     case Op::pad:
-    case Op::fold_pad:
-      return std::ranges::all_of(dims, [&](int dim) { return value.before(dim) == 0; });
-    case Op::scan: return ir::Scan::of(value).tile == 1;
+    case Op::fold_pad: return all_are(value.as<ir::Padding>().before, 0);
+    case Op::scan: return value.as<ir::Scan>().tile == 1;
     case Op::reduce: return value.combine() != Op::add || !ir::is_float(value.dtype);
     default: return false;
   }

@@ -4,7 +4,7 @@
 #include <bit>
 #include <limits>
 
-#include "ir/record/order.h"
+#include "ir/plan/sorting.h"
 #include "passes/rewrite.h"
 
 namespace lazyfuse::passes {
@@ -35,7 +35,7 @@ int64_t scan_tile(const ir::Lines& lines, const ir::Target& target) {
 // The totals of the tiles, a scan of those, and a scan of each tile that starts from its carry.
 // Nothing needs the last tile's total, and all others are whole.
 Id split_scan(GraphBuilder& graph, const Value& value, const ir::Target& target) {
-  const ir::Scan scan = ir::Scan::of(value);
+  const auto& scan = value.as<ir::Scan>();
   const ir::Lines lines(value.shape, scan.dim);
   const auto [outer, length, inner] = lines;
   const int64_t tile = scan_tile(lines, target);
@@ -45,15 +45,15 @@ Id split_scan(GraphBuilder& graph, const Value& value, const ir::Target& target)
   const int64_t covered = carries * tile;
   const Id x = graph.add(Op::reshape, value, lines.shape(), value.operands);
   const Id most = graph.add(Op::slice, value, {outer, covered, inner}, {x},
-                            {0, 1, scan.reversed ? length - covered : 0, 1, 0, 1});
+                            ir::Slicing{{0, scan.reversed ? length - covered : 0, 0}, {1, 1, 1}});
   const Id tiles = graph.add(Op::reshape, value, {outer, carries, tile, inner}, {most});
   const Shape each{outer, carries, 1, inner};
   const Id totals =
-      graph.add(Op::reduce, value, each, {tiles}, {value.attributes[0], ir::expr::only(2)});
-  const Id carry = graph.add(Op::scan, value, each, {totals},
-                             ir::Scan{scan.combine, 1, scan.reversed, carries}.attributes());
+      graph.add(Op::reduce, value, each, {tiles}, ir::Reduce{scan.combine, ir::only(2)});
+  const Id carry =
+      graph.add(Op::scan, value, each, {totals}, ir::Scan{scan.combine, 1, scan.reversed, carries});
   return graph.add(Op::scan, value, value.shape, {value.operands[0], carry},
-                   ir::Scan{scan.combine, scan.dim, scan.reversed, tile}.attributes());
+                   ir::Scan{scan.combine, scan.dim, scan.reversed, tile});
 }
 
 // ---- Sorts
@@ -61,11 +61,11 @@ Id split_scan(GraphBuilder& graph, const Value& value, const ir::Target& target)
 // The runs of a stage that knows nothing of the keys' order.
 ir::Runs runs_on_chip(const ir::Runs& whole, const ir::Target& target) {
   const int64_t most = ir::most_sort_slots(target);
-  if (whole.slots() <= most) return whole;
+  if (ir::sort_slots(whole) <= most) return whole;
   // These leave room for several blocks on a multiprocessor.
   for (const int64_t length : {16384, 8192}) {
     const ir::Runs runs{whole.dim, length, std::min(whole.kept, length)};
-    if (length < whole.length && runs.slots() <= 2048) return runs;
+    if (length < whole.length && ir::sort_slots(runs) <= 2048) return runs;
   }
   const int64_t length = std::min<int64_t>(most, 4096);
   return {whole.dim, length, std::min(whole.kept, length)};
@@ -74,7 +74,7 @@ ir::Runs runs_on_chip(const ir::Runs& whole, const ir::Target& target) {
 // Each stage puts runs of the keys in order, and their first positions follow them. While a stage
 // drops most keys, the next starts afresh with what is left; after that, pairs of runs merge.
 Id split_sort(GraphBuilder& graph, const Value& value, const ir::Target& target) {
-  const ir::Runs whole = ir::Runs::of(value);
+  const auto& whole = value.as<ir::Runs>();
   const int dim = whole.dim;
   ir::Runs runs = runs_on_chip(whole, target);
   if (runs.length == whole.length) return graph.add(value);
@@ -86,16 +86,16 @@ Id split_sort(GraphBuilder& graph, const Value& value, const ir::Target& target)
   for (Op op = Op::argsort;;) {
     const Shape from = graph[keys].shape;
     const Shape shape = runs.result_shape(from);
-    const Id order = graph.add(op, value, shape, {keys}, runs.attributes());
+    const Id order = graph.add(op, value, shape, {keys}, runs);
     if (positions == ir::kNone) {
       Shape line(std::vector<int64_t>(from.size(), 1));
       line[dim] = from[dim];
       positions = graph.add(Op::iota, like_positions, line, {});
       positions = graph.add(Op::expand, like_positions, from, {positions});
     }
-    positions = graph.add(Op::gather, like_positions, shape, {positions, order}, {dim});
+    positions = graph.add(Op::gather, like_positions, shape, {positions, order}, ir::Along{dim});
     if (runs.length >= from[dim]) return graph.add(Op::cast, value, shape, {positions});
-    keys = graph.add(Op::gather, graph[keys], shape, {keys, order}, {dim});
+    keys = graph.add(Op::gather, graph[keys], shape, {keys, order}, ir::Along{dim});
 
     if (op == Op::argsort && 4 * runs.kept <= runs.length) {
       runs = runs_on_chip({dim, shape[dim], whole.kept}, target);
@@ -121,7 +121,8 @@ bool is_sort_stage(const ir::Graph& graph, Id id) {
   if (graph[id].op != Op::gather) return false;
   const Value& order = graph[graph[id].operands[1]];
   if (order.op != Op::argsort && order.op != Op::merge) return false;
-  return ir::Runs::of(order).length < graph[order.operands[0]].shape[order.dim()];
+  const auto& runs = order.as<ir::Runs>();
+  return runs.length < graph[order.operands[0]].shape[runs.dim];
 }
 
 }  // namespace lazyfuse::passes

@@ -22,8 +22,8 @@ void split_reductions(ir::Plan& plan, const ir::Target& target) {
 
     const Id parts =
         graph.add(Op::reduce_parts, value, {count, rows.results}, value.operands, value.attributes);
-    const Id whole =
-        graph.add(Op::reduce, value, {1, rows.results}, {parts}, {value.attributes[0], 1});
+    const Id whole = graph.add(Op::reduce, value, {1, rows.results}, {parts},
+                               ir::Reduce{value.combine(), ir::only(0)});
     return graph.add(Op::reshape, value, value.shape, {whole});
   });
 }

@@ -58,8 +58,8 @@ bool compile_large(const RandomProgram& program) {
   constexpr double kMostWork = 2e6;
   double work = 0;
   for (const ir::Value& value : graph.values) {
-    work +=
-        static_cast<double>(value.numel()) * (value.op == ir::Op::matmul ? value.attributes[0] : 1);
+    work += static_cast<double>(value.numel()) *
+            (value.op == ir::Op::matmul ? value.as<ir::Product>().span : 1);
   }
   return work <= kMostWork;
 }
@@ -157,10 +157,8 @@ std::set<std::string> ways_taken(const frontend::LoweredPlan& made) {
   for (const ir::Value& value : made.plan.graph.values) {
     ways.insert(ir::name(value.op));
     if (value.op == ir::Op::scan && value.operands.size() > 1) ways.insert("split scan");
-    if (value.op != ir::Op::matmul) continue;
-    const bool calls_library = ir::calls_library(value);
-    if (calls_library) ways.insert("library");
-    if (!calls_library && value.attributes[0] < made.plan.graph[value.operands[0]].shape[2])
+    if (value.op == ir::Op::matmul &&
+        value.as<ir::Product>().span < made.plan.graph[value.operands[0]].shape[2])
       ways.insert("split product");
   }
   const std::map<ir::Code, const char*> telling{{ir::Code::prefetch, "column sums"},
@@ -179,7 +177,7 @@ std::set<std::string> ways_taken(const frontend::LoweredPlan& made) {
 
 TEST(RandomProgramMaker, TakesEveryWayThroughThePlanner) {
   std::set<std::string> missing{"reduce_parts", "scatter_parts", "reduce_range", "merge",
-                                "split scan",   "split product", "library",      "column sums",
+                                "split scan",   "split product", "library_call", "column sums",
                                 "row cache",    "look-back",     "tensor cores", "wide indices"};
   ir::Target gpu = kSimulatedGpu;
   for (uint64_t seed = 0; seed < 1000 && !missing.empty(); ++seed) {

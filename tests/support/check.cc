@@ -24,7 +24,7 @@ Problem snapshot(const std::vector<Tensor>& tensors) {
   Feed feed{std::vector<std::string>(capture.inputs.size()), capture.scalars};
   for (const ir::Value& value : capture.graph.values) {
     if (value.op != ir::Op::input || value.bytes() == 0) continue;
-    const int64_t number = value.attributes[0];
+    const int64_t number = value.as<ir::Numbered>().number;
     if (value.bytes() <= std::ssize(feed.inputs[number])) continue;
     feed.inputs[number] = frontend::download(*capture.inputs[number], value.bytes());
   }
@@ -38,7 +38,8 @@ std::vector<std::string> evaluate(const std::vector<Tensor>& tensors) {
   for (const ir::Id id : graph.outputs) {
     const ir::Value& value = graph[id];
     const bool stored = value.op == ir::Op::input;
-    outputs.push_back(stored ? feed.inputs[value.attributes[0]].substr(0, value.bytes()) : "");
+    outputs.push_back(stored ? feed.inputs[value.as<ir::Numbered>().number].substr(0, value.bytes())
+                             : "");
   }
   return outputs;
 }

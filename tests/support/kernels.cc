@@ -178,8 +178,9 @@ Buffers run_simulated(const Program& program) {
 
 std::vector<Case> cases_for(DType dtype) {
   std::vector<Case> cases;
-  for (auto op = Op::identity; op <= Op::select;
-       op = Op{static_cast<uint8_t>(static_cast<int>(op) + 1)}) {
+  for (const ir::OpInfo& info : ir::kOps) {
+    const Op op = info.op;
+    if (!ir::is_elementwise(op) || info.use != ir::OpInfo::Use::open) continue;
     if (!ir::accepts(op, dtype)) continue;
     if (op == Op::cast || op == Op::bitcast) {
       for (const DType to : kAllDTypes) {

@@ -45,22 +45,32 @@ std::optional<int64_t> counterpart(const ir::Value& value, const Shape& source,
   for (int dim = 0; dim < ir::rank(source); ++dim) {
     std::optional<int64_t> place = position[dim];
     switch (value.op) {
-      case Op::permute:
-        place = position[std::ranges::find(value.attributes, dim) - value.attributes.begin()];
+      case Op::permute: {
+        const auto& order = value.as<ir::Permutation>().order;
+        place = position[std::ranges::find(order, dim) - order.begin()];
         break;
+      }
       case Op::expand:
       case Op::reduce:
         if (source[dim] == 1) place = 0;
         break;
-      case Op::slice: place = value.start(dim) + value.step(dim) * position[dim]; break;
+      case Op::slice: {
+        const auto& [starts, steps] = value.as<ir::Slicing>();
+        place = starts[dim] + steps[dim] * position[dim];
+        break;
+      }
       case Op::pad:
-      case Op::fold_pad:
-        place = bordered(value.border(), position[dim] - value.before(dim), source[dim]);
+      case Op::fold_pad: {
+        const auto& padding = value.as<ir::Padding>();
+        place = bordered(padding.border, position[dim] - padding.before[dim], source[dim]);
         break;
+      }
       case Op::unfold:
-      case Op::fold_windows:
-        if (dim == value.dim()) place = position[dim] * value.window_step() + position.back();
+      case Op::fold_windows: {
+        const auto& windows = value.as<ir::Windows>();
+        if (dim == windows.dim) place = position[dim] * windows.step + position.back();
         break;
+      }
       default: ir::fail("this op maps no positions");
     }
     if (!place) return std::nullopt;
@@ -112,7 +122,7 @@ class Oracle {
     }
     if (value.op == Op::gather) return look_up(value);
     if (value.op == Op::matmul) return multiply(value);
-    if (value.op > Op::concat) return scatter(value);
+    if (ir::is_fold(value.op) || value.op == Op::reduce) return scatter(value);
 
     Elements result(value.numel());
     for (int64_t i = 0; i < std::ssize(result); ++i) {
@@ -124,9 +134,10 @@ class Oracle {
 
   Bits source(const ir::Value& value, int64_t index) const {
     switch (value.op) {
-      case Op::input: return element(feed_.inputs[value.attributes[0]], value.dtype, index);
-      case Op::scalar: return feed_.scalars[value.attributes[0]];
-      case Op::literal: return value.bits();
+      case Op::input:
+        return element(feed_.inputs[value.as<ir::Numbered>().number], value.dtype, index);
+      case Op::scalar: return feed_.scalars[value.as<ir::Numbered>().number];
+      case Op::literal: return value.as<ir::Literal>().bits;
       case Op::iota: return index;
       case Op::random_bits: {
         const auto low = [](Bits bits) { return static_cast<uint32_t>(bits); };
@@ -171,8 +182,9 @@ class Oracle {
 
   Elements check_index(const ir::Value& value) const {
     const DType dtype = graph_[value.operands[0]].dtype;
-    const int64_t extent = value.attributes[0];
-    const int64_t lowest = value.attributes[1] != 0 && ir::is_signed(dtype) ? -extent : 0;
+    const int64_t extent = value.as<ir::Bounds>().extent;
+    const int64_t lowest =
+        value.as<ir::Bounds>().negatives_wrap && ir::is_signed(dtype) ? -extent : 0;
     Elements result;
     for (const Range& given : operand(value, 0)) {
       const int64_t index = ir::to_integer(given.low, dtype);
@@ -214,8 +226,9 @@ class Oracle {
     for_each_position(value.shape, [&](Position position) {
       const Range& chosen = operand(value, 1)[result.size()];
       if (!chosen.is_exact()) return result.push_back(anything(value.dtype));
-      position[value.dim()] = ir::to_integer(chosen.low, graph_[value.operands[1]].dtype);
-      if (position[value.dim()] < 0) return result.push_back(Range::exactly(0));
+      position[value.as<ir::Along>().dim] =
+          ir::to_integer(chosen.low, graph_[value.operands[1]].dtype);
+      if (position[value.as<ir::Along>().dim] < 0) return result.push_back(Range::exactly(0));
       int64_t index = 0;
       for (int dim = 0; dim < ir::rank(from); ++dim) index = index * from[dim] + position[dim];
       result.push_back(operand(value, 0).at(index));
@@ -257,7 +270,7 @@ class Oracle {
 
   Elements concatenate(const ir::Value& value) const {
     int64_t outer = 1;
-    for (int dim = 0; dim < value.dim(); ++dim) outer *= value.shape[dim];
+    for (int dim = 0; dim < value.as<ir::Along>().dim; ++dim) outer *= value.shape[dim];
     Elements result;
     for (int64_t run = 0; run < outer; ++run) {
       for (const ir::Id id : value.operands) {

@@ -124,36 +124,35 @@ TEST(Oracle, PhiloxGivesItsKnownAnswers) {
 }
 
 TEST(Oracle, MovesAndFoldsElements) {
-  const auto code = [](auto value) { return static_cast<int>(value); };
   using enum ir::Border;
   struct Row {
     Op op;
     Shape from;  // The operand counts from 0, and a fill is 9.
     Shape to;
-    Shape attributes;
+    ir::Attributes attributes;
     std::vector<Bits> expected;
   };
   const std::vector<Row> rows{
-      {Op::permute, {2, 1, 3}, {3, 2, 1}, {2, 0, 1}, {0, 3, 1, 4, 2, 5}},
+      {Op::permute, {2, 1, 3}, {3, 2, 1}, ir::Permutation{{2, 0, 1}}, {0, 3, 1, 4, 2, 5}},
       {Op::expand, {2, 1}, {2, 2}, {}, {0, 0, 1, 1}},
-      {Op::slice, {6}, {3}, {5, -2}, {5, 3, 1}},
-      {Op::pad, {3}, {4}, {code(constant), 2, -1}, {9, 9, 0, 1}},
-      {Op::pad, {3}, {4}, {code(replicate), -1, 2}, {1, 2, 2, 2}},
-      {Op::pad, {3}, {7}, {code(reflect), 2, 2}, {2, 1, 0, 1, 2, 1, 0}},
-      {Op::pad, {3}, {6}, {code(circular), 1, 2}, {2, 0, 1, 2, 0, 1}},
-      {Op::unfold, {5}, {2, 3}, {0, 2}, {0, 1, 2, 2, 3, 4}},
-      {Op::concat, {2, 2}, {2, 4}, {1}, {0, 1, 0, 1, 2, 3, 2, 3}},
-      {Op::fold_pad, {4}, {3}, {code(constant), 2, -1}, {2, 3, 0}},
-      {Op::fold_pad, {7}, {3}, {code(reflect), 2, 2}, {2 + 6, 1 + 3 + 5, 0 + 4}},
-      {Op::fold_windows, {2, 3}, {6}, {0, 2}, {0, 1, 2 + 3, 4, 5, 0}},
-      {Op::reduce, {2, 3}, {1, 3}, {code(Op::add), 0b01}, {3, 5, 7}},
-      {Op::reduce, {2, 3}, {2, 1}, {code(Op::max), 0b10}, {2, 5}},
-      {Op::reduce, {0}, {1}, {code(Op::mul), 0b1}, {1}},
+      {Op::slice, {6}, {3}, ir::Slicing{{5}, {-2}}, {5, 3, 1}},
+      {Op::pad, {3}, {4}, ir::Padding{constant, {2}, {-1}}, {9, 9, 0, 1}},
+      {Op::pad, {3}, {4}, ir::Padding{replicate, {-1}, {2}}, {1, 2, 2, 2}},
+      {Op::pad, {3}, {7}, ir::Padding{reflect, {2}, {2}}, {2, 1, 0, 1, 2, 1, 0}},
+      {Op::pad, {3}, {6}, ir::Padding{circular, {1}, {2}}, {2, 0, 1, 2, 0, 1}},
+      {Op::unfold, {5}, {2, 3}, ir::Windows{0, 3, 2}, {0, 1, 2, 2, 3, 4}},
+      {Op::concat, {2, 2}, {2, 4}, ir::Along{1}, {0, 1, 0, 1, 2, 3, 2, 3}},
+      {Op::fold_pad, {4}, {3}, ir::Padding{constant, {2}, {-1}}, {2, 3, 0}},
+      {Op::fold_pad, {7}, {3}, ir::Padding{reflect, {2}, {2}}, {2 + 6, 1 + 3 + 5, 0 + 4}},
+      {Op::fold_windows, {2, 3}, {6}, ir::Windows{0, 3, 2}, {0, 1, 2 + 3, 4, 5, 0}},
+      {Op::reduce, {2, 3}, {1, 3}, ir::Reduce{Op::add, 0b01}, {3, 5, 7}},
+      {Op::reduce, {2, 3}, {2, 1}, ir::Reduce{Op::max, 0b10}, {2, 5}},
+      {Op::reduce, {0}, {1}, ir::Reduce{Op::mul, 0b1}, {1}},
   };
   for (const Row& row : rows) {
     ir::Graph graph;
     const ir::Id x = graph.add({{Op::iota, int32, row.from}});
-    const ir::Id fill = graph.add({{Op::literal, int32, {}, {9}}});
+    const ir::Id fill = graph.add({{Op::literal, int32, {}, ir::Literal{9}}});
     const ir::Ids operands{x, row.op == Op::concat ? x : fill};
     graph.outputs = {graph.add({{row.op, int32, row.to, row.attributes}, operands})};
     EXPECT_EQ(find_mismatch(run_oracle(graph, {}, Math::library)[0], bytes_of(int32, row.expected)),

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/record/order.h"
-
 namespace lazyfuse::testing {
 namespace {
 
@@ -30,7 +28,7 @@ std::vector<Range> map_lines(const std::vector<Range>& elements, const Shape& sh
 }  // namespace
 
 std::vector<Range> expected_scan(const ir::Operation& scan, const std::vector<Range>& terms) {
-  const ir::Scan how = ir::Scan::of(scan);
+  const auto& how = scan.as<ir::Scan>();
   return map_lines(terms, scan.shape, how.dim, scan.shape[how.dim], [&](std::vector<Range> line) {
     if (how.reversed) std::ranges::reverse(line);
     line = accumulate_prefixes(how.combine, scan.dtype, line);
@@ -50,7 +48,8 @@ std::vector<Range> expected_argsort(const ir::Operation& sort, const Shape& keys
     std::ranges::transform(order, result.begin(), Range::exactly);
     return result;
   };
-  return map_lines(keys, keys_shape, sort.dim(), sort.shape[sort.dim()], positions_in_order);
+  return map_lines(keys, keys_shape, sort.as<ir::Runs>().dim, sort.shape[sort.as<ir::Runs>().dim],
+                   positions_in_order);
 }
 
 }  // namespace lazyfuse::testing

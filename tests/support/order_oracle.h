@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "ir/op.h"
+#include "ir/graph/graph.h"
 #include "tests/support/range.h"
 
 namespace lazyfuse::testing {

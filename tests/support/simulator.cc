@@ -397,7 +397,7 @@ std::vector<std::string> simulate(const ir::Graph& graph, const Feed& feed, bool
   Buffers buffers;
   for (ir::Id id = 0; id < plan.graph.size(); ++id) {
     const ir::Value& value = plan.graph[id];
-    if (value.op == ir::Op::input) buffers[id] = feed.inputs[value.attributes[0]];
+    if (value.op == ir::Op::input) buffers[id] = feed.inputs[value.as<ir::Numbered>().number];
     if (value.numel() == 0) buffers[id] = "";
   }
   const auto& [launches, groups] = lowered;

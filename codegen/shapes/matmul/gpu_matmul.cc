@@ -13,7 +13,7 @@ namespace {
 constexpr int kSide = 16;   // Threads along each side of the block.
 constexpr int kDepth = 16;  // Of a slab, along the inner dim.
 constexpr int kLanes = 4;
-static_assert(kSide * kSide == kBlockThreads && ir::kSpanUnit % kDepth == 0);
+static_assert(kSide * kSide == kBlockThreads && ir::Product::kSpanUnit % kDepth == 0);
 
 // How many rows and columns of the tile each thread takes.
 struct Patch {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/parts/writer.h"
-#include "ir/record/product.h"
+#include "ir/index/product.h"
 
 namespace lazyfuse::codegen {
 

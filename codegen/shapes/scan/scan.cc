@@ -7,7 +7,6 @@
 #include "codegen/parts/writer.h"
 #include "codegen/shapes/scan/lookback.h"
 #include "codegen/shapes/shapes.h"
-#include "ir/record/order.h"
 
 namespace lazyfuse::codegen {
 namespace {
@@ -65,7 +64,7 @@ class ScanKernel {
   ScanKernel(const Job& job, int lanes)
       : job_(job),
         value_(job.graph()[job.group.leader]),
-        scan_(ir::Scan::of(value_)),
+        scan_(value_.as<ir::Scan>()),
         lines_(value_.shape, scan_.dim),
         schedule_(choose_schedule(job, lines_, scan_.tile, lanes)),
         tiles_(ceil_div(lines_.length, schedule_.tile)),

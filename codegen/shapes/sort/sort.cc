@@ -8,7 +8,7 @@
 #include "codegen/parts/writer.h"
 #include "codegen/shapes/shapes.h"
 #include "codegen/shapes/sort/merge.h"
-#include "ir/record/order.h"
+#include "ir/plan/sorting.h"
 
 namespace lazyfuse::codegen {
 namespace {
@@ -27,13 +27,13 @@ int slots_for(const Job& job) {
   const ir::Value& sort = job.graph()[job.group.leader];
   if (sort.op == ir::Op::merge) return kMergedByBlock;
   if (!job.target.is_gpu()) return static_cast<int>(ir::most_sort_slots(job.target));
-  return std::max(kLeastSlots, 1 << levels_for(ir::Runs::of(sort).slots()));
+  return std::max(kLeastSlots, 1 << levels_for(ir::sort_slots(sort.as<ir::Runs>())));
 }
 
 int threads_for(const Job& job) {
   const ir::Value& sort = job.graph()[job.group.leader];
   if (!job.target.is_gpu()) return 1;
-  if (sort.op == ir::Op::merge || ir::Runs::of(sort).is_sifted()) return kBlockThreads;
+  if (sort.op == ir::Op::merge || ir::is_sifted(sort.as<ir::Runs>())) return kBlockThreads;
   return std::min(slots_for(job) / 4, 1024);
 }
 
@@ -43,7 +43,7 @@ class SortKernel {
       : job_(job),
         sort_(job.graph()[job.group.leader]),
         keys_(job.graph()[sort_.operands[0]]),
-        runs_(ir::Runs::of(sort_)),
+        runs_(sort_.as<ir::Runs>()),
         from_(keys_.shape, runs_.dim),
         to_(sort_.shape, runs_.dim),
         runs_in_line_(ceil_div(from_.length, runs_.length)),
@@ -54,11 +54,11 @@ class SortKernel {
 
   ir::Launch write(int lanes) && {
     const int64_t blocks = sort_.op == ir::Op::merge ? merge_halves()
-                           : !runs_.is_sifted()      ? sort_whole_runs()
+                           : !ir::is_sifted(runs_)   ? sort_whole_runs()
                            : job_.target.is_gpu()    ? sift_and_sort(lanes)
                                                      : keep_least(lanes);
     ir::Launch launch = std::move(writer_).finish(blocks);
-    const bool sifts = sort_.op == ir::Op::argsort && runs_.is_sifted();
+    const bool sifts = sort_.op == ir::Op::argsort && ir::is_sifted(runs_);
     return sifts ? with_resident_blocks(job_, 6, std::move(launch)) : launch;
   }
 

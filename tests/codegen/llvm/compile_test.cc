@@ -90,16 +90,17 @@ std::vector<Expected> expected_of(const std::vector<Case>& cases, const Operands
   const DType dtype = cases[0].signature.from;
   const Shape shape{operands.x.size()};
   ir::Graph graph;
-  const ir::Id x = graph.add({{Op::input, dtype, shape, {0}}});
-  const ir::Id y = graph.add({{Op::input, dtype, shape, {1}}});
-  const ir::Id condition = graph.add({{Op::input, bool_, shape, {2}}});
+  const ir::Id x = graph.add({{Op::input, dtype, shape, ir::Numbered{0}}});
+  const ir::Id y = graph.add({{Op::input, dtype, shape, ir::Numbered{1}}});
+  const ir::Id condition = graph.add({{Op::input, bool_, shape, ir::Numbered{2}}});
   Feed feed{{bytes_of(dtype, operands.x), bytes_of(dtype, operands.y),
              bytes_of(bool_, operands.condition)}};
   for (const Case& one : cases) {
     const Op op = one.signature.op;
     ir::Ids ids{x, y};
     if (one.constant_y) {
-      ids[1] = graph.add({{Op::scalar, dtype, {}, {feed.scalars.size()}}});
+      ids[1] =
+          graph.add({{Op::scalar, dtype, {}, ir::Numbered{static_cast<int>(feed.scalars.size())}}});
       feed.scalars.push_back(one.y);
     }
     if (op == Op::select) ids.insert(ids.begin(), condition);

@@ -178,7 +178,7 @@ ir::Plan plan_with_library(const Tensors& tensors) {
 
 std::vector<ir::Value> library_calls(const Tensors& tensors) {
   std::vector<ir::Value> values = plan_with_library(tensors).graph.values;
-  std::erase_if(values, [](const ir::Value& value) { return !ir::calls_library(value); });
+  std::erase_if(values, [](const ir::Value& value) { return value.op != ir::Op::library_call; });
   return values;
 }
 
@@ -212,11 +212,11 @@ TEST(Cublaslt, ReadsViewsInPlace) {
   const Tensor a = large({3, 2000, 2100})(Slice{1, 3}, Slice{}, Slice{5, 2053});
   const Tensor b = transpose(large({1900, 2048}));
   const Tensor product = matmul(a, b);
-  EXPECT_EQ(library_calls({product}).at(0).attributes,
-            (Shape{2048, 2000 * 2100 + 5, 0, 2100, 1, 0, 0, 1, 2048}));
+  EXPECT_EQ(library_calls({product}).at(0).as<ir::LibraryProduct>(),
+            (ir::LibraryProduct{2048, {2000 * 2100 + 5, 0, 2100, 1}, {0, 0, 1, 2048}}));
   const Tensor swapped = matmul(transpose(b), transpose(a));
-  EXPECT_EQ(library_calls({swapped}).at(0).attributes,
-            (Shape{2048, 0, 0, 2048, 1, 2000 * 2100 + 5, 2000 * 2100, 1, 2100}));
+  EXPECT_EQ(library_calls({swapped}).at(0).as<ir::LibraryProduct>(),
+            (ir::LibraryProduct{2048, {0, 0, 2048, 1}, {2000 * 2100 + 5, 2000 * 2100, 1, 2100}}));
 }
 
 TEST(Cublaslt, RoundsItsResultOnlyIfNothingReadsTheSums) {

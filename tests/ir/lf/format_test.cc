@@ -34,8 +34,8 @@ TEST_F(VersionOne, PrintsAsItWasAndHoldsEveryPrimitive) {
   verify(listing.graph);
   EXPECT_EQ(listing.sources[0], (SourceLine{"src/a \"b\".cc", 1}));
   EXPECT_EQ(listing.sources[5], (SourceLine{"C:\\é.cc", 2}));
-  for (int number = 0; number <= static_cast<int>(Op::matmul); ++number) {
-    const auto op = static_cast<Op>(number);
+  for (const OpInfo& info : kOps) {
+    const Op op = info.op;
     if (std::ranges::count(listing.graph.values, op, &Value::op) > 0) continue;
     EXPECT_THAT([&] { read_lf(std::string("lazyfuse 1\nx = ") + name(op)); },
                 ThrowsMessage<ArgumentError>(HasSubstr("made by the compiler's passes")));
@@ -90,7 +90,7 @@ TEST_F(VersionOne, KeepsItsMeaning) {
       const Bits bits = from_double(number, result->dtype);
       bytes.append(reinterpret_cast<const char*>(&bits), element_size(result->dtype));
     }
-    EXPECT_EQ(testing::find_mismatch(*result++, bytes), "") << to_lf(listing.graph, id);
+    EXPECT_EQ(testing::find_mismatch(*result++, bytes), "") << to_string(listing.graph, id);
   }
   EXPECT_THAT(listing.scalars, ::testing::ElementsAre(0x3dcccccd, 0, 0xfffffff9, 0x7fc00001));
 }
@@ -158,10 +158,10 @@ TEST(Format, KeepsEveryBitOfAConstant) {
   for (int number = 0; number <= static_cast<int>(float64); ++number) {
     const auto dtype = static_cast<DType>(number);
     Listing listing;
-    for (int64_t i = 0; i < 400; ++i) {
+    for (int i = 0; i < 400; ++i) {
       const Bits bits =
           (random() >> (64 - (dtype == bool_ ? 1 : bit_width(dtype)))) >> (i % 3 == 0 ? i % 64 : 0);
-      listing.graph.add({{Op::scalar, dtype, {}, {i}}});
+      listing.graph.add({{Op::scalar, dtype, {}, Numbered{i}}});
       listing.scalars.push_back(bits);
     }
     EXPECT_EQ(read_lf(to_lf(listing)).scalars, listing.scalars) << dtype;

@@ -1,0 +1,53 @@
+#include "ir/index/product.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "ir/index/access.h"
+
+namespace lazyfuse::ir {
+namespace {
+
+// Where an element comes from, in the first tensor behind it that is in memory.
+int64_t position_in_memory(const Graph& graph, Id id, Place place,
+                           absl::FunctionRef<bool(Id)> is_stored) {
+  IndexAlgebra algebra;
+  const auto is_repeated = [&](Id operand) {
+    return graph[operand].numel() == 1 || graph[operand].op == Op::expand;
+  };
+  while (!is_stored(id) && (is_elementwise(graph[id].op) || is_movement(graph[id].op))) {
+    const Ids& operands = graph[id].operands;
+    const auto fullest = std::ranges::min_element(operands, {}, is_repeated) - operands.begin();
+    const int operand = is_elementwise(graph[id].op) ? static_cast<int>(fullest) : 0;
+    place = source_of(algebra, graph, id, operand, place).place;
+    id = operands[operand];
+  }
+  return algebra.flatten(place, graph[id].shape).offset;
+}
+
+}  // namespace
+
+ProductSizes::ProductSizes(const Graph& graph, const Value& matmul)
+    : batch(graph[matmul.operands[0]].shape[0]),
+      rows(matmul.shape[1]),
+      inner(graph[matmul.operands[0]].shape[2]),
+      columns(matmul.shape[2]),
+      span(matmul.as<Product>().span) {}
+
+// Steps are taken in the middle, away from the borders of pads.
+bool is_row_major(const Graph& graph, Id operand, absl::FunctionRef<bool(Id)> is_stored) {
+  const Shape& shape = graph[operand].shape;
+  const auto distance_along = [&](int dim) {
+    Place here{0, shape[1] / 2, shape[2] / 2};
+    if (shape[dim] == 2) here[dim] = 0;
+    Place next = here;
+    if (shape[dim] > 1) next[dim] = here[dim] + 1;
+    const int64_t step = position_in_memory(graph, operand, next, is_stored) -
+                         position_in_memory(graph, operand, here, is_stored);
+    return step == 0 ? std::numeric_limits<int64_t>::max() : std::abs(step);
+  };
+  return distance_along(2) <= distance_along(1);
+}
+
+}  // namespace lazyfuse::ir
