@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "bench/workloads.h"
-#include "frontend/fusion_switch.h"
+#include "frontend/settings.h"
 #include "ir/dtype.h"
 
 namespace lazyfuse::bench {

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "frontend/eval/evaluate.h"
-#include "frontend/interop/borrowed.h"
 #include "lazyfuse/runtime.h"
 
 namespace lazyfuse::frontend {

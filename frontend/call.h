@@ -7,6 +7,7 @@
 #include <sstream>
 #include <string>
 
+#include "frontend/eval/readings.h"
 #include "frontend/record.h"
 #include "ir/record/expr.h"
 #include "ir/record/tape.h"
@@ -41,6 +42,14 @@ constexpr DType total_dtype(DType dtype) {
 
 // `x` as composites compute with it: float32, or float64 if it is that.
 inline Expr to_compute(const Expr& x) { return cast(x, ir::expr::widened(floating(x->dtype))); }
+
+// What an op records on.
+inline Expr value_of(const Tensor& tensor) {
+  const ir::NodeRef& node = node_of(tensor);
+  if (is_blob(*node)) [[unlikely]]
+    return {new_reading(*node)};
+  return {node};
+}
 
 // One call of a public op. What it computes on the host does not depend on the host's float mode.
 class Call {

@@ -6,10 +6,10 @@
 #include <sstream>
 #include <utility>
 
-#include "frontend/fusion_switch.h"
+#include "frontend/eval/capture.h"
 #include "frontend/inspect/explanation.h"
 #include "frontend/inspect/forms.h"
-#include "frontend/inspect/listing.h"
+#include "frontend/settings.h"
 #include "runtime/float_mode.h"
 
 namespace lazyfuse {
@@ -35,14 +35,14 @@ Device common_device(const std::vector<Tensor>& tensors) {
 
 Report explain(const std::vector<Tensor>& tensors, ExplainOptions options) {
   const Device device = common_device(tensors);
-  ir::Listing listing = inspect::listing_of(tensors);
+  const ir::Listing listing = frontend::capture(tensors, frontend::Companions::include);
   const ir::Target target = options.target.empty() ? inspect::device_target(device, listing.graph)
                                                    : inspect::named_target(options.target);
 
   Report report;
   report.source_lines_ = options.source_lines;
-  report.explanation_ = std::make_shared<const inspect::Explanation>(std::move(listing), target,
-                                                                     frontend::fusion_enabled());
+  report.explanation_ =
+      std::make_shared<const inspect::Explanation>(listing, target, frontend::fusion_enabled());
   for (const inspect::KernelFacts& facts : report.explanation_->kernels) {
     report.kernels.push_back({facts.name, facts.bytes_read, facts.bytes_written});
   }

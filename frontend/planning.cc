@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/compile.h"
+#include "frontend/settings.h"
 #include "ir/check.h"
 #include "passes/rewrites/library_products.h"
 #include "runtime/float_mode.h"

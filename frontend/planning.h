@@ -11,8 +11,6 @@
 
 namespace lazyfuse::frontend {
 
-bool cublaslt_enabled();  // By LAZYFUSE_CUBLASLT.
-
 ir::Target target_of(const runtime::Backend& backend);
 // The same with cuBLASLt, which only a graph with a use for it has loaded.
 ir::Target planning_target(runtime::Backend& backend, const ir::Graph& graph);

@@ -1,4 +1,6 @@
 // The process's and each thread's settings, and the environment variables behind them.
+#include "frontend/settings.h"
+
 #include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
@@ -10,17 +12,10 @@
 #include <iostream>
 #include <utility>
 
-#include "frontend/cache_folder.h"
-#include "frontend/eval/evaluate.h"
-#include "frontend/fusion_switch.h"
-#include "frontend/inspect/switches.h"
-#include "frontend/planning.h"
 #include "lazyfuse/error.h"
 #include "lazyfuse/runtime.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/gpu.h"
-#include "runtime/index_checks.h"
-#include "runtime/threads.h"
 
 namespace lazyfuse {
 namespace {
@@ -60,7 +55,7 @@ Device device_from_environment() {
       !(absl::ConsumePrefix(&text, "cuda:") && absl::SimpleAtoi(text, &index) && index >= 0)) {
     reject_setting("LAZYFUSE_DEVICE", "cpu, cuda or cuda:N");
   }
-  frontend::require_device(Device::cuda(index));
+  runtime::backend(Device::cuda(index));
   return Device::cuda(index);
 }
 
@@ -84,7 +79,7 @@ std::string cache_folder_from_environment() {
   return "";
 }
 
-inspect::Switches switches_from_environment() {
+frontend::Switches switches_from_environment() {
   const std::string dump(environment("LAZYFUSE_DUMP"));
   return {.dump_folder = dump.empty() ? "" : std::filesystem::absolute(dump),
           .log = is_on("LAZYFUSE_LOG", false),
@@ -92,11 +87,6 @@ inspect::Switches switches_from_environment() {
 }
 
 }  // namespace
-
-const inspect::Switches& inspect::switches() {
-  static const Switches switches = switches_from_environment();
-  return switches;
-}
 
 int cuda_device_count() { return runtime::gpu_count(); }
 
@@ -110,54 +100,22 @@ Device default_device() {
 void set_default_device(Device device) { chosen_backend = &runtime::backend(device); }
 
 DeviceScope::DeviceScope(Device device) {
-  frontend::require_device(device);
+  runtime::backend(device);
   outer_ = std::exchange(scoped_device, device);
 }
 
 DeviceScope::~DeviceScope() { scoped_device = outer_; }
-
-void synchronize() {
-  for (runtime::Backend* backend : runtime::open_backends()) backend->synchronize();
-  runtime::IndexChecks::throw_if_failed();
-}
-
-Stats stats(std::optional<Device> device) {
-  Stats total{};
-  for (const runtime::Backend* backend :
-       device ? std::vector{&runtime::backend(*device)} : runtime::open_backends()) {
-    const runtime::Allocator::Usage usage = backend->allocator.usage();
-    total.kernels_launched += backend->kernels_launched;
-    total.kernels_compiled += backend->kernels_compiled;
-    total.bytes_in_use += usage.in_use;
-    total.peak_bytes += usage.peak;
-    total.bytes_cached += usage.cached;
-  }
-  return total;
-}
-
-void reset_peak_bytes() {
-  for (runtime::Backend* backend : runtime::open_backends()) backend->allocator.reset_peak();
-}
-
-void empty_cache() {
-  for (runtime::Backend* backend : runtime::open_backends()) backend->allocator.empty_cache();
-}
-
-void set_memory_limit(Device device, int64_t bytes) {
-  if (bytes < 0) throw ArgumentError(absl::StrCat("set_memory_limit: ", bytes, " is negative"));
-  runtime::backend(device).allocator.set_limit(bytes);
-}
-
-void set_num_threads(int count) {
-  if (count < 1) throw ArgumentError(absl::StrCat("set_num_threads: ", count, " is less than 1"));
-  runtime::set_thread_count(count);
-}
 
 namespace frontend {
 
 const std::string& cache_folder() {
   static const std::string folder = cache_folder_from_environment();
   return folder;
+}
+
+const Switches& switches() {
+  static const Switches switches = switches_from_environment();
+  return switches;
 }
 
 bool cublaslt_enabled() {

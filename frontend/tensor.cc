@@ -8,7 +8,6 @@
 #include "frontend/call.h"
 #include "frontend/eval/evaluate.h"
 #include "frontend/eval/host_data.h"
-#include "frontend/ops/formulas.h"
 
 namespace lazyfuse {
 

@@ -6,8 +6,7 @@
 
 #include "frontend/call.h"
 #include "frontend/eval/evaluate.h"
-#include "frontend/interop/borrowed.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/eval/host_data.h"
 #include "ir/pool.h"
 
 namespace lazyfuse::detail {

@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Checks that each folder of the library includes only what it may.
+"""Checks that each folder of the library includes only what it may, and holds few files.
 
 usage: check_layers.py ROOT
 """
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,6 +28,19 @@ MAY_INCLUDE = {
         *("frontend/include", "frontend", "tools"),
     },
 }
+# The parts of each layer, lowest first. None may include a later one. A file is in the part that is
+# the longest start of its path.
+ORDER = [
+    *("ir/", "ir/graph/", "ir/index/", "ir/record/", "ir/lf/", "ir/kernel/", "ir/plan/"),
+    *("passes/", "passes/autodiff/", "passes/rewrites/", "passes/memory/", "passes/fusion/"),
+    "passes/pipeline",
+    *("codegen/compile", "codegen/llvm/", "codegen/parts/", "codegen/shapes/", "codegen/"),
+    *("runtime/", "runtime/cpu/", "runtime/cuda/", "runtime/backend.cc", "runtime/turn.cc"),
+    *("frontend/record", "frontend/settings", "frontend/planning", "frontend/inspect/"),
+    *("frontend/eval/", "frontend/call", "frontend/ops/", "frontend/transforms/"),
+    *("frontend/interop/", "frontend/files/", "frontend/"),
+]
+MOST_SOURCES = 20  # In one folder, besides headers.
 DEPENDENCIES = {"absl": "absl/", "llvm": "llvm(-c)?/", "cuda": "cuda", "tbb": "(oneapi|tbb)/"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
@@ -35,24 +49,42 @@ def layer_of(path: Path) -> str:
     return next((layer for layer in MAY_INCLUDE if path.is_relative_to(layer)), path.parts[0])
 
 
-def owner_of(header: str, includer: Path, root: Path) -> str | None:
-    """The layer or dependency that a header belongs to, or None for the system."""
-    for folder in (includer.parent, root, root / "ir/include", root / "frontend/include"):
+def part_of(path: Path) -> str:
+    return max((part for part in ORDER if str(path).startswith(part)), key=len, default="")
+
+
+def find(header: str, includer: Path, root: Path) -> Path | None:
+    """The path of one of our headers."""
+    for folder in ((root / includer).parent, root, root / "ir/include", root / "frontend/include"):
         if (folder / header).is_file():
-            return layer_of((folder / header).resolve().relative_to(root))
-    return next((name for name, start in DEPENDENCIES.items() if re.match(start, header)), None)
+            return (folder / header).resolve().relative_to(root)
+    return None
+
+
+def complaint(header: str, includer: Path, root: Path) -> str | None:
+    path = find(header, includer, root)
+    dependencies = (name for name, start in DEPENDENCIES.items() if re.match(start, header))
+    owner = layer_of(path) if path else next(dependencies, None)
+    layer = layer_of(includer)
+    if owner is not None and owner not in MAY_INCLUDE[layer]:
+        return f"{layer} may not include {owner}"
+    if path and owner == layer and part_of(path):
+        lower, higher = part_of(includer), part_of(path)
+        if ORDER.index(lower) < ORDER.index(higher):
+            return f"{lower} may not include {higher}"
+    return None
 
 
 def violations(root: Path) -> Iterator[str]:
-    files = {file for layer in MAY_INCLUDE for file in (root / layer).rglob("*")}
-    for file in sorted(file for file in files if file.suffix in (".h", ".cc")):
-        path = file.relative_to(root)
-        layer = layer_of(path)
-        for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1):
+    files = {file.relative_to(root) for layer in MAY_INCLUDE for file in (root / layer).rglob("*")}
+    for path in sorted(file for file in files if file.suffix in (".h", ".cc")):
+        for number, line in enumerate((root / path).read_text(encoding="utf-8").splitlines(), 1):
             include = INCLUDE.match(line)
-            owner = owner_of(include[1], file, root) if include else None
-            if owner is not None and owner not in MAY_INCLUDE[layer]:
-                yield f"{path}:{number}: {layer} may not include {owner}"
+            if include and (found := complaint(include[1], path, root)):
+                yield f"{path}:{number}: {found}"
+    for folder, count in Counter(file.parent for file in files if file.suffix == ".cc").items():
+        if count > MOST_SOURCES:
+            yield f"{folder} holds {count} source files; split it"
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@
 #include <chrono>
 #include <iostream>
 
-#include "frontend/eval/capture.h"
-#include "frontend/fusion_switch.h"
+#include "frontend/eval/host_data.h"
 #include "frontend/inspect/compare.h"
 #include "frontend/inspect/system.h"
 #include "frontend/inspect/wording.h"
 #include "frontend/record.h"
+#include "frontend/settings.h"
 #include "lazyfuse/runtime.h"
 #include "lazyfuse/trees.h"
 #include "tools/commands.h"

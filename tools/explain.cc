@@ -1,8 +1,8 @@
 #include <iostream>
 
-#include "frontend/fusion_switch.h"
 #include "frontend/inspect/forms.h"
 #include "frontend/inspect/system.h"
+#include "frontend/settings.h"
 #include "lazyfuse/error.h"
 #include "lazyfuse/runtime.h"
 #include "tools/commands.h"

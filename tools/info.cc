@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <iostream>
 
-#include "frontend/cache_folder.h"
 #include "frontend/inspect/explanation.h"
 #include "frontend/inspect/system.h"
 #include "frontend/inspect/wording.h"
+#include "frontend/settings.h"
 #include "lazyfuse/error.h"
 #include "lazyfuse/runtime.h"
 #include "runtime/cuda/gpu.h"

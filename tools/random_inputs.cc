@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "frontend/inspect/listing.h"
+#include "frontend/eval/capture.h"
 #include "frontend/record.h"
 #include "lazyfuse/creation.h"
 #include "lazyfuse/elementwise.h"
@@ -77,7 +77,7 @@ std::vector<Tensor> RandomInputs::record(const std::vector<Id>& outputs) {
     if (!listing_.graph[id].dead) drawn_[id] = tensor;
     return frontend::node_of(tensor);
   };
-  const std::vector<ir::NodeRef> nodes = inspect::record(listing_, default_device(), input);
+  const std::vector<ir::NodeRef> nodes = frontend::record(listing_, default_device(), input);
   std::vector<Tensor> tensors;
   tensors.reserve(outputs.size());
   for (const Id id : outputs) tensors.push_back(frontend::wrap(nodes[id]));

@@ -1,29 +1,25 @@
-// The one way from tensors to their graph. It is not installed; tests use it.
+// The one way from recorded nodes to a graph, which outlives them, and the one way back.
 #pragma once
 
-#include <memory>
-#include <string>
-#include <vector>
+#include <absl/functional/function_ref.h>
 
-#include "ir/graph/graph.h"
-#include "ir/record/node.h"
-
-namespace lazyfuse {
-class Tensor;
-}
+#include "frontend/eval/pending.h"
+#include "ir/lf/lf.h"
+#include "lazyfuse/tensor.h"
 
 namespace lazyfuse::frontend {
 
-// What an evaluation of some tensors on one device would compute, and from what.
-struct Capture {
-  ir::Graph graph;                                   // One output for each tensor, in order.
-  std::vector<std::shared_ptr<ir::Storage>> inputs;  // By the number of each Op::input.
-  std::vector<ir::Bits> scalars;                     // By the number of each Op::scalar.
+ir::Listing listing_of(const Pending& pending);
+
+// What an evaluation of some tensors would compute, and from what. They share a device, and are
+// the graph's first outputs.
+struct Capture : ir::Listing {
+  Storages inputs;  // By the number of each Op::input.
 };
+Capture capture(const std::vector<Tensor>& tensors, Companions companions = Companions::ignore);
 
-Capture capture(const std::vector<Tensor>& tensors);
-
-// Waits for the value in `storage`, and copies its first `bytes` bytes to the host.
-std::string download(const ir::Storage& storage, int64_t bytes);
+// A node for each value. `input` gives the evaluated node of each Op::input.
+std::vector<ir::NodeRef> record(const ir::Listing& listing, Device device,
+                                absl::FunctionRef<ir::NodeRef(ir::Id)> input);
 
 }  // namespace lazyfuse::frontend

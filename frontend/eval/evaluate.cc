@@ -10,12 +10,10 @@
 #include "frontend/eval/pending.h"
 #include "frontend/eval/plan_cache.h"
 #include "frontend/eval/program.h"
-#include "frontend/fusion_switch.h"
-#include "frontend/interop/borrowed.h"
+#include "frontend/settings.h"
 #include "lazyfuse/error.h"
 #include "runtime/backend.h"
 #include "runtime/trace.h"
-#include "runtime/turn.h"
 
 namespace lazyfuse::frontend {
 namespace {
@@ -104,29 +102,6 @@ void evaluate(const ir::NodeRef& store, const std::shared_ptr<ir::Storage>& dest
 
 void flush_if_large(const ir::NodeRef& node) {
   if (has_grown_large(node)) evaluate({&node, 1});
-}
-
-ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device device) {
-  auto node = std::make_shared<ir::Node>();
-  node->dtype = dtype;
-  node->shape = shape;
-  node->device = device;
-  runtime::Backend& backend = runtime::backend(device);
-  const runtime::Turn turn(backend);
-  std::shared_ptr<runtime::Buffer> buffer =
-      backend.allocator.allocate(node->bytes(), turn.stream());
-  backend.upload(buffer->address(), data, node->bytes());
-  node->storage = std::move(buffer);
-  return node;
-}
-
-void read(const ir::NodeRef& node, void* data) {
-  if (is_blob(*node)) return read(new_reading(*node), data);
-  evaluate({&node, 1});
-  // Storage never changes once it is set, so this needs no lock.
-  const runtime::Buffer& buffer = runtime::buffer_of(*node->storage);
-  runtime::IndexChecks::throw_if_failed(buffer.checks.get());
-  runtime::fetch(buffer, 0, data, node->bytes());
 }
 
 void require_good_indices(const ir::NodeRef& node) {

@@ -16,12 +16,6 @@ void evaluate(const ir::NodeRef& store, const std::shared_ptr<ir::Storage>& dest
 // under it has grown too large.
 void flush_if_large(const ir::NodeRef& node);
 
-// An evaluated node that holds a copy of dense host data.
-ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device device);
-
-// Evaluates the node, waits, and copies its bytes to the host.
-void read(const ir::NodeRef& node, void* data);
-
 // If the node is evaluated, throws the IndexError that a read of it would.
 void require_good_indices(const ir::NodeRef& node);
 

@@ -1,4 +1,4 @@
-// Dense elements of any dtype in the host's memory.
+// Dense elements of any dtype in the host's memory, and their way to a device and back.
 #pragma once
 
 #include <bit>
@@ -8,8 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "frontend/eval/evaluate.h"
-#include "ir/dtype.h"
+#include "ir/record/expr.h"
 #include "lazyfuse/error.h"
 
 namespace lazyfuse::frontend {
@@ -49,12 +48,17 @@ inline std::vector<std::byte> host_bytes(int64_t count) {
   return allocate_on_host(count, [&] { return std::vector<std::byte>(count); });
 }
 
-inline std::vector<std::byte> download(const ir::NodeRef& node) {
-  // Evaluating first lets the device refuse a tensor that is too large before the host tries.
-  evaluate({&node, 1});
-  std::vector<std::byte> bytes = host_bytes(node->bytes());
-  read(node, bytes.data());
-  return bytes;
-}
+// An evaluated node that holds a copy of dense host data.
+ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device device);
+
+// Evaluates the node, waits, and copies its bytes to the host.
+void read(const ir::NodeRef& node, void* data);
+
+std::vector<std::byte> download(const ir::NodeRef& node);  // The same.
+// Waits for the value in `storage`, and copies its first `bytes` bytes to the host.
+std::string download(const ir::Storage& storage, int64_t bytes);
+
+// The same value on another device. It evaluates `x`.
+ir::expr::Expr copy_to(const ir::expr::Expr& x, Device device);
 
 }  // namespace lazyfuse::frontend

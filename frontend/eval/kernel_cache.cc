@@ -14,10 +14,9 @@
 #include <utility>
 
 #include "codegen/compile.h"
-#include "frontend/cache_folder.h"
 #include "frontend/inspect/log.h"
-#include "frontend/inspect/switches.h"
 #include "frontend/planning.h"
+#include "frontend/settings.h"
 #include "runtime/disk_cache.h"
 #include "runtime/threads.h"
 
@@ -55,7 +54,7 @@ Entry& entry_of(const ir::Kernel& kernel, const runtime::Backend& backend) {
 std::string compile(const ir::Kernel& kernel, runtime::Backend& backend) {
   const auto start = std::chrono::steady_clock::now();
   std::string code = codegen::compile(kernel, target_of(backend));
-  if (inspect::switches().log) inspect::log_kernel(kernel, backend.allocator.device(), start);
+  if (switches().log) inspect::log_kernel(kernel, backend.allocator.device(), start);
   ++backend.kernels_compiled;
   return code;
 }

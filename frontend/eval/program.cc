@@ -5,10 +5,12 @@
 #include <span>
 #include <utility>
 
+#include "frontend/eval/capture.h"
 #include "frontend/eval/kernel_cache.h"
 #include "frontend/eval/slots.h"
 #include "frontend/inspect/watch.h"
 #include "frontend/planning.h"
+#include "frontend/settings.h"
 #include "ir/check.h"
 #include "runtime/float_mode.h"
 
@@ -31,8 +33,11 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
     : backend_(backend) {
   const runtime::StandardFloatMode mode;
   const ir::Target target = planning_target(backend, graph);
-  const inspect::Watch watch(first, backend.allocator.device(), target, fuse);
-  const auto [plan, lowered] = plan_and_lower(graph, target, fuse);
+  std::optional<inspect::Watch> watch;
+  if (first != nullptr && switches().any()) {
+    watch.emplace(listing_of(*first), backend.allocator.device(), fuse);
+  }
+  const auto [plan, lowered] = watch ? watch->plan(target) : plan_and_lower(graph, target, fuse);
   const std::vector<runtime::Function> functions = load_kernels(lowered.launches, backend);
   Slots slots = assign_slots(graph, plan, lowered);
   given_slots_ = slots.given;
@@ -43,7 +48,7 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
     const ir::Launch& launch = lowered.launches[i];
     Step& step = steps_.emplace_back();
     step.function = functions[i];
-    step.timing = watch.timing(i);
+    if (watch) step.timing = watch->timing(i);
     step.grid.blocks = launch.blocks;
     for (const int position : lowered.groups[i]) {
       step.grid.elements += plan.groups[position].elements;
@@ -77,10 +82,11 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
   }
 
   for (const ir::Id id : plan.graph.outputs) output_slots_.push_back(slots.of_value[id]);
-  for (const ir::Id id : plan.renamed) {
+  for (ir::Id asked = 0; asked < graph.size(); ++asked) {
+    const ir::Id id = plan.kept(asked);
     held_slots_.push_back(id == ir::kNone ? ir::kNone : slots.of_value[id]);
   }
-  watch.finish();
+  if (watch) watch->finish();
 }
 
 Program::Results Program::run(Pending& pending) const {

@@ -12,7 +12,7 @@
 #include <system_error>
 #include <utility>
 
-#include "frontend/eval/evaluate.h"
+#include "frontend/eval/host_data.h"
 #include "lazyfuse/files.h"
 
 namespace lazyfuse::frontend {

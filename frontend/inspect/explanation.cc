@@ -9,8 +9,6 @@
 #include <utility>
 
 #include "codegen/compile.h"
-#include "codegen/launches.h"
-#include "frontend/planning.h"
 #include "lazyfuse/error.h"
 #include "passes/fusion/roots.h"
 
@@ -191,18 +189,16 @@ bool does_work(const ir::Value& value) {
 
 }  // namespace lazyfuse::inspect
 
-lazyfuse::detail::Explanation::Explanation(ir::Listing listing, const ir::Target& target, bool fuse)
-    : recorded(std::move(listing)), target(target) {
-  // The finished plan forgets the names of the values that it overwrites.
-  std::vector<ir::Id> renamed;
-  const auto note_names = [&](const char* /*pass*/, const ir::Plan& so_far) {
-    renamed = so_far.renamed;
-  };
+lazyfuse::detail::Explanation::Explanation(ir::Listing listing, const ir::Target& target,
+                                           frontend::LoweredPlan made)
+    : recorded(std::move(listing)), target(target), plan(std::move(made.plan)) {
   frontend::run_compiler([&] {
-    frontend::LoweredPlan made = frontend::plan_and_lower(recorded.graph, target, fuse, note_names);
-    plan = std::move(made.plan);
-    sources = inspect::trace_sources(recorded, plan.graph, renamed);
+    sources = inspect::trace_sources(recorded, plan.graph, plan.renamed);
     kernels = inspect::gather_facts(*this, std::move(made.lowered));
     boundaries = inspect::find_boundaries(plan.graph, kernels);
   });
 }
+
+lazyfuse::detail::Explanation::Explanation(const ir::Listing& listing, const ir::Target& target,
+                                           bool fuse)
+    : Explanation(listing, target, frontend::plan_and_lower(listing.graph, target, fuse)) {}

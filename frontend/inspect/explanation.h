@@ -4,10 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/kernel/kernel.h"
+#include "frontend/planning.h"
 #include "ir/lf/lf.h"
-#include "ir/plan/plan.h"
-#include "ir/target.h"
 #include "lazyfuse/device.h"
 #include "lazyfuse/explain.h"
 
@@ -34,8 +32,8 @@ struct KernelFacts {
 struct Boundary {
   ir::Id id = ir::kNone;
   ir::Reason reason = ir::Reason::requested;
-  int writer = 0;          // These two are positions among the kernels.
-  int reader = 0;          // The first.
+  int writer = 0;          // The position of the kernel that stores it.
+  int reader = 0;          // The position of the first kernel that reads it.
   ir::Id use = ir::kNone;  // The op that needs it there.
   // Of its reads, of its write unless it was asked for, and of what the reader reads again.
   int64_t bytes = 0;
@@ -44,7 +42,8 @@ struct Boundary {
 }  // namespace lazyfuse::inspect
 
 struct lazyfuse::detail::Explanation {
-  Explanation(ir::Listing listing, const ir::Target& target, bool fuse);
+  Explanation(ir::Listing listing, const ir::Target& target, frontend::LoweredPlan made);
+  Explanation(const ir::Listing& listing, const ir::Target& target, bool fuse);  // Plans it first.
 
   ir::Listing recorded;
   ir::Target target;

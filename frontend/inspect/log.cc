@@ -10,8 +10,8 @@
 #include <mutex>
 #include <ranges>
 
-#include "frontend/cache_folder.h"
 #include "frontend/inspect/wording.h"
+#include "frontend/settings.h"
 
 namespace lazyfuse::inspect {
 namespace {

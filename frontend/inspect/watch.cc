@@ -6,17 +6,16 @@
 #include <filesystem>
 
 #include "frontend/inspect/forms.h"
-#include "frontend/inspect/listing.h"
 #include "frontend/inspect/log.h"
-#include "frontend/inspect/switches.h"
 #include "frontend/inspect/system.h"
 #include "frontend/inspect/wording.h"
-#include "frontend/planning.h"
+#include "frontend/settings.h"
 #include "lazyfuse/error.h"
 
 namespace lazyfuse::inspect {
 namespace {
 
+using frontend::switches;
 namespace fs = std::filesystem;
 
 fs::path folder_of(int plan) {
@@ -38,39 +37,39 @@ int take_number() {
   throw Error(absl::StrFormat("LAZYFUSE_DUMP: cannot write in %s: %s", dump, error.message()));
 }
 
-// Each file is written as soon as it can be, so that a pass that fails leaves its input behind.
-void dump_graphs(const fs::path& folder, const ir::Listing& listing, const ir::Target& target,
-                 bool fuse) {
-  write_file(folder / "graph.lf", ir::to_lf(listing));
-  int passes = 0;
-  frontend::verified_plan(listing.graph, target, fuse, [&](const char* pass, const ir::Plan& plan) {
-    write_file(folder / absl::StrFormat("%02d-%s.txt", ++passes, pass), ir::to_string(plan.graph));
-  });
-}
-
 }  // namespace
 
-Watch::Watch(const frontend::Pending* pending, Device device, const ir::Target& target, bool fuse)
-    : device_(device), fuse_(fuse) {
-  const bool dumps = !switches().dump_folder.empty();
-  if (pending == nullptr || !(dumps || switches().log || switches().profile)) return;
-  number_ = take_number();
-  const ir::Listing listing = listing_of(*pending);
-  if (dumps) dump_graphs(folder_of(number_), listing, target, fuse);
-  explanation_.emplace(listing, target, fuse);
-  if (dumps) write_file(folder_of(number_) / "report.txt", to_text(*explanation_, true));
-  start_ = std::chrono::steady_clock::now();
+Watch::Watch(ir::Listing listing, Device device, bool fuse)
+    : listing_(std::move(listing)), device_(device), fuse_(fuse), number_(take_number()) {}
+
+// Each file is written as soon as it can be, so that a pass that fails leaves its input behind.
+frontend::LoweredPlan Watch::plan(const ir::Target& target) {
+  const auto dump = [&](const std::string& name, auto text) {
+    if (!switches().dump_folder.empty()) write_file(folder_of(number_) / name, text());
+  };
+  dump("graph.lf", [&] { return ir::to_lf(listing_); });
+  int passes = 0;
+  const auto dump_pass = [&](const char* pass, const ir::Plan& plan) {
+    dump(absl::StrFormat("%02d-%s.txt", ++passes, pass), [&] { return ir::to_string(plan.graph); });
+  };
+  const auto start = std::chrono::steady_clock::now();
+  frontend::LoweredPlan made = frontend::plan_and_lower(listing_.graph, target, fuse_, dump_pass);
+  const auto planning = std::chrono::steady_clock::now() - start;
+
+  explanation_.emplace(listing_, target, made);
+  dump("report.txt", [&] { return to_text(*explanation_, true); });
+  start_ = std::chrono::steady_clock::now() - planning;  // The log leaves out the report's time.
+  return made;
 }
 
 std::optional<Timing> Watch::timing(size_t launch) const {
-  if (!explanation_ || !switches().profile) return {};
+  if (!switches().profile) return {};
   const KernelFacts& facts = explanation_->kernels[launch];
   return Timing(device_, facts.name, short_text(facts.source), facts.bytes());
 }
 
 void Watch::finish() const {
-  if (!explanation_ || !switches().log) return;
-  log_plan(number_, *explanation_, device_, fuse_, start_);
+  if (switches().log) log_plan(number_, *explanation_, device_, fuse_, start_);
 }
 
 }  // namespace lazyfuse::inspect

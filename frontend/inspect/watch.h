@@ -5,7 +5,6 @@
 #include <chrono>
 #include <optional>
 
-#include "frontend/eval/pending.h"
 #include "frontend/inspect/explanation.h"
 #include "frontend/inspect/profile.h"
 
@@ -14,8 +13,9 @@ namespace lazyfuse::inspect {
 // Lives while a plan is made and compiled.
 class Watch {
  public:
-  // Without `pending`, it does nothing.
-  Watch(const frontend::Pending* pending, Device device, const ir::Target& target, bool fuse);
+  Watch(ir::Listing listing, Device device, bool fuse);
+
+  frontend::LoweredPlan plan(const ir::Target& target);  // As plan_and_lower, but takes note.
 
   // Where the times of a launch go, if there is a profile.
   std::optional<Timing> timing(size_t launch) const;
@@ -23,9 +23,10 @@ class Watch {
   void finish() const;
 
  private:
+  ir::Listing listing_;
   Device device_;
   bool fuse_;
-  int number_ = 0;
+  int number_;
   std::optional<Explanation> explanation_;
   std::chrono::steady_clock::time_point start_;
 };

@@ -113,8 +113,9 @@ const char* remedy(ir::Reason reason) {
     case split_reduction:
       return "only shorter reductions, or more of them, fill the device without parts";
     case own_kernel:
-      return "such a kernel takes no reduction, but does take elementwise ops after a matmul, "
-             "around a scan or sort, and before a scatter; a call of cuBLASLt takes none";
+      return "such a kernel takes elementwise ops after a matmul, around a scan or sort, and "
+             "before "
+             "a scatter, but no reduction except one of its whole result; cuBLASLt takes nothing";
     case kernel_between: return "remove the boundaries around the kernel between";
     case too_large: return "use fewer ops, borders or distinct tensors in one evaluation";
   }

@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
-#include <mutex>
 #include <numeric>
 #include <utility>
 #include <vector>
 
 #include "frontend/call.h"
 #include "frontend/eval/evaluate.h"
-#include "lazyfuse/interop.h"
 #include "runtime/backend.h"
 #include "runtime/turn.h"
 
@@ -107,62 +105,7 @@ ir::Ints checked_strides(const Call& call, const Shape& shape, const Shape& give
   return strides;
 }
 
-// The readings that may still be pending, with the memory that each reads.
-class Readings {
- public:
-  void add(const ir::NodeRef& reading, const runtime::Loan& loan) {
-    const std::scoped_lock lock(mutex_);
-    if (entries_.size() == entries_.capacity()) {
-      forget_expired();
-      entries_.reserve(2 * entries_.size());
-    }
-    entries_.push_back({reading, loan.begin, loan.end});
-  }
-
-  // The host and the GPUs share one address space, so the device plays no part.
-  void evaluate_those_of(const runtime::Loan& loan) {
-    std::vector<ir::NodeRef> found;
-    std::unique_lock lock(mutex_);
-    forget_expired();
-    for (const Entry& entry : entries_) {
-      if (entry.begin >= loan.end || loan.begin >= entry.end) continue;
-      if (ir::NodeRef reading = entry.reading.lock()) found.push_back(std::move(reading));
-    }
-    lock.unlock();
-    evaluate(found);
-  }
-
- private:
-  struct Entry {
-    std::weak_ptr<ir::Node> reading;
-    runtime::Address begin;
-    runtime::Address end;
-  };
-
-  void forget_expired() {
-    std::erase_if(entries_, [](const Entry& entry) { return entry.reading.expired(); });
-  }
-
-  std::mutex mutex_;
-  std::vector<Entry> entries_;
-};
-
-Readings& readings() {
-  static Readings readings;
-  return readings;
-}
-
-const runtime::Loan& loan_of(const ir::Node& blob) {
-  return *runtime::buffer_of(*storage_of_blob(blob)).loan;
-}
-
 }  // namespace
-
-ir::NodeRef frontend::new_reading(const ir::Node& blob) {
-  ir::NodeRef reading = untraced_copy({blob.operands[0]}).node;
-  readings().add(reading, loan_of(blob));
-  return reading;
-}
 
 Tensor frontend::borrow(const Call& call, detail::Pointer data, const Shape& shape, Device device,
                         BlobOptions options) {
@@ -230,7 +173,7 @@ void eval_into(const Tensor& blob, In value) {
   const Expr store = record(Op::store_into, {&x}, rising);
   x = {};
 
-  readings().evaluate_those_of(loan_of(target));
+  evaluate_readings_of(loan_of(target));
   evaluate(store.node, storage_of_blob(target));
 }
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "frontend/call.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/division.h"
 #include "lazyfuse/elementwise.h"
 
 namespace lazyfuse {

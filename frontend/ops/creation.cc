@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "frontend/call.h"
-#include "frontend/eval/evaluate.h"
 #include "frontend/eval/host_data.h"
 
 namespace lazyfuse {

@@ -36,15 +36,4 @@ struct Exponentials {
 Expr logistic(const Expr& x);  // 1 / (1 + exp(-x))
 Expr log_one_plus_exp(const Expr& x);
 
-// Integer division by a number that the host knows, through a product and shifts.
-struct Division {
-  Expr quotient;
-  Expr remainder;
-};
-Division divide_by_number(const Expr& x, WideInt divisor);
-Division floor_divide_by_number(const Expr& x, WideInt divisor);  // Of a signed integer.
-
-// The same value on another device. It evaluates `x`.
-Expr copy_to(const Expr& x, Device device);
-
 }  // namespace lazyfuse::frontend

@@ -8,8 +8,7 @@
 #include <vector>
 
 #include "frontend/call.h"
-#include "frontend/eval/evaluate.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/eval/host_data.h"
 
 namespace lazyfuse {
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "frontend/call.h"
+#include "frontend/ops/division.h"
 #include "frontend/ops/formulas.h"
 
 namespace lazyfuse {

@@ -5,7 +5,6 @@
 
 #include "frontend/call.h"
 #include "frontend/eval/evaluate.h"
-#include "frontend/interop/borrowed.h"
 #include "passes/autodiff/autodiff.h"
 
 namespace lazyfuse {

@@ -78,8 +78,15 @@ struct Plan {
   // writes an empty one.
   Graph graph;
   std::vector<Group> groups;  // In launch order.
-  // For each value of the graph that was planned, the one here with the same bytes, or kNone.
+  // For each value of the graph that was asked for, the one here with the same bytes, or kNone.
   std::vector<Id> renamed;
+  std::vector<bool> overwritten{};  // For each value here, whether a later one takes its buffer.
+
+  // As `renamed`, but kNone too if those bytes do not outlast the plan.
+  Id kept(Id asked) const {
+    const Id id = renamed[asked];
+    return id == kNone || overwritten[id] ? kNone : id;
+  }
 };
 
 void verify(const Plan& plan);

@@ -112,7 +112,7 @@ bool fits_over(const ir::Graph& graph, const ir::Root& root, Id read) {
 std::vector<Id> results_of(const ir::Graph& asked, const ir::Plan& plan) {
   std::vector<Id> results = plan.graph.outputs;
   for (Id id = 0; id < asked.size(); ++id) {
-    if (asked[id].held && plan.renamed[id] != ir::kNone) results.push_back(plan.renamed[id]);
+    if (asked[id].held && plan.kept(id) != ir::kNone) results.push_back(plan.kept(id));
   }
   return results;
 }
@@ -120,10 +120,10 @@ std::vector<Id> results_of(const ir::Graph& asked, const ir::Plan& plan) {
 void reuse_buffers(const ir::Graph& asked, ir::Plan& plan) {
   const ir::Graph& graph = plan.graph;
   const std::vector<int> last_reader = find_last_readers(plan);
+  plan.overwritten.assign(graph.size(), false);
   std::vector<bool> is_result(graph.size());
   for (const Id id : results_of(asked, plan)) is_result[id] = true;
 
-  std::vector<bool> is_taken(graph.size());
   for (int position = 0; position < std::ssize(plan.groups); ++position) {
     ir::Group& group = plan.groups[position];
     for (ir::Root& root : group.roots) {
@@ -133,16 +133,13 @@ void reuse_buffers(const ir::Graph& asked, ir::Plan& plan) {
         root.copies = last_reader[root.reuses] != position || reads_base(graph, group, root.reuses);
       } else {
         const auto free = std::ranges::find_if(group.overwritable, [&](Id id) {
-          return last_reader[id] == position && !is_result[id] && !is_taken[id] &&
+          return last_reader[id] == position && !is_result[id] && !plan.overwritten[id] &&
                  fits_over(graph, root, id);
         });
         if (free != group.overwritable.end()) root.reuses = *free;
       }
-      if (root.reuses != ir::kNone && !root.copies) is_taken[root.reuses] = true;
+      if (root.reuses != ir::kNone && !root.copies) plan.overwritten[root.reuses] = true;
     }
-  }
-  for (Id& id : plan.renamed) {
-    if (id != ir::kNone && is_taken[id]) id = ir::kNone;
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "frontend/inspect/listing.h"
+#include "frontend/eval/capture.h"
 #include "frontend/inspect/system.h"
 #include "frontend/record.h"
 #include "tests/support/expect.h"
@@ -18,7 +18,7 @@ TEST(Releases, TheirGraphsGiveTheSameResults) {
   for (const std::string name : {"indexing", "integers", "loss", "windows"}) {
     const ir::Listing listing = ir::read_lf(inspect::read_file(folder / (name + ".lf")));
     const ir::Graph& graph = listing.graph;
-    const std::vector<ir::NodeRef> nodes = inspect::record(
+    const std::vector<ir::NodeRef> nodes = frontend::record(
         listing, default_device(),
         [&](ir::Id id) { return frontend::node_of(counting(graph[id].shape, graph[id].dtype)); });
     for (size_t i = 0; i < graph.outputs.size(); ++i) {

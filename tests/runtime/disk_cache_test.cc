@@ -12,7 +12,7 @@
 #include <fstream>
 #include <functional>
 
-#include "frontend/cache_folder.h"
+#include "frontend/settings.h"
 
 namespace lazyfuse::runtime {
 namespace {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "frontend/eval/capture.h"
+#include "frontend/eval/host_data.h"
 #include "lazyfuse/explain.h"
 #include "lazyfuse/trees.h"
 #include "tests/support/oracle.h"

@@ -4,9 +4,10 @@
 #include <thread>
 
 #include "frontend/eval/capture.h"
+#include "frontend/eval/host_data.h"
 #include "frontend/eval/plan_cache.h"
-#include "frontend/fusion_switch.h"
 #include "frontend/record.h"
+#include "frontend/settings.h"
 #include "lazyfuse/lazyfuse.h"
 
 namespace lazyfuse::frontend {

@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "frontend/eval/plan_cache.h"
-#include "frontend/fusion_switch.h"
 #include "frontend/record.h"
+#include "frontend/settings.h"
 #include "lazyfuse/lazyfuse.h"
 #include "passes/memory/memory.h"
 #include "tests/support/check.h"

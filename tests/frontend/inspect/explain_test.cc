@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "frontend/fusion_switch.h"
+#include "frontend/settings.h"
 #include "lazyfuse/lazyfuse.h"
 
 namespace lazyfuse {

@@ -6,11 +6,11 @@
 #include <cmath>
 #include <set>
 
-#include "frontend/fusion_switch.h"
+#include "frontend/eval/capture.h"
 #include "frontend/inspect/compare.h"
 #include "frontend/inspect/explanation.h"
-#include "frontend/inspect/listing.h"
 #include "frontend/inspect/wording.h"
+#include "frontend/settings.h"
 #include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
@@ -25,7 +25,8 @@ using ::testing::Not;
 constexpr ReduceOptions kKeep{.keepdim = true};
 
 inspect::Explanation on_gpu(const Tensors& tensors) {
-  return {inspect::listing_of(tensors), inspect::named_target("sm_90"), true};
+  return {frontend::capture(tensors, frontend::Companions::include), inspect::named_target("sm_90"),
+          true};
 }
 
 TEST(Report, EachReasonIsProvokedAndHasItsRemedy) {
