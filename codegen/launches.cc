@@ -89,7 +89,7 @@ class Outline {
   void add_value(ir::KeyWriter& values, Id id, bool is_read) const {
     const ir::Value& value = graph_[id];
     if (is_read || value.op == Op::scalar) {
-      values.add(is_read ? Op::input : Op::scalar, value, {}, {});
+      values.add(is_read ? Op::input : Op::scalar, value, {}, ir::Ids{});
       return;
     }
     ir::Attributes attributes = value.attributes;

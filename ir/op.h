@@ -33,7 +33,14 @@ enum class OpKind : uint8_t {
 };
 
 struct DTypeSet {
-  bool (*contains)(DType);
+  constexpr DTypeSet(bool (*is_member)(DType), const char* description) : name(description) {
+    for (int bit = 0; bit <= static_cast<int>(float64); ++bit) {
+      if (is_member(static_cast<DType>(bit))) bits |= 1U << bit;
+    }
+  }
+  constexpr bool contains(DType dtype) const { return (bits >> static_cast<int>(dtype) & 1) != 0; }
+
+  unsigned bits = 0;
   const char* name;
 };
 

@@ -1,7 +1,6 @@
 #include "ir/pool.h"
 
 #include <array>
-#include <bit>
 #include <new>
 #include <utility>
 
@@ -14,26 +13,13 @@ constexpr size_t kMostSpareBytes = 0;  // A spare block would hide a use after i
 constexpr size_t kMostSpareBytes = size_t{16} << 20;
 #endif
 
-// Small blocks come in multiples of kStep, and the others in powers of two.
-constexpr size_t kStep = 64;
-constexpr size_t kSmall = 1024;
-
-struct SizeClass {
-  explicit SizeClass(size_t wanted)
-      : bytes(wanted <= kSmall ? (wanted / kStep + 1) * kStep : std::bit_ceil(wanted)),
-        list(wanted <= kSmall ? wanted / kStep : kSmall / kStep + std::bit_width(bytes)) {}
-
-  size_t bytes;
-  size_t list;
-};
-
 struct Spare {
   Spare* next;
 };
 
 // It has no destructor, since a static tensor is freed after its thread's objects are.
 struct Pool {
-  std::array<Spare*, kSmall / kStep + 65> lists;
+  std::array<Spare*, SizeClass::kLists> lists;
   size_t capacity;  // 0 until the thread takes a block, and again once it is ending.
   size_t room;
 };
@@ -57,8 +43,7 @@ struct PoolOwner {
 
 }  // namespace
 
-void* take_from_pool(size_t bytes) {
-  const SizeClass size(bytes);
+void* take_from_pool(SizeClass size) {
   if (Spare*& list = pool.lists[size.list]; list != nullptr) {
     pool.room += size.bytes;
     return std::exchange(list, list->next);
@@ -67,8 +52,7 @@ void* take_from_pool(size_t bytes) {
   return ::operator new(size.bytes);
 }
 
-void return_to_pool(void* block, size_t bytes) {
-  const SizeClass size(bytes);
+void return_to_pool(void* block, SizeClass size) {
   if (size.bytes > pool.capacity) return ::operator delete(block);
   if (size.bytes > pool.room) {  // Or sizes that are no longer wanted would keep it full.
     empty_pool();

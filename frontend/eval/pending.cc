@@ -163,11 +163,9 @@ class Collector {
   }
 
   ir::Id encode(const Node& node, Op op, const ir::Attributes& attributes) {
-    std::array<ir::Id, ir::kMaxConcat> operands;
-    size_t count = 0;
-    for (const NodeRef& operand : node.operands) operands[count++] = visit_of(*operand).id;
+    const auto id_of = [this](const NodeRef& operand) { return visit_of(*operand).id; };
     pending_.sources.push_back(node.where);
-    return key_.add(op, node, attributes, {operands.data(), count},
+    return key_.add(op, node, attributes, std::span(node.operands) | std::views::transform(id_of),
                     node.backward && op != Op::input);
   }
 

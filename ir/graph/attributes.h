@@ -149,9 +149,12 @@ struct LibraryProduct {
   bool operator==(const LibraryProduct&) const = default;
 };
 
+// Most ops have none. Writing None{} is quicker than {}, which zeroes the whole variant.
+using None = std::monostate;
+
 using Attributes =
-    std::variant<std::monostate, Numbered, Literal, Permutation, Slicing, Padding, Windows, Strided,
-                 Along, Combining, Reduce, Scan, Runs, Bounds, Product, LibraryProduct>;
+    std::variant<None, Numbered, Literal, Permutation, Slicing, Padding, Windows, Strided, Along,
+                 Combining, Reduce, Scan, Runs, Bounds, Product, LibraryProduct>;
 
 // Calls `visit` with each field of such a struct. One with more than four does not compile.
 template <class T>

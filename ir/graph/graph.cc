@@ -30,8 +30,10 @@ void verify(const Graph& graph) {
     require(rank(value.shape) <= kMaxRank && std::ranges::all_of(value.shape, is_extent),
             "no tensor has that shape");
     try {
-      const auto [dtype, shape] = infer_type(value, operands, Declared::type);
-      require(dtype == value.dtype && shape == value.shape, "its operands give another type");
+      Operation inferred{value.op, value.dtype, value.shape, value.attributes};
+      infer_type(inferred, operands, Declared::type);
+      require(inferred.dtype == value.dtype && inferred.shape == value.shape,
+              "its operands give another type");
     } catch (const IllTyped& error) {
       require(false, error.cause.c_str());
     }

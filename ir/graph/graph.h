@@ -17,7 +17,7 @@ struct Operation {
   Op op = Op::input;
   DType dtype = float32;
   Shape shape{};
-  Attributes attributes{};
+  Attributes attributes = None{};
 
   int64_t numel() const { return ir::numel(shape); }
   int64_t bytes() const { return numel() * element_size(dtype); }

@@ -10,6 +10,11 @@
 namespace lazyfuse::ir {
 namespace {
 
+struct TensorType {
+  DType dtype;
+  Shape shape;
+};
+
 // One use of an op. The parts of a cause are only put together if a check fails.
 struct Use {
   const Operation& value;
@@ -24,7 +29,8 @@ struct Use {
     return value;
   }
 
-  [[noreturn]] void refuse(int operand, const char* attribute, const auto&... cause) const {
+  [[noreturn, gnu::cold]] void refuse(int operand, const char* attribute,
+                                      const auto&... cause) const {
     std::ostringstream text;
     (text << ... << cause);
     throw IllTyped(value.op, operand, attribute, text.str());
@@ -42,19 +48,19 @@ struct Use {
 
 // ---- What several rules ask
 
-void require_count(const Use& in, int count) {
+inline void require_count(const Use& in, int count) {
   in.require(in.count() == count, "it takes ", count, count == 1 ? " operand" : " operands",
              ", not ", in.count());
 }
 
-void require_accepted(const Use& in, Op op) {
+inline void require_accepted(const Use& in, Op op) {
   if (accepts(op, in[0].dtype)) return;
   in.require_of(0, !is_half(in[0].dtype) || !accepts(op, float32),
                 "a 16-bit float must first be cast to float32");
   in.refuse(0, nullptr, name(op), " does not take that dtype; it takes ", info(op).dtypes.name);
 }
 
-void require_dtype(const Use& in, int operand, DType dtype) {
+inline void require_dtype(const Use& in, int operand, DType dtype) {
   in.require_of(operand, in[operand].dtype == dtype, "its dtype must be ", dtype);
 }
 
@@ -100,12 +106,14 @@ TensorType source(const Use& in) {
   return {result.op == Op::random_bits ? uint32 : result.dtype, result.shape};
 }
 
-TensorType elementwise(const Use& in) {
+// Most nodes come through here, so it spares them a copy of the shape.
+void elementwise(const Use& in, Operation& result) {
   const Op op = in.value.op;
   const int first = op == Op::select ? 1 : 0;
   if (op == Op::select) require_dtype(in, 0, bool_);
   const DType dtype = in[first].dtype;
 
+  // It stays 0-d, or as declared, if every operand is 0-d.
   const Shape* shape = nullptr;
   for (int operand = 0; operand < in.count(); ++operand) {
     if (operand > first) require_dtype(in, operand, dtype);
@@ -113,19 +121,21 @@ TensorType elementwise(const Use& in) {
     if (rank(own) == 0) continue;
     if (shape == nullptr) {
       shape = &own;
+      result.shape = own;
     } else {
       in.require_of(operand, own == *shape, "its shape must be ", *shape,
                     " or []; broadcast it with reshape and expand");
     }
   }
-  if (shape == nullptr) shape = in.declaration == Declared::type ? &in.value.shape : &in[0].shape;
 
   if (op == Op::store_into) require_each_dim(in, "strides", in.value.as<Strided>().strides);
-  if (op != Op::cast && op != Op::bitcast) return {is_comparison(op) ? bool_ : dtype, *shape};
-  const DType to = in.declared().dtype;
-  in.require(op == Op::cast || (to != bool_ && element_size(to) == element_size(dtype)),
-             "it cannot make ", to, " of ", dtype);
-  return {to, *shape};
+  if (op == Op::cast || op == Op::bitcast) {
+    const DType to = in.declared().dtype;
+    in.require(op == Op::cast || (to != bool_ && element_size(to) == element_size(dtype)),
+               "it cannot make ", to, " of ", dtype);
+  } else {
+    result.dtype = is_comparison(op) ? bool_ : dtype;
+  }
 }
 
 // ---- Movement
@@ -170,7 +180,8 @@ TensorType slice(const Use& in) {
   for (int dim = 0; dim < rank(whole); ++dim) {
     in.require_of("step", steps[dim] != 0, "cannot be 0");
     const int64_t start = starts[dim];
-    const int64_t room = (steps[dim] > 0 ? whole[dim] - 1 - start : -start) / steps[dim];
+    int64_t room = steps[dim] > 0 ? whole[dim] - 1 - start : -start;
+    if (steps[dim] != 1) room /= steps[dim];
     in.require(part[dim] == 0 || (start >= 0 && start < whole[dim] && part[dim] - 1 <= room),
                part[dim], " elements from ", start, " in steps of ", steps[dim], " leave dim ", dim,
                " of ", whole);
@@ -373,23 +384,9 @@ TensorType scatter_parts(const Use& in) {
   return {in[1].dtype, in.value.shape};
 }
 
-}  // namespace
-
-IllTyped::IllTyped(Op op, int operand, const char* attribute, const std::string& cause)
-    : Error(absl::StrCat("internal error in lazyfuse: invalid ", name(op), ": ", cause)),
-      operand(operand),
-      attribute(attribute),
-      cause(cause) {}
-
-TensorType infer_type(const Operation& value, absl::Span<const Operation* const> operands,
-                      Declared declared) {
-  const Use in{value, operands, declared};
-  if (arity(value.op) != OpInfo::kVaries) require_count(in, arity(value.op));
-  if (!operands.empty()) require_accepted(in, value.op);
-  if (is_elementwise(value.op)) return elementwise(in);
-  if (is_kind<OpKind::source>(value.op)) return source(in);
-
-  switch (value.op) {
+[[gnu::noinline]] TensorType type_of_other(const Use& in) {
+  if (is_kind<OpKind::source>(in.value.op)) return source(in);
+  switch (in.value.op) {
     case Op::reshape: return reshape(in);
     case Op::permute: return permute(in);
     case Op::expand: return expand(in);
@@ -414,6 +411,24 @@ TensorType infer_type(const Operation& value, absl::Span<const Operation* const>
     case Op::scatter_parts: return scatter_parts(in);
     default: in.refuse(kNone, nullptr, "no graph may hold it");
   }
+}
+
+}  // namespace
+
+IllTyped::IllTyped(Op op, int operand, const char* attribute, const std::string& cause)
+    : Error(absl::StrCat("internal error in lazyfuse: invalid ", name(op), ": ", cause)),
+      operand(operand),
+      attribute(attribute),
+      cause(cause) {}
+
+void infer_type(Operation& value, absl::Span<const Operation* const> operands, Declared declared) {
+  const Use in{value, operands, declared};
+  if (arity(value.op) != OpInfo::kVaries) require_count(in, arity(value.op));
+  if (!operands.empty()) require_accepted(in, value.op);
+  if (is_elementwise(value.op)) return elementwise(in, value);
+  auto [dtype, shape] = type_of_other(in);
+  value.dtype = dtype;
+  value.shape = std::move(shape);
 }
 
 }  // namespace lazyfuse::ir

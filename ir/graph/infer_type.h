@@ -10,11 +10,6 @@
 
 namespace lazyfuse::ir {
 
-struct TensorType {
-  DType dtype;
-  Shape shape;
-};
-
 // To the .lf reader this is a mistake in the user's file. Anywhere else it is an internal error.
 struct IllTyped : Error {
   IllTyped(Op op, int operand, const char* attribute, const std::string& cause);
@@ -24,13 +19,12 @@ struct IllTyped : Error {
   std::string cause;
 };
 
-// Whether the operation's own dtype and shape are set. They decide only what the operands and the
-// attributes leave open, such as the shape of a reshape or the dtype of a cast.
+// Whether the operation's dtype and shape are set already. They decide only what the operands and
+// the attributes leave open, such as the shape of a reshape or the dtype of a cast.
 enum class Declared : bool { nothing, type };
 
-// Throws IllTyped unless the op takes these operands and attributes.
-TensorType infer_type(const Operation& value, absl::Span<const Operation* const> operands,
-                      Declared declared);
+// Sets the operation's dtype and shape. Throws IllTyped unless it takes these operands.
+void infer_type(Operation& value, absl::Span<const Operation* const> operands, Declared declared);
 
 // The dtype of the positions that Op::check_index gives.
 constexpr DType position_dtype(int64_t extent) { return extent <= INT32_MAX ? int32 : int64; }

@@ -96,10 +96,7 @@ Value make_value(const Definition& definition, Ids operands, const Graph& graph)
   result.attributes = read_attributes(result, types.empty() ? result : *types[0], in);
 
   try {
-    auto [dtype, shape] =
-        infer_type(result, types, definition.type ? Declared::type : Declared::nothing);
-    result.dtype = dtype;
-    result.shape = std::move(shape);
+    infer_type(result, types, definition.type ? Declared::type : Declared::nothing);
   } catch (const IllTyped& error) {
     if (error.attribute != nullptr) in.require_of(error.attribute, false, error.cause);
     in.require(error.operand != kNone, error.cause);

@@ -38,19 +38,18 @@ bool is_one(const Expr& x) {
 // Gives a new node its attributes, its operands and its type, and puts it on their tapes.
 Expr complete(Expr result, Operands operands, Attributes& attributes, Declared declared) {
   Node& node = *result.node;
-  if (!std::holds_alternative<std::monostate>(attributes)) node.attributes = std::move(attributes);
-  absl::InlinedVector<const Operation*, kMaxConcat> types;
+  if (!std::holds_alternative<None>(attributes)) node.attributes = std::move(attributes);
+  std::array<const Operation*, kMaxConcat> types;
+  size_t count = 0;
   bool traced = false;
   for (const Expr* operand : operands) {
     node.add_operand(operand->node);
-    types.push_back(operand->node.get());
+    types.at(count++) = operand->node.get();
     traced = traced || is_traced(*operand);
   }
-  auto [dtype, shape] = infer_type(node, types, declared);
-  node.dtype = dtype;
-  node.shape = std::move(shape);
+  infer_type(node, {types.data(), count}, declared);
 
-  if (traced && is_float(dtype)) {
+  if (traced && is_float(node.dtype)) {
     Step step;
     step.results.push_back(result);
     for (const Expr* operand : operands) step.operands.push_back(*operand);

@@ -53,9 +53,10 @@ NodeRef make_node(Op op, DType dtype, const Shape& shape, Device device);
 
 // Any primitive that has operands. The traces that follow them follow the result too.
 using Operands = absl::Span<const Expr* const>;
-Expr record(Op op, Operands operands, Attributes attributes = {});
+Expr record(Op op, Operands operands, Attributes attributes = None{});
 // The same for one whose operands and attributes leave its type open.
-Expr record(Op op, DType dtype, const Shape& shape, Operands operands, Attributes attributes = {});
+Expr record(Op op, DType dtype, const Shape& shape, Operands operands,
+            Attributes attributes = None{});
 
 // ---- Sources
 

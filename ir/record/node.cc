@@ -12,13 +12,6 @@ constexpr std::memory_order kRelaxed = std::memory_order_relaxed;
 
 NodeRef new_node() { return std::allocate_shared_for_overwrite<Node>(Pooled<Node>()); }
 
-void Node::add_operand(const NodeRef& operand) {
-  operands.push_back(operand);
-  depth.store(std::max(depth.load(kRelaxed), operand->depth.load(kRelaxed) + 1), kRelaxed);
-  credit.store(credit.load(kRelaxed) + operand->credit.load(kRelaxed), kRelaxed);
-  operand->credit.store(0, kRelaxed);
-}
-
 int Node::growth() const { return std::max(depth.load(kRelaxed), credit.load(kRelaxed)); }
 
 void Node::clear_growth() {
@@ -26,22 +19,27 @@ void Node::clear_growth() {
   credit.store(0, kRelaxed);
 }
 
+// Releasing an operand may run its destructor inside this one. Where that has gone deep, operands
+// are left to the outermost destructor on this thread instead.
 Node::~Node() {
   if (operands.empty()) return;
-  // The outermost destructor on this thread releases the operands of those that it triggers.
-  thread_local PooledVector<NodeRef>* orphans = nullptr;
-  if (orphans != nullptr) {
-    for (NodeRef& operand : operands) orphans->push_back(std::move(operand));
+  constexpr int kDeepest = 32;
+  thread_local constinit struct {
+    int depth = 0;
+    PooledVector<NodeRef>* orphans = nullptr;
+  } nest;
+  if (nest.depth == kDeepest) {
+    for (NodeRef& operand : operands) nest.orphans->push_back(std::move(operand));
     return;
   }
   PooledVector<NodeRef> mine;
-  orphans = &mine;
+  if (nest.depth++ == 0) nest.orphans = &mine;
   operands.clear();
   while (!mine.empty()) {
     const NodeRef last = std::move(mine.back());
     mine.pop_back();
   }
-  orphans = nullptr;
+  --nest.depth;
 }
 
 std::mutex& graph_mutex() {

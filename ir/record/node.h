@@ -79,8 +79,16 @@ struct Node : Operation {
   int growth() const;
   void clear_growth();
 
-  ~Node();  // Iterative: a chain may be a million nodes long.
+  ~Node();  // Its stack is bounded, though a chain may be a million nodes long.
 };
+
+inline void Node::add_operand(const NodeRef& operand) {
+  constexpr std::memory_order kRelaxed = std::memory_order_relaxed;
+  operands.push_back(operand);
+  depth.store(std::max(depth.load(kRelaxed), operand->depth.load(kRelaxed) + 1), kRelaxed);
+  credit.store(credit.load(kRelaxed) + operand->credit.load(kRelaxed), kRelaxed);
+  operand->credit.store(0, kRelaxed);
+}
 
 // As make_shared, but from the pool.
 NodeRef new_node();

@@ -40,11 +40,6 @@ Expr Pullback::gather_for(const Expr& operand, Expr cotangent) const {
   return reshape(sum(broadcast(cotangent, y()->shape), only(y().ndim()) - 1), {});
 }
 
-bool is_traced(const Expr& x) {
-  return std::ranges::any_of(x->tape_entries,
-                             [](const TapeEntry& entry) { return entry.tape->is_open(); });
-}
-
 void note(Step step) {
   absl::InlinedVector<Tape*, 4> tapes;
   for (const Expr& operand : step.operands) {

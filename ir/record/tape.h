@@ -77,7 +77,12 @@ struct Pullback {
   Expr gather_for(const Expr& operand, Expr cotangent) const;
 };
 
-bool is_traced(const Expr& x);
+inline bool is_traced(const Expr& x) {
+  for (const TapeEntry& entry : x->tape_entries) {
+    if (entry.tape->is_open()) return true;
+  }
+  return false;
+}
 
 // Puts the step on each open tape that follows one of its operands.
 void note(Step step);
