@@ -135,6 +135,13 @@ Val Builder::block() {
   return block_ ? *block_ : cast(emit({Code::block_index, {int32}}), index_dtype_);
 }
 
+std::pair<Val, Val> Builder::share_of(int64_t tasks, int64_t per_block) {
+  const Val share = size(per_block);
+  const Val start = block() * share;
+  const Val all = size(tasks);
+  return {start, min(start + share, all)};
+}
+
 Val Builder::lane_index(int lanes) {
   return lanes == 1 ? number(0) : emit({Code::lane_index, {index_dtype_, lanes}});
 }

@@ -74,6 +74,8 @@ class Builder {
   Val thread();
   Val block();
   void renumber_blocks(Val own) { block_ = own; }  // Gives block() from here on.
+  // Where this block's share of some tasks starts and ends, if each block takes so many.
+  std::pair<Val, Val> share_of(int64_t tasks, int64_t per_block);
   Val lane_index(int lanes);
   Val pack(const std::vector<Val>& scalars);
 

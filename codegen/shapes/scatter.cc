@@ -113,9 +113,7 @@ class ScatterKernel {
   }
 
   void walk(int64_t tile, Update use) {
-    const Val tile_size = b_.size(tile);
-    const Val start = b_.block() * tile_size;
-    const Val end = min(start + tile_size, b_.size(count()));
+    const auto [start, end] = b_.share_of(count(), tile);
     const Val vectors_end = end & -lanes_;
     b_.loop(start + b_.thread() * lanes_, vectors_end, threads() * lanes_,
             [&](Val first) { visit(first, lanes_, use); });

@@ -138,9 +138,7 @@ class MapKernel {
   int64_t walk_on_cpu() {
     const int64_t tile =
         kCpuBlockElements * ceil_div(ceil_div(elements(), kCpuBlockElements), most_blocks(job_));
-    const Val tile_size = b_.size(tile);
-    const Val start = b_.block() * tile_size;
-    const Val end = min(start + tile_size, b_.size(elements()));
+    const auto [start, end] = b_.share_of(elements(), tile);
     const Val first_row = row_and_column(start).first;
     const Val last_row = row_and_column(end - 1).first;
     const bool is_aligned = (rows_ == 1 || length_ % lanes_ == 0) && interior_.low % lanes_ == 0;

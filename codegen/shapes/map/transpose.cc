@@ -68,9 +68,8 @@ class TransposeKernel {
     const int64_t least = is_gpu() ? 1 : ceil_div(kCpuBlockElements, tile_.capacity);
     const int64_t tiles_per_block = std::max(least, ceil_div(tiles, most_blocks(job_)));
 
-    const Val share = b_.size(tiles_per_block);
-    const Val start = b_.block() * share;
-    b_.loop(start, min(start + share, b_.size(tiles)), 1, [&](Val tile) {
+    const auto [start, end] = b_.share_of(tiles, tiles_per_block);
+    b_.loop(start, end, 1, [&](Val tile) {
       locate(tile, grid);
       fill();
       b_.barrier();

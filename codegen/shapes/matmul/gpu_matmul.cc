@@ -109,16 +109,7 @@ class GpuMatmulKernel {
     for (int n = 0; n < patch_.rows * right_.runs(); ++n) {
       sums_.push_back(b_.variable(tile_.zeros(right_.run())));
     }
-    // Each round fetches one slab and multiplies the one before it.
-    b_.loop(tile_.inner_begin, tile_.inner_end + kDepth, kDepth, [&](Val start) {
-      const Val slab = (start >> std::countr_zero<unsigned>(kDepth)) & 1;
-      left_.fetch(start);
-      right_.fetch(start);
-      b_.when(tile_.inner_begin < start, [&] { multiply(slab ^ 1); });
-      left_.stash(start, slab);
-      right_.stash(start, slab);
-      b_.barrier();
-    });
+    walk_slabs(tile_, kDepth, left_, right_, [&](Val slab) { multiply(slab); });
     deliver();
     return std::move(writer_).finish(tile_.blocks);
   }

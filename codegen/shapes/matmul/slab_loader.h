@@ -1,6 +1,7 @@
 // How a GPU block reads a slab of a factor: its side of the tile by a stretch of the inner dim.
 #pragma once
 
+#include <bit>
 #include <vector>
 
 #include "codegen/shapes/matmul/tile.h"
@@ -28,5 +29,20 @@ class SlabLoader {
   int lanes_;
   std::vector<Val> fetched_;
 };
+
+// The main loop of a GPU's product. Each round fetches one slab of both factors into one half of
+// shared memory, and has `multiply` take the slab before it from the other half.
+void walk_slabs(const Tile& tile, int depth, auto& left, auto& right, auto multiply) {
+  Builder& b = *tile.inner_begin.builder;
+  b.loop(tile.inner_begin, tile.inner_end + depth, depth, [&](Val start) {
+    const Val half = (start >> std::countr_zero<unsigned>(depth)) & 1;
+    left.fetch(start);
+    right.fetch(start);
+    b.when(tile.inner_begin < start, [&] { multiply(half ^ 1); });
+    left.stash(start, half);
+    right.stash(start, half);
+    b.barrier();
+  });
+}
 
 }  // namespace lazyfuse::codegen

@@ -164,16 +164,7 @@ class TensorCoreKernel {
     for (int n = 0; n < bands_down_ * bands_across_ * 2; ++n) {
       sums_.push_back(b_.variable(tile_.zeros(4)));
     }
-    // Each round fetches one slab and multiplies the one before it.
-    b_.loop(tile_.inner_begin, tile_.inner_end + depth_, depth_, [&](Val start) {
-      const Val slab = (start >> std::countr_zero<unsigned>(depth_)) & 1;
-      left_.fetch(start);
-      right_.fetch(start);
-      b_.when(tile_.inner_begin < start, [&] { multiply(slab ^ 1); });
-      left_.stash(start, slab);
-      right_.stash(start, slab);
-      b_.barrier();
-    });
+    walk_slabs(tile_, depth_, left_, right_, [&](Val slab) { multiply(slab); });
     deliver();
     ir::Launch launch = std::move(writer_).finish(tile_.blocks);
     launch.kernel.resident_blocks = schedule_.resident_blocks;

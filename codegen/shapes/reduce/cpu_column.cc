@@ -35,9 +35,8 @@ class CpuColumnKernel {
         ceil_div(kCpuBlockElements, depth * std::min<int64_t>(rows_.inner, kBandWidth));
     const int64_t tasks_per_block = std::max(least, ceil_div(tasks, most_blocks(job_)));
 
-    const Val share = b_.size(tasks_per_block);
-    const Val start = b_.block() * share;
-    b_.loop(start, min(start + share, b_.size(tasks)), 1, [&](Val task) {
+    const auto [start, end] = b_.share_of(tasks, tasks_per_block);
+    b_.loop(start, end, 1, [&](Val task) {
       band_start_ = split_off(task, bands) * kBandWidth;
       band_width_ = min(b_.size(rows_.inner) - band_start_, kBandWidth);
       const Val stored_start = task * b_.size(rows_.inner) + band_start_;

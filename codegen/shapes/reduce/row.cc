@@ -99,9 +99,8 @@ class RowKernel {
       writer_.begin_column_sums(schedule_.unroll, schedule_.lanes);
     }
 
-    const Val share = b_.size(tasks_per_block);
-    const Val start = b_.block() * share;
-    const Val end = end_task_ = min(start + share, b_.size(tasks));
+    const auto [start, end] = b_.share_of(tasks, tasks_per_block);
+    end_task_ = end;
     if (team_is_block()) {
       b_.loop(start, end, 1, [&](Val task) { walk_task(task, {}); });
     } else {

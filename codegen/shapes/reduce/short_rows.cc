@@ -55,9 +55,7 @@ class ShortRowsKernel {
     const int64_t height = tile_height();
     const int64_t rows_per_block =
         ceil_div(ceil_div(rows_.results, height), most_blocks(job_)) * height;
-    const Val share = b_.size(rows_per_block);
-    const Val start = b_.block() * share;
-    const Val end = min(start + share, b_.size(rows_.results));
+    const auto [start, end] = b_.share_of(rows_.results, rows_per_block);
     const Val step = b_.size(height);
     b_.loop(start, end, step, [&](Val first) { walk_tile(first, min(end - first, step)); });
     return std::move(writer_).finish(ceil_div(rows_.results, rows_per_block));

@@ -92,9 +92,7 @@ class ScanKernel {
         is_alone() ? ceil_div(kCpuBlockElements, schedule_.tile * schedule_.lanes_across) : teams;
     const int64_t per_block = ceil_div(ceil_div(tasks, least), most_blocks(job_)) * least;
 
-    const Val share = b_.size(per_block);
-    const Val start = b_.block() * share;
-    const Val end = min(start + share, b_.size(tasks));
+    const auto [start, end] = b_.share_of(tasks, per_block);
     b_.loop(start, end, b_.size(teams), [&](Val first) {
       const Val task = first + (b_.thread() >> team_bits_);
       walk_tile(min(task, end - 1), task < end);
