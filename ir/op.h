@@ -17,10 +17,11 @@ enum class Op : uint8_t {
 // The passes treat all ops of one kind alike.
 enum class OpKind : uint8_t {
   source,
-  conversion,  // This and the next three are elementwise.
+  conversion,  // This and the next four are elementwise.
   arithmetic,
   comparison,
   vector_math,  // A call of the function of its name in libdevice, or on the CPU in SLEEF.
+  scalar_math,  // The same, but on the CPU in libm, lane by lane, since SLEEF's is wrong somewhere.
   view,         // Copies elements of one operand.
   splice,       // Copies each element from whichever operand covers its place.
   fold,
@@ -91,7 +92,9 @@ constexpr bool is_kind(Op op) {
   return ((info(op).kind == kinds) || ...);
 }
 constexpr bool is_comparison(Op op) { return is_kind<OpKind::comparison>(op); }
-constexpr bool is_library_math(Op op) { return is_kind<OpKind::vector_math>(op); }
+constexpr bool is_library_math(Op op) {
+  return is_kind<OpKind::vector_math, OpKind::scalar_math>(op);
+}
 constexpr bool is_elementwise(Op op) {
   return is_kind<OpKind::conversion, OpKind::arithmetic, OpKind::comparison>(op) ||
          is_library_math(op);

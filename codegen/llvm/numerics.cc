@@ -223,7 +223,9 @@ Value* cpu_pow_float64(LlvmBuilder& b, Value* x, Value* y) {
 }
 
 Value* library_math(LlvmBuilder& b, Op op, DType dtype, const Values& operands) {
-  if (b.target.is_gpu()) return call_scalar(b, ir::name(op), dtype, operands);
+  if (b.target.is_gpu() || ir::is_kind<ir::OpKind::scalar_math>(op)) {
+    return call_scalar(b, ir::name(op), dtype, operands);
+  }
   Value* x = operands[0];
   if (op == Op::exp && dtype == float64) return cpu_exp_float64(b, x);
   if (op == Op::exp && has_fma(b)) return cpu_exp_float32(b, x);
