@@ -18,12 +18,6 @@ Val like(Val model, ValOrInt value) {
                                  ir::from_integer(value.number, model.type.dtype));
 }
 
-bool is_pure(Code code) {
-  return code == Code::parameter || code == Code::constant || code == Code::compute ||
-         code == Code::thread_index || code == Code::block_index || code == Code::lane_index ||
-         code == Code::splat || code == Code::extract || code == Code::pack;
-}
-
 }  // namespace
 
 Val apply(Op op, Val a, ValOrInt b) {
@@ -67,7 +61,7 @@ Builder::Builder(int threads, DType index_dtype) : index_dtype_(index_dtype) {
 Val Builder::emit(ir::Instruction instruction) {
   std::vector<ir::Instruction>& body = launch_.kernel.body;
   const Val result{this, static_cast<ir::Reg>(body.size()), instruction.type};
-  if (is_pure(instruction.code)) {
+  if (ir::info(instruction.code).kind == ir::CodeInfo::Kind::pure) {
     std::vector<uint64_t> key{static_cast<uint64_t>(instruction.code),
                               static_cast<uint64_t>(instruction.op),
                               static_cast<uint64_t>(result.type.dtype),

@@ -12,40 +12,6 @@
 namespace lazyfuse::ir {
 namespace {
 
-const char* keyword(Code code) {
-  switch (code) {
-    case Code::parameter: return "parameter";
-    case Code::constant: return "constant";
-    case Code::compute: return "compute";
-    case Code::thread_index: return "thread_index";
-    case Code::block_index: return "block_index";
-    case Code::lane_index: return "lane_index";
-    case Code::splat: return "splat";
-    case Code::extract: return "extract";
-    case Code::pack: return "pack";
-    case Code::load: return "load";
-    case Code::store: return "store";
-    case Code::async_copy: return "async_copy";
-    case Code::prefetch: return "prefetch";
-    case Code::load_matrices: return "load_matrices";
-    case Code::load_transposed: return "load_transposed";
-    case Code::await: return "await";
-    case Code::atomic: return "atomic";
-    case Code::variable: return "variable";
-    case Code::read: return "read";
-    case Code::assign: return "assign";
-    case Code::loop: return "loop";
-    case Code::when: return "when";
-    case Code::end: return "end";
-    case Code::barrier: return "barrier";
-    case Code::shuffle: return "shuffle";
-    case Code::mma: return "mma";
-    case Code::wait_copies: return "wait_copies";
-    case Code::fence: return "fence";
-  }
-  fail("unknown instruction");
-}
-
 const char* keyword(Space space) {
   switch (space) {
     case Space::input: return "input";
@@ -69,13 +35,13 @@ std::string constant_text(Bits bits, DType dtype) {
 void append(std::string& text, const Instruction& instruction, Reg reg) {
   const auto& [code, type, operands, immediate, op, aligned] = instruction;
   if (has_result(code)) absl::StrAppend(&text, "%", reg, " = ");
-  text += code == Code::compute ? name(op) : keyword(code);
+  text += code == Code::compute ? name(op) : info(code).name;
   if (code != Code::compute && op != Op::identity) absl::StrAppend(&text, ".", name(op));
   if (aligned) text += " aligned";
 
   if (code == Code::constant) {
     absl::StrAppend(&text, " ", constant_text(immediate, type.dtype));
-  } else if (is_access(code)) {
+  } else if (info(code).names_array) {
     absl::StrAppend(&text, " @", immediate);
   } else if (code == Code::parameter || code == Code::extract || immediate != 0) {
     absl::StrAppend(&text, " ", immediate);
@@ -89,6 +55,42 @@ void append(std::string& text, const Instruction& instruction, Reg reg) {
 }
 
 }  // namespace
+
+// Before sm_80 an async_copy is a load and a store, and the CPU ignores a prefetch.
+CodeInfo info(Code code) {
+  using enum CodeInfo::Kind;
+  switch (code) {
+    case Code::parameter: return {"parameter", pure, 0};
+    case Code::constant: return {"constant", pure, 0};
+    case Code::compute: return {"compute", pure, OpInfo::kVaries};
+    case Code::thread_index: return {"thread_index", pure, 0};
+    case Code::block_index: return {"block_index", pure, 0};
+    case Code::lane_index: return {"lane_index", pure, 0};
+    case Code::splat: return {"splat", pure, 1};
+    case Code::extract: return {"extract", pure, 1};
+    case Code::pack: return {"pack", pure, OpInfo::kVaries};
+    case Code::load: return {"load", value, 1, true};
+    case Code::store: return {"store", effect, 2, true};
+    case Code::async_copy: return {"async_copy", effect, 2, true};
+    case Code::prefetch: return {"prefetch", effect, 1, true};
+    case Code::load_matrices: return {"load_matrices", value, 1, true, kOldestGpu};
+    case Code::load_transposed: return {"load_transposed", value, 1, true, kOldestGpu};
+    case Code::await: return {"await", value, 1, true};
+    case Code::atomic: return {"atomic", value, 2, true};
+    case Code::variable: return {"variable", value, 1};
+    case Code::read: return {"read", value, 1};
+    case Code::assign: return {"assign", effect, 2};
+    case Code::loop: return {"loop", value, 3};
+    case Code::when: return {"when", effect, 1};
+    case Code::end: return {"end", effect, 0};
+    case Code::barrier: return {"barrier", effect, 0, false, kOldestGpu};
+    case Code::shuffle: return {"shuffle", value, 2, false, kOldestGpu};
+    case Code::mma: return {"mma", value, 3, false, kOldestGpu};
+    case Code::wait_copies: return {"wait_copies", effect, 0};
+    case Code::fence: return {"fence", effect, 0};
+  }
+  fail("unknown instruction");
+}
 
 int64_t shared_offset(const Kernel& kernel, int array) {
   int64_t offset = 0;

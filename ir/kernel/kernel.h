@@ -82,18 +82,23 @@ enum class Code : uint8_t {
   fence,        // Orders this thread's global accesses for every other block (acquire and release).
 };
 
-// Whether the instruction names an array.
-constexpr bool is_access(Code code) {
-  return code == Code::load || code == Code::store || code == Code::async_copy ||
-         code == Code::prefetch || code == Code::load_matrices || code == Code::load_transposed ||
-         code == Code::await || code == Code::atomic;
-}
+struct CodeInfo {
+  enum class Kind : uint8_t {
+    pure,    // Its result depends on its operands alone.
+    value,   // It has a result, which may depend on when it runs.
+    effect,  // It has no result.
+  };
+
+  const char* name;
+  Kind kind;
+  int operands;  // Or OpInfo::kVaries.
+  bool names_array = false;
+  int lowest_sm = 0;  // The oldest GPU that has it, or 0 if the CPU has it too.
+};
+
+CodeInfo info(Code code);
+inline bool has_result(Code code) { return info(code).kind != CodeInfo::Kind::effect; }
 constexpr bool opens_region(Code code) { return code == Code::loop || code == Code::when; }
-constexpr bool has_result(Code code) {
-  return code != Code::store && code != Code::async_copy && code != Code::prefetch &&
-         code != Code::assign && code != Code::when && code != Code::end && code != Code::barrier &&
-         code != Code::wait_copies && code != Code::fence;
-}
 
 struct Instruction {
   Code code = Code::constant;

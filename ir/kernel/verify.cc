@@ -21,65 +21,13 @@ bool is_identifier(const std::string& text) {
 }
 
 size_t operand_count(const Instruction& instruction) {
-  switch (instruction.code) {
-    case Code::compute: return arity(instruction.op);
-    case Code::pack: return instruction.type.lanes;
-    case Code::splat:
-    case Code::extract:
-    case Code::load:
-    case Code::await:
-    case Code::prefetch:
-    case Code::load_matrices:
-    case Code::load_transposed:
-    case Code::variable:
-    case Code::read:
-    case Code::when: return 1;
-    case Code::store:
-    case Code::async_copy:
-    case Code::atomic:
-    case Code::assign:
-    case Code::shuffle: return 2;
-    case Code::loop:
-    case Code::mma: return 3;
-    default: return 0;
-  }
+  if (instruction.code == Code::compute) return arity(instruction.op);
+  return instruction.code == Code::pack ? instruction.type.lanes : info(instruction.code).operands;
 }
 
-// The oldest GPU that has an instruction, or 0 if the CPU has it too. There is no default, so that
-// a new one does not compile until it is listed.
 int lowest_sm(const Kernel& kernel, const Instruction& instruction) {
-  switch (instruction.code) {
-    case Code::mma:
-      return lowest_sm_with_tensor_cores(kernel.body[instruction.operands[0]].type.dtype);
-    case Code::load_matrices:
-    case Code::load_transposed:
-    case Code::barrier:
-    case Code::shuffle: return kOldestGpu;
-    case Code::async_copy:  // Before sm_80 it is a load and a store.
-    case Code::wait_copies:
-    case Code::prefetch:  // The CPU ignores it.
-    case Code::parameter:
-    case Code::constant:
-    case Code::compute:
-    case Code::thread_index:
-    case Code::block_index:
-    case Code::lane_index:
-    case Code::splat:
-    case Code::extract:
-    case Code::pack:
-    case Code::load:
-    case Code::store:
-    case Code::await:
-    case Code::atomic:
-    case Code::variable:
-    case Code::read:
-    case Code::assign:
-    case Code::loop:
-    case Code::when:
-    case Code::end:
-    case Code::fence: return 0;
-  }
-  fail("unknown instruction");
+  if (instruction.code != Code::mma) return info(instruction.code).lowest_sm;
+  return lowest_sm_with_tensor_cores(kernel.body[instruction.operands[0]].type.dtype);
 }
 
 class Verifier {
