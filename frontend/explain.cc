@@ -4,7 +4,6 @@
 
 #include <ostream>
 #include <sstream>
-#include <utility>
 
 #include "frontend/eval/capture.h"
 #include "frontend/inspect/explanation.h"

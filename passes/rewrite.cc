@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "ir/graph/infer_type.h"
+
 namespace lazyfuse::passes {
 
 using ir::Id;
@@ -46,6 +48,16 @@ Id GraphBuilder::add(ir::Value value) {
 Id GraphBuilder::add(ir::Op op, const ir::Value& like, const Shape& shape, ir::Ids operands,
                      ir::Attributes attributes) {
   return add({{op, like.dtype, shape, std::move(attributes)}, std::move(operands), like.backward});
+}
+
+Id GraphBuilder::infer(ir::Op op, const ir::Value& like, ir::Ids operands,
+                       ir::Attributes attributes) {
+  ir::Value value{
+      {.op = op, .attributes = std::move(attributes)}, std::move(operands), like.backward};
+  absl::InlinedVector<const ir::Operation*, 3> types;
+  for (const Id operand : value.operands) types.push_back(&graph_[operand]);
+  ir::infer_type(value, types, ir::Declared::nothing);
+  return add(std::move(value));
 }
 
 Id GraphBuilder::literal(const ir::Value& like, const Shape& shape, ir::Bits bits) {

@@ -67,7 +67,7 @@ Survivors prune(ir::Kernel& kernel) {
     for (Reg& operand : instruction.operands) operand = names[operand];
     if (instruction.code == Code::parameter) {
       kept.parameters.push_back(std::exchange(instruction.immediate, kept.parameters.size()));
-    } else if (ir::is_access(instruction.code)) {
+    } else if (ir::info(instruction.code).names_array) {
       const size_t array =
           std::ranges::find(kept.arrays, instruction.immediate) - kept.arrays.begin();
       if (array == kept.arrays.size()) kept.arrays.push_back(instruction.immediate);

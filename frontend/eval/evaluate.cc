@@ -1,6 +1,5 @@
 #include "frontend/eval/evaluate.h"
 
-#include <algorithm>
 #include <chrono>
 #include <memory>
 #include <mutex>

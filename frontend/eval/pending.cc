@@ -1,7 +1,6 @@
 #include "frontend/eval/pending.h"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 #include <utility>
 

@@ -1,6 +1,5 @@
 #include "frontend/eval/program.h"
 
-#include <algorithm>
 #include <cstring>
 #include <span>
 #include <utility>

@@ -8,7 +8,6 @@
 #include <cstdio>
 #include <deque>
 #include <mutex>
-#include <ranges>
 
 #include "frontend/inspect/wording.h"
 #include "frontend/settings.h"

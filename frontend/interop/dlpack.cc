@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <bit>
 #include <memory>
-#include <ranges>
 #include <span>
 #include <vector>
 

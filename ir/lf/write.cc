@@ -1,6 +1,5 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
 #include "ir/lf/lf.h"
 

@@ -1,6 +1,5 @@
 #include "ir/plan/library_product.h"
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <ranges>

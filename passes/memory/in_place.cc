@@ -97,9 +97,9 @@ void assign_in_place(ir::Plan& plan) {
     like.dtype = ir::position_dtype(value.numel());
     const Id all = graph.add(Op::iota, like, value.shape, {});
     const Id targets = graph.add(Op::slice, like, fresh.shape, {all}, value.attributes);
-    const Id result = graph.add(Op::scatter, value, {1, value.numel(), 1},
-                                {line(value.operands[0]), line(targets), line(value.operands[1])},
-                                ir::Combining{Op::identity});
+    const Id result = graph.infer(Op::scatter, value,
+                                  {line(value.operands[0]), line(targets), line(value.operands[1])},
+                                  ir::Combining{Op::identity});
     return graph.add(Op::reshape, value, value.shape, {result});
   });
 }

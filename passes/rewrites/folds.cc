@@ -38,17 +38,11 @@ Id fold_by_reducing(GraphBuilder& graph, const Value& fold, int dim) {
   const auto& widths = fold.as<Padding>();
   const int64_t padded_extent = graph[padded].shape[dim];
   const int64_t extent = fold.shape[dim];
-  const auto with_extent = [&](int64_t new_extent) {
-    Shape shape = graph[padded].shape;
-    shape[dim] = new_extent;
-    return shape;
-  };
   const Id zero = graph.literal(fold, {}, 0);
   const auto pad = [&](Id id, int64_t before, int64_t after) {
     Padding padding = Padding::none(Border::constant, ir::rank(fold.shape));
     padding.set(dim, before, after);
-    const Shape shape = with_extent(before + graph[id].shape[dim] + after);
-    return graph.add(Op::pad, fold, shape, {id, zero}, padding);
+    return graph.infer(Op::pad, fold, {id, zero}, padding);
   };
 
   Id sum = pad(padded, -widths.before[dim], -widths.after[dim]);
@@ -58,10 +52,9 @@ Id fold_by_reducing(GraphBuilder& graph, const Value& fold, int dim) {
     if (width <= 0) continue;
     const int64_t crop = width - padded_extent;
     const Id side = at_start ? pad(padded, 0, crop) : pad(padded, crop, 0);
-    const Id total =
-        graph.add(Op::reduce, fold, with_extent(1), {side}, ir::Reduce{Op::add, ir::only(dim)});
+    const Id total = graph.infer(Op::reduce, fold, {side}, ir::Reduce{Op::add, ir::only(dim)});
     const Id placed = at_start ? pad(total, 0, extent - 1) : pad(total, extent - 1, 0);
-    sum = graph.add(Op::add, fold, with_extent(extent), {sum, placed});
+    sum = graph.infer(Op::add, fold, {sum, placed});
   }
   return sum;
 }

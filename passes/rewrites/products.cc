@@ -37,27 +37,23 @@ Shape permuted(const Shape& shape, const Shape& order) {
 }
 
 Id permute(GraphBuilder& graph, Id id, const Shape& order) {
-  const Value value = graph[id];
-  return graph.add(Op::permute, value, permuted(value.shape, order), {id},
-                   ir::Permutation{{order.begin(), order.end()}});
+  return graph.infer(Op::permute, graph[id], {id}, ir::Permutation{{order.begin(), order.end()}});
 }
 
 Id multiply_and_reduce(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes,
                        const Shape& order) {
   const auto [batch, rows, inner, columns, span] = sizes;
-  Shape shape = permuted({batch, rows, inner, columns}, order);
+  const Shape shape = permuted({batch, rows, inner, columns}, order);
   const auto spread = [&](int operand, const Shape& own) {
     const Id reshaped = graph.add(Op::reshape, matmul, own, {matmul.operands[operand]});
     return graph.add(Op::expand, matmul, shape, {permute(graph, reshaped, order)});
   };
   const Id a = spread(0, {batch, rows, inner, 1});
   const Id b = spread(1, {batch, 1, inner, columns});
-  const Id terms = graph.add(Op::mul, matmul, shape, {a, b});
+  const Id terms = graph.infer(Op::mul, matmul, {a, b});
 
   const auto summed = static_cast<int>(order[2]);
-  shape[summed] = 1;
-  const Id sums =
-      graph.add(Op::reduce, matmul, shape, {terms}, ir::Reduce{Op::add, ir::only(summed)});
+  const Id sums = graph.infer(Op::reduce, matmul, {terms}, ir::Reduce{Op::add, ir::only(summed)});
   return graph.add(Op::reshape, matmul, matmul.shape, {permute(graph, sums, order)});
 }
 
@@ -74,12 +70,10 @@ int64_t span_for(const ProductSizes& sizes, const ir::Target& target) {
 
 Id sum_of_parts(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes, int64_t span) {
   const int64_t parts = ceil_div(sizes.inner, span);
-  const Shape shape{parts * sizes.batch, sizes.rows, sizes.columns};
   const Id products =
-      graph.add(Op::matmul, matmul, shape, matmul.operands, ir::Product{span, matmul.dtype});
+      graph.infer(Op::matmul, matmul, matmul.operands, ir::Product{span, matmul.dtype});
   const Id stacked = graph.add(Op::reshape, matmul, {parts, matmul.numel()}, {products});
-  const Id sums = graph.add(Op::reduce, matmul, {1, matmul.numel()}, {stacked},
-                            ir::Reduce{Op::add, ir::only(0)});
+  const Id sums = graph.infer(Op::reduce, matmul, {stacked}, ir::Reduce{Op::add, ir::only(0)});
   return graph.add(Op::reshape, matmul, matmul.shape, {sums});
 }
 

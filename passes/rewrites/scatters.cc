@@ -36,10 +36,10 @@ bool is_repeated(const ir::Graph& graph, Id id, int dim) {
 Id scatter_by_parts(GraphBuilder& graph, const Value& scatter, int64_t count) {
   const Id parts = graph.add(Op::scatter_parts, scatter, {count, scatter.numel()},
                              {scatter.operands[1], scatter.operands[2]}, scatter.attributes);
-  const Id whole = graph.add(Op::reduce, scatter, {1, scatter.numel()}, {parts},
-                             ir::Reduce{scatter.combine(), ir::only(0)});
+  const Id whole =
+      graph.infer(Op::reduce, scatter, {parts}, ir::Reduce{scatter.combine(), ir::only(0)});
   const Id shaped = graph.add(Op::reshape, scatter, scatter.shape, {whole});
-  return graph.add(scatter.combine(), scatter, scatter.shape, {scatter.operands[0], shaped});
+  return graph.infer(scatter.combine(), scatter, {scatter.operands[0], shaped});
 }
 
 // A CPU adds floats to their bins one by one, and then must keep each bin's error too. For scalars
@@ -71,7 +71,7 @@ class SortedScatter {
     const Id positions = slice(scatter_.operands[1], distinct, 0);
     const int64_t count = distinct[1];
     const Id keys = cast(apply(Op::add, positions, 1), key_dtype());
-    const Id order = add(Op::argsort, int64, distinct, {keys}, ir::Runs{1, count, count});
+    const Id order = infer(Op::argsort, {keys}, ir::Runs{1, count, count});
     const Id bounds = find_bounds(gather(positions, order));
 
     const int64_t bins = scatter_.shape[1];
@@ -80,7 +80,7 @@ class SortedScatter {
     const Id sorted = gather(scatter_.operands[2], expand(order));
     const Id base = scatter_.operands[0];
     const Id combined = combine(base, reduce_ranges(sorted, starts, ends));
-    return select(expand(compare(Op::less, starts, ends)), combined, base);
+    return select(expand(infer(Op::less, {starts, ends})), combined, base);
   }
 
  private:
@@ -98,12 +98,12 @@ class SortedScatter {
     const Id nowhere = number(-1, dtype);
     const auto differs_from = [&](int64_t offset) {
       const ir::Padding widths{ir::Border::constant, {0, -offset, 0}, {0, offset, 0}};
-      const Id neighbour = add(Op::pad, dtype, shape, {position, nowhere}, widths);
-      return compare(Op::not_equal, position, neighbour);
+      const Id neighbour = infer(Op::pad, {position, nowhere}, widths);
+      return infer(Op::not_equal, {position, neighbour});
     };
-    const Id is_somewhere = compare(Op::less, nowhere, position);
+    const Id is_somewhere = infer(Op::less, {nowhere, position});
     const Id is_first = differs_from(-1);
-    const Id is_last = apply_to(Op::bit_and, differs_from(1), is_somewhere);
+    const Id is_last = infer(Op::bit_and, {differs_from(1), is_somewhere});
     const Id end_slot = apply(Op::add, position, bins);
     const Id targets =
         join({select(is_first, position, nowhere), select(is_last, end_slot, nowhere)});
@@ -112,23 +112,21 @@ class SortedScatter {
     const Id turn = add(Op::expand, dtype, shape, {iota});
     const Id turns = join({turn, apply(Op::add, turn, 1)});
     const Id zeros = add(Op::literal, dtype, with_length(sorted, 2 * bins), {}, ir::Literal{0});
-    return add(Op::scatter, dtype, graph_[zeros].shape, {zeros, targets, turns},
-               ir::Combining{Op::identity});
+    return infer(Op::scatter, {zeros, targets, turns}, ir::Combining{Op::identity});
   }
 
   // A range takes its ragged ends from `x`, and the whole chunks between them from the level above,
   // which holds each chunk reduced. So however long it is, a thread reads few elements.
   Id reduce_ranges(Id x, Id starts, Id ends) {
     const auto reduce_range = [&](Id from, Id to) {
-      return add(Op::reduce_range, scatter_.dtype, scatter_.shape, {x, expand(from), expand(to)},
-                 scatter_.attributes);
+      return infer(Op::reduce_range, {x, expand(from), expand(to)}, scatter_.attributes);
     };
     if (graph_[x].shape[1] <= 4 * kChunk) return reduce_range(starts, ends);
 
     const Id first_chunk = apply(Op::shift_right, apply(Op::add, starts, kChunk - 1), kChunkBits);
     const Id end_chunk = apply(Op::shift_right, ends, kChunkBits);
-    const Id head_end = apply_to(Op::min, apply(Op::shift_left, first_chunk, kChunkBits), ends);
-    const Id tail_start = apply_to(Op::max, apply(Op::shift_left, end_chunk, kChunkBits), head_end);
+    const Id head_end = infer(Op::min, {apply(Op::shift_left, first_chunk, kChunkBits), ends});
+    const Id tail_start = infer(Op::max, {apply(Op::shift_left, end_chunk, kChunkBits), head_end});
     const Id head = reduce_range(starts, head_end);
     const Id tail = reduce_range(tail_start, ends);
     const Id middle = reduce_ranges(reduce_chunks(x), first_chunk, end_chunk);
@@ -140,8 +138,7 @@ class SortedScatter {
     const Id whole = slice(x, with_length(x, shape[1] * kChunk), 0);
     const Id chunks =
         add(Op::reshape, scatter_.dtype, {shape[0], shape[1], kChunk, shape[2]}, {whole});
-    const Id reduced = add(Op::reduce, scatter_.dtype, {shape[0], shape[1], 1, shape[2]}, {chunks},
-                           ir::Reduce{scatter_.combine(), ir::only(2)});
+    const Id reduced = infer(Op::reduce, {chunks}, ir::Reduce{scatter_.combine(), ir::only(2)});
     return add(Op::reshape, scatter_.dtype, shape, {reduced});
   }
 
@@ -151,7 +148,9 @@ class SortedScatter {
          const ir::Attributes& attributes = {}) {
     return graph_.add({{op, dtype, shape, attributes}, std::move(operands), scatter_.backward});
   }
-
+  Id infer(Op op, ir::Ids operands, const ir::Attributes& attributes = {}) {
+    return graph_.infer(op, scatter_, std::move(operands), attributes);
+  }
   Shape with_length(Id id, int64_t length) const {
     Shape shape = graph_[id].shape;
     shape[1] = length;
@@ -162,16 +161,11 @@ class SortedScatter {
     return add(Op::literal, dtype, {}, {}, ir::Literal{ir::from_integer(value, dtype)});
   }
 
-  Id apply_to(Op op, Id a, Id b) { return add(op, graph_[a].dtype, graph_[a].shape, {a, b}); }
-  Id apply(Op op, Id a, int64_t b) { return apply_to(op, a, number(b, graph_[a].dtype)); }
-  Id combine(Id a, Id b) { return apply_to(scatter_.combine(), a, b); }
-  Id compare(Op op, Id a, Id b) { return add(op, bool_, graph_[b].shape, {a, b}); }
+  Id apply(Op op, Id a, int64_t b) { return infer(op, {a, number(b, graph_[a].dtype)}); }
+  Id combine(Id a, Id b) { return infer(scatter_.combine(), {a, b}); }
   Id cast(Id id, DType dtype) { return add(Op::cast, dtype, graph_[id].shape, {id}); }
 
-  Id select(Id condition, Id a, Id b) {
-    return add(Op::select, graph_[a].dtype, graph_[a].shape, {condition, a, b});
-  }
-
+  Id select(Id condition, Id a, Id b) { return infer(Op::select, {condition, a, b}); }
   Id slice(Id id, const Shape& shape, int64_t start) {
     return add(Op::slice, graph_[id].dtype, shape, {id}, ir::Slicing{{0, start, 0}, {1, 1, 1}});
   }
@@ -181,15 +175,8 @@ class SortedScatter {
     return add(Op::expand, graph_[id].dtype, shape, {id});
   }
 
-  Id gather(Id id, Id positions) {
-    return add(Op::gather, graph_[id].dtype, graph_[positions].shape, {id, positions},
-               ir::Along{1});
-  }
-
-  Id join(const ir::Ids& two) {
-    const Value first = graph_[two[0]];
-    return add(Op::concat, first.dtype, with_length(two[0], 2 * first.shape[1]), two, ir::Along{1});
-  }
+  Id gather(Id id, Id positions) { return infer(Op::gather, {id, positions}, ir::Along{1}); }
+  Id join(const ir::Ids& two) { return infer(Op::concat, two, ir::Along{1}); }
 
   GraphBuilder& graph_;
   const Value& scatter_;

@@ -47,13 +47,11 @@ Id split_scan(GraphBuilder& graph, const Value& value, const ir::Target& target)
   const Id most = graph.add(Op::slice, value, {outer, covered, inner}, {x},
                             ir::Slicing{{0, scan.reversed ? length - covered : 0, 0}, {1, 1, 1}});
   const Id tiles = graph.add(Op::reshape, value, {outer, carries, tile, inner}, {most});
-  const Shape each{outer, carries, 1, inner};
-  const Id totals =
-      graph.add(Op::reduce, value, each, {tiles}, ir::Reduce{scan.combine, ir::only(2)});
+  const Id totals = graph.infer(Op::reduce, value, {tiles}, ir::Reduce{scan.combine, ir::only(2)});
   const Id carry =
-      graph.add(Op::scan, value, each, {totals}, ir::Scan{scan.combine, 1, scan.reversed, carries});
-  return graph.add(Op::scan, value, value.shape, {value.operands[0], carry},
-                   ir::Scan{scan.combine, scan.dim, scan.reversed, tile});
+      graph.infer(Op::scan, value, {totals}, ir::Scan{scan.combine, 1, scan.reversed, carries});
+  return graph.infer(Op::scan, value, {value.operands[0], carry},
+                     ir::Scan{scan.combine, scan.dim, scan.reversed, tile});
 }
 
 // ---- Sorts
@@ -86,16 +84,16 @@ Id split_sort(GraphBuilder& graph, const Value& value, const ir::Target& target)
   for (Op op = Op::argsort;;) {
     const Shape from = graph[keys].shape;
     const Shape shape = runs.result_shape(from);
-    const Id order = graph.add(op, value, shape, {keys}, runs);
+    const Id order = graph.infer(op, value, {keys}, runs);
     if (positions == ir::kNone) {
       Shape line(std::vector<int64_t>(from.size(), 1));
       line[dim] = from[dim];
       positions = graph.add(Op::iota, like_positions, line, {});
       positions = graph.add(Op::expand, like_positions, from, {positions});
     }
-    positions = graph.add(Op::gather, like_positions, shape, {positions, order}, ir::Along{dim});
+    positions = graph.infer(Op::gather, like_positions, {positions, order}, ir::Along{dim});
     if (runs.length >= from[dim]) return graph.add(Op::cast, value, shape, {positions});
-    keys = graph.add(Op::gather, graph[keys], shape, {keys, order}, ir::Along{dim});
+    keys = graph.infer(Op::gather, graph[keys], {keys, order}, ir::Along{dim});
 
     if (op == Op::argsort && 4 * runs.kept <= runs.length) {
       runs = runs_on_chip({dim, shape[dim], whole.kept}, target);

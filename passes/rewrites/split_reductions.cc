@@ -1,7 +1,5 @@
 #include "passes/rewrites/split_reductions.h"
 
-#include <algorithm>
-
 #include "ir/index/access.h"
 #include "passes/cost_model.h"
 #include "passes/rewrite.h"
@@ -22,8 +20,8 @@ void split_reductions(ir::Plan& plan, const ir::Target& target) {
 
     const Id parts =
         graph.add(Op::reduce_parts, value, {count, rows.results}, value.operands, value.attributes);
-    const Id whole = graph.add(Op::reduce, value, {1, rows.results}, {parts},
-                               ir::Reduce{value.combine(), ir::only(0)});
+    const Id whole =
+        graph.infer(Op::reduce, value, {parts}, ir::Reduce{value.combine(), ir::only(0)});
     return graph.add(Op::reshape, value, value.shape, {whole});
   });
 }

@@ -2,7 +2,6 @@
 // sums in registers. It steps along the inner dim; while it multiplies one slab of each factor from
 // shared memory, the loads of the next are in flight.
 #include <algorithm>
-#include <bit>
 
 #include "codegen/shapes/matmul/slab_loader.h"
 #include "codegen/shapes/shapes.h"
