@@ -104,6 +104,8 @@ Tensor tan(In x) { return real(Op::tan, x); }
 Tensor asin(In x) { return real(Op::asin, x); }
 Tensor acos(In x) { return real(Op::acos, x); }
 Tensor atan(In x) { return real(Op::atan, x); }
+Tensor sinh(In x) { return real(Op::sinh, x); }
+Tensor cosh(In x) { return real(Op::cosh, x); }
 Tensor tanh(In x) { return real(Op::tanh, x); }
 Tensor erf(In x) { return real(Op::erf, x); }
 

@@ -45,6 +45,8 @@ Expr curved_partial(Op op, int operand, const Expr& dy, const Expr& x, const Exp
       const Expr scaled = x * scale;
       return dy * scale / (scale * scale + scaled * scaled) * scale;
     }
+    case Op::sinh: return dy * apply(Op::cosh, x);
+    case Op::cosh: return dy * apply(Op::sinh, x);
     case Op::tanh: return dy * (1 - y * y);
     case Op::erf: return dy * (2 * inv_sqrtpi) * exp(-(x * x));
     case Op::div: return first ? dy / z : -(dy / z * y);

@@ -104,6 +104,8 @@ std::vector<Case> elementwise() {
           UNARY(asin),
           UNARY(acos),
           UNARY(atan),
+          UNARY(sinh),
+          UNARY(cosh),
           UNARY(tanh),
           UNARY(erf),
           UNARY(isnan),

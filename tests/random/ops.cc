@@ -107,17 +107,14 @@ Family exact_ops() {
 }
 
 Family library_math() {
-  return {UNARY(exp),         UNARY(exp2),
-          UNARY(expm1),       UNARY(log),
-          UNARY(log2),        UNARY(log10),
-          UNARY(log1p),       UNARY(sin),
-          UNARY(cos),         UNARY(tan),
-          UNARY(asin),        UNARY(acos),
-          UNARY(atan),        UNARY(tanh),
-          UNARY(erf),         binary("atan2", atan2),
-          binary("pow", pow), UNARY(elu),
-          UNARY(softplus),    UNARY(sigmoid),
-          UNARY(silu),        OP("gelu", gelu(x, {.approximate = d.chance(2)}))};
+  return {UNARY(exp),         UNARY(exp2), UNARY(expm1),
+          UNARY(log),         UNARY(log2), UNARY(log10),
+          UNARY(log1p),       UNARY(sin),  UNARY(cos),
+          UNARY(tan),         UNARY(asin), UNARY(acos),
+          UNARY(atan),        UNARY(sinh), UNARY(cosh),
+          UNARY(tanh),        UNARY(erf),  binary("atan2", atan2),
+          binary("pow", pow), UNARY(elu),  UNARY(softplus),
+          UNARY(sigmoid),     UNARY(silu), OP("gelu", gelu(x, {.approximate = d.chance(2)}))};
 }
 
 Tensor permuted(const Tensor& x, Draw& d) {

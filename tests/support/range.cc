@@ -90,6 +90,7 @@ int allowed_ulps(Op op) {
     case Op::log:
     case Op::log2:
     case Op::log1p: return 1;
+    case Op::sinh:
     case Op::atan2: return 3;
     case Op::tan:
     case Op::pow: return 4;

@@ -56,6 +56,8 @@ T library_math(Op op, T x, T y) {
     case Op::asin: return std::asin(x);
     case Op::acos: return std::acos(x);
     case Op::atan: return std::atan(x);
+    case Op::sinh: return std::sinh(x);
+    case Op::cosh: return std::cosh(x);
     case Op::tanh: return std::tanh(x);
     case Op::erf: return std::erf(x);
     case Op::pow: return std::pow(x, y);

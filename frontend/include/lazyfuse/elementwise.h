@@ -76,6 +76,8 @@ Tensor tan(In x);
 Tensor asin(In x);
 Tensor acos(In x);
 Tensor atan(In x);
+Tensor sinh(In x);
+Tensor cosh(In x);
 Tensor tanh(In x);
 Tensor erf(In x);
 Tensor atan2(Operand y, Operand x);

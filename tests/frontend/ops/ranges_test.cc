@@ -41,6 +41,15 @@ TEST(Ranges, OfDerivatives) {
   });
 }
 
+TEST(Ranges, OfHyperbolicFunctionsWhereExpOverflows) {
+  expect_rows({
+      close(sinh(vector_of({89.25, -89.25})), {std::sinh(89.25), -std::sinh(89.25)}),
+      close(cosh(vector_of({89.25, -89.25})), {std::cosh(89.25), std::cosh(89.25)}),
+      close(sinh(vector_of({710.25}, float64)), {std::sinh(710.25)}),
+      close(cosh(vector_of({-710.25}, float64)), {std::cosh(710.25)}),
+  });
+}
+
 TEST(Ranges, OfTheGradientsOfProducts) {
   const auto scattered = [](X v) { return scatter(ones({1}), 0, tensor({0, 0}), v, Combine::mul); };
   for (const double size : {1e-30, 1e30}) {

@@ -44,6 +44,7 @@ const std::vector<Case> kCases{
      }},
     {"trigonometry", [](X x) { return sin(x) + 2 * cos(x) + 3 * tan(small(x)); }},
     {"inverse_trigonometry", [](X x) { return asin(small(x)) + 2 * acos(small(x)) + 3 * atan(x); }},
+    {"sinh_cosh", [](X x) { return sinh(x) + 2 * cosh(x); }},
     {"tanh_erf", [](X x) { return tanh(x) + 2 * erf(x); }},
     {"pow", [](X x) { return pow(positive(x), small(other(x))) + pow(x, 3) + pow(2, x); }},
     {"atan2", [](X x) { return atan2(x, other(x)); }},

@@ -36,6 +36,7 @@ TEST_F(VersionOne, PrintsAsItWasAndHoldsEveryPrimitive) {
   EXPECT_EQ(listing.sources[5], (SourceLine{"C:\\é.cc", 2}));
   for (const OpInfo& info : kOps) {
     const Op op = info.op;
+    if (op == Op::sinh || op == Op::cosh) continue;  // They came after 0.1.
     if (std::ranges::count(listing.graph.values, op, &Value::op) > 0) continue;
     EXPECT_THAT([&] { read_lf(std::string("lazyfuse 1\nx = ") + name(op)); },
                 ThrowsMessage<ArgumentError>(HasSubstr("made by the compiler's passes")));
@@ -93,6 +94,16 @@ TEST_F(VersionOne, KeepsItsMeaning) {
     EXPECT_EQ(testing::find_mismatch(*result++, bytes), "") << to_string(listing.graph, id);
   }
   EXPECT_THAT(listing.scalars, ::testing::ElementsAre(0x3dcccccd, 0, 0xfffffff9, 0x7fc00001));
+}
+
+TEST(Format, HoldsThePrimitivesThatCameAfterTheFirstRelease) {
+  const std::string text = R"(lazyfuse 1
+%0 = input : float32[2]
+%1 = sinh %0 : float32[2]
+%2 = cosh %1 : float32[2]
+return %2
+)";
+  EXPECT_EQ(to_lf(read_lf(text)), text);
 }
 
 // Whatever the reader lets through, the compiler must take.
