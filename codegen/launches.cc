@@ -19,17 +19,6 @@ using ir::Id;
 using ir::Op;
 using Kind = ir::Argument::Kind;
 
-struct Key {
-  std::vector<int64_t> group;  // With its target.
-  ir::GraphKey values;
-
-  bool operator==(const Key&) const = default;
-  template <class H>
-  friend H AbslHashValue(H state, const Key& key) {
-    return H::combine(std::move(state), key.group, key.values);
-  }
-};
-
 // A group apart from its place in a plan, so that the layers of a model are lowered once, and so is
 // whatever stays the same from one plan to the next.
 class Outline {
@@ -37,6 +26,11 @@ class Outline {
   Outline(const ir::Plan& plan, const ir::Group& group, const ir::Target& target)
       : graph_(plan.graph) {
     std::ranges::merge(group.reads, group.values, std::back_inserter(ids_));
+    ir::KeyWriter values;
+    for (const Id id : ids_) add_value(values, id, std::ranges::binary_search(group.reads, id));
+    key = std::move(values).finish({});
+    const size_t words_of_values = key.size();
+
     // A new field of the target stops the build here. The last two matter only to planning.
     const auto [sm, vector_bytes, shared_bytes, multiprocessors, resident_threads, float64_slowdown,
                 parameter_bytes, library] = target;
@@ -45,13 +39,10 @@ class Outline {
     add(group.roots.size(), group.overwritable.size(), local(group.leader));
     for (const ir::Root& root : group.roots) add(local(root.id), root.level, root.stored);
     for (const Id id : group.overwritable) add(local(id));
-
-    ir::KeyWriter values;
-    for (const Id id : ids_) add_value(values, id, std::ranges::binary_search(group.reads, id));
-    key.values = std::move(values).finish({});
+    add(words_of_values);
   }
 
-  Key key;
+  ir::GraphKey key;
 
   // Arguments name buffers, scalars and checks by the plan's numbers, or by places in the outline.
   void to_outline(ir::Launch& launch) const {
@@ -84,7 +75,7 @@ class Outline {
                            : static_cast<Id>(std::ranges::lower_bound(ids_, id) - ids_.begin());
   }
 
-  void add(auto... words) { (key.group.push_back(static_cast<int64_t>(words)), ...); }
+  void add(auto... words) { (key.push_back(static_cast<int64_t>(words)), ...); }
 
   void add_value(ir::KeyWriter& values, Id id, bool is_read) const {
     const ir::Value& value = graph_[id];
@@ -121,7 +112,7 @@ class RecentLaunches {
       launches_.clear();
       instructions_ = 0;
     }
-    instructions_ += launch.kernel.body.size() + outline.key.values.size();
+    instructions_ += launch.kernel.body.size() + outline.key.size();
     launches_.emplace(outline.key, std::move(kept));
     return launch;
   }
@@ -129,14 +120,14 @@ class RecentLaunches {
  private:
   static constexpr size_t kMostInstructions = 1 << 18;
 
-  std::shared_ptr<const ir::Launch> find(const Key& key) {
+  std::shared_ptr<const ir::Launch> find(const ir::GraphKey& key) {
     const std::scoped_lock lock(mutex_);
     const auto entry = launches_.find(key);
     return entry == launches_.end() ? nullptr : entry->second;
   }
 
   std::mutex mutex_;
-  absl::flat_hash_map<Key, std::shared_ptr<const ir::Launch>> launches_;
+  absl::flat_hash_map<ir::GraphKey, std::shared_ptr<const ir::Launch>> launches_;
   size_t instructions_ = 0;
 };
 

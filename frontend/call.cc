@@ -7,6 +7,7 @@
 
 #include "frontend/eval/evaluate.h"
 #include "lazyfuse/runtime.h"
+#include "runtime/backend.h"
 
 namespace lazyfuse::frontend {
 namespace {
@@ -86,7 +87,7 @@ Device Call::device() {
 
 void Call::choose_device(std::optional<Device> device) {
   if (!device) return;
-  require_device(*device);
+  runtime::backend(*device);  // Throws if it is missing.
   device_ = device;
 }
 

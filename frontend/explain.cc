@@ -35,8 +35,9 @@ Device common_device(const std::vector<Tensor>& tensors) {
 Report explain(const std::vector<Tensor>& tensors, ExplainOptions options) {
   const Device device = common_device(tensors);
   const ir::Listing listing = frontend::capture(tensors, frontend::Companions::include);
-  const ir::Target target = options.target.empty() ? inspect::device_target(device, listing.graph)
-                                                   : inspect::named_target(options.target);
+  const ir::Target target = options.target.empty()
+                                ? frontend::planning_target(runtime::backend(device), listing.graph)
+                                : inspect::named_target(options.target);
 
   Report report;
   report.source_lines_ = options.source_lines;

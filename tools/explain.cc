@@ -26,9 +26,10 @@ std::string in_format(const inspect::Explanation& explanation, const ExplainRequ
 
 void explain(const ExplainRequest& request) {
   const ir::Listing listing = ir::read_lf(inspect::read_file(request.file), request.file);
-  const ir::Target target = request.target.empty()
-                                ? inspect::device_target(default_device(), listing.graph)
-                                : inspect::named_target(request.target);
+  const ir::Target target =
+      request.target.empty()
+          ? frontend::planning_target(runtime::backend(default_device()), listing.graph)
+          : inspect::named_target(request.target);
   std::cout << in_format({listing, target, frontend::fusion_enabled()}, request);
 }
 

@@ -34,7 +34,7 @@ std::string cpu_text() {
 }
 
 std::string gpu_text(int index) {
-  const ir::Target target = inspect::device_target(Device::cuda(index), {});
+  const ir::Target target = frontend::target_of(runtime::backend(Device::cuda(index)));
   return runtime::describe_gpu(index) + ", target " + inspect::target_name(target);
 }
 

@@ -110,6 +110,4 @@ void require_good_indices(const ir::NodeRef& node) {
   runtime::IndexChecks::throw_if_failed(runtime::buffer_of(*node->storage).checks.get());
 }
 
-void require_device(Device device) { runtime::backend(device); }
-
 }  // namespace lazyfuse::frontend

@@ -19,7 +19,4 @@ void flush_if_large(const ir::NodeRef& node);
 // If the node is evaluated, throws the IndexError that a read of it would.
 void require_good_indices(const ir::NodeRef& node);
 
-// Throws DeviceError, saying why, unless tensors can live on the device.
-void require_device(Device device);
-
 }  // namespace lazyfuse::frontend

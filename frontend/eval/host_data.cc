@@ -49,7 +49,7 @@ std::string download(const ir::Storage& storage, int64_t bytes) {
 
 Expr copy_to(const Expr& x, Device device) {
   if (x->device == device) return x;
-  require_device(device);
+  runtime::backend(device);  // If it is missing, this throws before anything is evaluated.
   return with_gradient(
       {upload(download(x.node).data(), x->dtype, x->shape, device)}, x,
       [](const Expr& dy, const Expr& x, const Expr&) { return copy_to(dy, x->device); });

@@ -179,10 +179,6 @@ ir::Target named_target(const std::string& name) {
                                    absl::StrJoin(target_names(), ", ")));
 }
 
-ir::Target device_target(Device device, const ir::Graph& graph) {
-  return frontend::planning_target(runtime::backend(device), graph);
-}
-
 bool does_work(const ir::Value& value) {
   return ir::is_splice(value.op) || (!value.operands.empty() && !ir::is_movement(value.op));
 }

@@ -59,7 +59,6 @@ using detail::Explanation;
 
 std::vector<std::string> target_names();           // "cpu", "sm_75" and so on.
 ir::Target named_target(const std::string& name);  // Throws ArgumentError for another name.
-ir::Target device_target(Device device, const ir::Graph& graph);  // As an evaluation would choose.
 
 // Whether an op does more than name a number or move an index.
 bool does_work(const ir::Value& value);

@@ -78,9 +78,7 @@ std::string to_text(const Explanation& explanation, bool source_lines) {
     absl::StrAppend(&text, "\nkernel ", i + 1, ": ", kernel_text(explanation, kernels[i]),
                     to_text(explanation, kernels[i].group, source_lines));
   }
-  text += "\nreturn";
-  for (const Id output : plan.graph.outputs) absl::StrAppend(&text, " %", output);
-  return text + "\n";
+  return text + "\n" + ir::outputs_text(plan.graph);
 }
 
 std::string to_llvm_ir(const ir::Kernel& kernel, const ir::Target& target) {

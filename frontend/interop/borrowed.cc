@@ -57,10 +57,10 @@ struct Layout {
   }
 
   Window flips;       // Reverses the dims of negative stride.
-  Shape order;        // The dims, by falling size of stride,
-  Shape distinct;     // and their extents, with 1 for a stride of 0.
-  Shape extents;      // The same without those, and with contiguous ones merged,
-  Shape steps;        // and the sizes of their strides.
+  Shape order;        // The dims, by falling size of stride.
+  Shape distinct;     // The extents in that order, with 1 for a stride of 0.
+  Shape extents;      // The extents of the dims that have a stride, with contiguous ones merged.
+  Shape steps;        // The size of the stride of each of `extents`.
   int64_t span = 1;   // From the lowest element to the highest.
   int64_t first = 0;  // Where the first element lies in that.
 };

@@ -64,5 +64,6 @@ std::string type_text(const Operation& value);  // "float32[2, 3]"
 // Without `scalars`, a scalar shows no value.
 std::string to_string(const Graph& graph, Id id, const std::vector<Bits>& scalars = {});
 std::string to_string(const Graph& graph);
+std::string outputs_text(const Graph& graph);  // "return %3 %5\n"
 
 }  // namespace lazyfuse::ir

@@ -109,7 +109,11 @@ std::string to_string(const Graph& graph, Id id, const std::vector<Bits>& scalar
 std::string to_string(const Graph& graph) {
   std::string text;
   for (Id id = 0; id < graph.size(); ++id) absl::StrAppend(&text, to_string(graph, id), "\n");
-  absl::StrAppend(&text, "return");
+  return text + outputs_text(graph);
+}
+
+std::string outputs_text(const Graph& graph) {
+  std::string text = "return";
   for (const Id output : graph.outputs) absl::StrAppend(&text, " %", output);
   return text + "\n";
 }

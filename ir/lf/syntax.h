@@ -34,8 +34,8 @@ struct Word {
 
 struct Attribute {
   Word name;
-  Word value;               // "[" for a list,
-  std::vector<Word> items;  // of these.
+  Word value;               // "[" for a list.
+  std::vector<Word> items;  // Those of a list.
 };
 
 struct Type {

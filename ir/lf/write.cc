@@ -20,9 +20,7 @@ std::string to_lf(const Listing& listing) {
     }
     text += "\n";
   }
-  text += "return";
-  for (const Id output : graph.outputs) absl::StrAppend(&text, " %", output);
-  return text + "\n";
+  return text + outputs_text(graph);
 }
 
 }  // namespace lazyfuse::ir

@@ -54,8 +54,8 @@ void verify(const Plan& plan) {
   std::vector<bool> in_memory(graph.size());
   for (Id id = 0; id < graph.size(); ++id) in_memory[id] = graph[id].op == Op::input;
 
-  std::vector<int> last_use(graph.size(), -1);   // The last combo to read each value,
-  std::vector<int> stored_in(graph.size(), -1);  // and the one that wrote it.
+  std::vector<int> last_use(graph.size(), -1);   // The last combo to read each value.
+  std::vector<int> stored_in(graph.size(), -1);  // The combo that wrote each value.
   int combo = 0;
   for (const Group& group : plan.groups) {
     if (!group.beside_previous) ++combo;
@@ -174,9 +174,7 @@ std::string to_string(const Plan& plan) {
   for (size_t position = 0; position < plan.groups.size(); ++position) {
     absl::StrAppend(&text, "kernel ", position + 1, ": ", to_string(plan, plan.groups[position]));
   }
-  absl::StrAppend(&text, "return");
-  for (const Id output : plan.graph.outputs) absl::StrAppend(&text, " %", output);
-  return text + "\n";
+  return text + outputs_text(plan.graph);
 }
 
 }  // namespace lazyfuse::ir

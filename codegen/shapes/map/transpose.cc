@@ -220,8 +220,8 @@ class TransposeKernel {
   Builder& b_;
   Val pitch_;
   std::vector<int> arrays_;  // For each read.
-  std::vector<Val> corner_;  // Of the tile in hand,
-  Val rows_;                 // and how much of it lies inside the domain.
+  std::vector<Val> corner_;  // Where the tile in hand starts.
+  Val rows_;                 // How much of that tile lies inside the domain.
   Val columns_;
 };
 

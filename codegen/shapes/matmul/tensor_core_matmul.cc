@@ -12,8 +12,8 @@ namespace {
 using ir::Code;
 using ir::kWarpSize;
 
-constexpr int kBand = 16;       // The rows or columns that a warp loads at once,
-constexpr int kStepBytes = 32;  // with this much of the inner dim.
+constexpr int kBand = 16;       // The rows or columns that a warp loads at once.
+constexpr int kStepBytes = 32;  // How much of the inner dim such a load takes.
 constexpr int kVectorBytes = 16;
 
 struct Schedule {

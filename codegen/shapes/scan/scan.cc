@@ -24,8 +24,8 @@ struct Schedule {
   // Vectors lie along the lines if those are the last dim, else across them: one of these is 1.
   int lanes_along = 1;
   int lanes_across = 1;
-  int width = 1;            // A team has this many threads across its strip,
-  int depth = 1;            // and this many along it. Both are powers of two.
+  int width = 1;            // A team's threads across its strip: a power of two.
+  int depth = 1;            // A team's threads along its strip: a power of two.
   int64_t tile = 1;         // Of a line, for one team.
   bool looks_back = false;  // A tile is one round, and its carry comes from the blocks before it.
 

@@ -66,9 +66,9 @@ class SortKernel {
   struct Run {
     Index outer;
     Index inner;
-    Val start;  // In its line of keys,
+    Val start;  // In its line of keys.
     Val length;
-    Val result_start;  // and in its line of results.
+    Val result_start;  // In its line of results.
     Val kept;
   };
 
