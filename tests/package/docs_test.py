@@ -1,4 +1,4 @@
-"""Runs the guide's code, follows the pages' links, and makes the reference.
+"""Runs the pages' code, follows the pages' links, and makes the reference.
 
 package_test.py builds the README's code.
 
@@ -30,9 +30,12 @@ class DocsTest(unittest.TestCase):
     def test_interop_page_prints_what_it_shows(self):
         self.check_output_of("docs/interop.md")
 
-    def check_output_of(self, page):
+    def test_architecture_page_prints_what_it_shows(self):
+        self.check_output_of("docs/architecture.md", f"-I{ROOT}")
+
+    def check_output_of(self, page, *flags):
         (self.folder / "guide.cc").write_text(program_of(page))
-        headers = [f"-I{ROOT}/ir/include", f"-I{ROOT}/frontend/include"]
+        headers = [f"-I{ROOT}/ir/include", f"-I{ROOT}/frontend/include", *flags]
         command = [COMPILER, "-std=c++20", "-Wall", "-Wextra", "-Werror", *headers, "guide.cc"]
         command += [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}", *shlex.split(os.getenv("LDFLAGS", ""))]
         subprocess.run(command, cwd=self.folder, check=True)

@@ -22,10 +22,18 @@ def blocks(page):
 
 
 def matches(printed, shown):
-    """Whether a program printed the lines that are shown, in which ... stands for anything."""
-    patterns = [".*".join(map(re.escape, line.split("..."))) for line in shown.splitlines()]
-    lines = printed.splitlines()
-    return len(lines) == len(patterns) and all(map(re.fullmatch, patterns, lines))
+    """Whether a program printed the lines that are shown.
+
+    In a line, ... stands for anything. A line of [...] alone stands for any number of lines.
+    """
+
+    def pattern(line):
+        if line == "[...]":
+            return r"(?:.*\n)*?"
+        return ".*".join(map(re.escape, line.split("..."))) + "\n"
+
+    lines = "".join(f"{line}\n" for line in printed.splitlines())
+    return re.fullmatch("".join(map(pattern, shown.splitlines())), lines) is not None
 
 
 def first_block(page, language):
