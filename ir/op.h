@@ -21,7 +21,7 @@ enum class OpKind : uint8_t {
   arithmetic,
   comparison,
   vector_math,  // A call of the function of its name in libdevice, or on the CPU in SLEEF.
-  scalar_math,  // The same, but on the CPU in libm, lane by lane, since SLEEF's is wrong somewhere.
+  scalar_math,  // The same, but on the CPU in libm, lane by lane. SLEEF's is missing or wrong.
   view,         // Copies elements of one operand.
   splice,       // Copies each element from whichever operand covers its place.
   fold,

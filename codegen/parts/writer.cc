@@ -118,10 +118,10 @@ void Writer::end_pass(absl::FunctionRef<void(std::span<Partial>)> across_threads
   provide_results(reducing_, partials);
 }
 
-void Writer::finish_rows(const ir::Index& result, int lanes, std::optional<Val> is_leader) {
+void Writer::finish_rows(const ir::Index& result, int lanes, std::optional<Val> is_first_thread) {
   const ir::Rows rows = reduced_rows(job_);
   const Cell cell{{result}, lanes};
-  builder.when(is_leader, [&] {
+  builder.when(is_first_thread, [&] {
     std::vector<Effect> effects;
     for (const Root& root : job_.group.roots) {
       const bool is_reduction = ir::is_reduction(graph_[root.id].op);

@@ -36,7 +36,7 @@ class Writer {
   void end_pass(absl::FunctionRef<void(std::span<Partial>)> across_threads);
 
   // After the last pass: stores what there is one of for each row, at that position of the results.
-  void finish_rows(const ir::Index& result, int lanes, std::optional<Val> is_leader);
+  void finish_rows(const ir::Index& result, int lanes, std::optional<Val> is_first_thread);
 
   // The nth cell of each visit feeds the nth set of column sums.
   void begin_column_sums(int sets, int lanes);

@@ -98,7 +98,7 @@ struct Scan {
   Op combine = Op::add;
   int dim = 0;
   bool reversed = false;  // It starts at the end of each line.
-  int64_t tile = 1;       // It starts anew, from a carry, after every so many elements.
+  int64_t tile = 1;       // The elements in a tile: the whole line, unless it was split.
   bool operator==(const Scan&) const = default;
 };
 

@@ -41,7 +41,7 @@ struct Value : Operation {
   Ids operands{};         // Each comes earlier in the graph.
   bool backward = false;  // Recorded by a derivative rule.
   bool dead = false;      // An input that nothing can read afterwards, so it may be overwritten.
-  bool held = false;      // Before any pass: a tensor keeps this value if it is stored.
+  bool held = false;      // Before any pass: a user's tensor still points to this value.
 };
 
 struct Graph {

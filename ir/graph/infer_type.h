@@ -19,8 +19,8 @@ struct IllTyped : Error {
   std::string cause;
 };
 
-// Whether the operation's dtype and shape are set already. They decide only what the operands and
-// the attributes leave open, such as the shape of a reshape or the dtype of a cast.
+// Whether the operation's dtype and shape are set already. Those count only where the operands and
+// the attributes leave the type open, as for the shape of a reshape or the dtype of a cast.
 enum class Declared : bool { nothing, type };
 
 // Sets the operation's dtype and shape. Throws IllTyped unless it takes these operands.

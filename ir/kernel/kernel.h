@@ -45,11 +45,11 @@ enum class Code : uint8_t {
   // just before, and has no other use. The elements are undefined until a `wait_copies`.
   async_copy,
   prefetch,  // A hint that an input's element will be loaded soon. Operands: a scalar index.
-  // PTX's ldmatrix: a warp loads four 8 by 8 matrices of 16-bit cells from a shared array. The
+  // PTX's ldmatrix: a warp loads four 8 by 8 matrices of 16-bit words from a shared array. The
   // operand of thread 8m + r is the index of row r of matrix m, which is 16 aligned bytes. Thread
-  // 4r + c gets cells 2c and 2c + 1 of row r of each matrix.
+  // 4r + c gets words 2c and 2c + 1 of row r of each matrix.
   load_matrices,
-  load_transposed,  // As load_matrices, but the thread gets those cells of column r.
+  load_transposed,  // As load_matrices, but the thread gets those words of column r.
   // Waits until an element of an exchange array is not 0, and gives it. Only a block that started
   // earlier is sure to get round to storing it. Orders nothing. Operands: a scalar index.
   await,
@@ -57,7 +57,7 @@ enum class Code : uint8_t {
   // integer. Gives the old value, and orders nothing.
   atomic,
 
-  variable,  // A mutable cell, which only `read` and `assign` may name. Operands: its first value.
+  variable,  // Mutable, and only `read` and `assign` may name it. Operands: its first value.
   read,      // Operands: variable.
   assign,    // Operands: variable, value.
 
@@ -144,7 +144,7 @@ struct Kernel {
   std::vector<Array> arrays;
   std::vector<DType> parameters;
   std::vector<Instruction> body;
-  int resident_blocks = 0;     // If set, registers are rationed so that this many share a GPU core.
+  int resident_blocks = 0;     // If set, registers are rationed so that so many blocks run at once.
   bool has_table = false;      // It serves a combo: see launch_table.h.
   bool calls_library = false;  // If set there is no body: cuBLASLt takes the launch's words.
 
@@ -169,7 +169,7 @@ struct Argument {
     buffer,   // The address of value number `value` of the plan's graph.
     scratch,  // The address of `value` undefined bytes that live as long as the launch.
     zeros,    // The same, but the bytes start as 0.
-    counter,  // The address of uint32 number `value`: 0 before the launch, which leaves it 0.
+    counter,  // The address of uint32 number `value`: it starts as 0, and the kernel resets it.
     fault,    // The address of the uint64 to which check number `value` reports a bad index.
     scalar,   // The caller's scalar number `value`.
     number,   // `value` itself.

@@ -9,7 +9,7 @@
 namespace lazyfuse::ir {
 
 enum class KernelShape : uint8_t {
-  map,     // Visits each element once, with reductions of everything beside it.
+  map,     // Visits each element once, and may also reduce all of them to one number.
   row,     // Reduces dims that include the last one.
   column,  // Reduces dims that leave the last one.
   // The rest are led by one op that leads_kernel(), and walk its result.
@@ -41,7 +41,7 @@ enum class Level : uint8_t {
   total,       // A reduction of everything, or a map of such results.
 };
 
-// A value that a kernel computes once, at its own place in the loops. Every other value is
+// A value that a kernel computes once, at its own level of the loops. Every other value is
 // computed wherever it is needed.
 struct Root {
   Id id = kNone;
@@ -78,7 +78,7 @@ struct Plan {
   // writes an empty one.
   Graph graph;
   std::vector<Group> groups;  // In launch order.
-  // For each value of the graph that was asked for, the one here with the same bytes, or kNone.
+  // For each value of the graph before the passes, the one here with the same bytes, or kNone.
   std::vector<Id> renamed;
   std::vector<bool> overwritten{};  // For each value here, whether a later one takes its buffer.
 

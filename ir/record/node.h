@@ -43,7 +43,7 @@ struct Node : Operation {
   Bits value = 0;              // Of an Op::scalar.
   std::source_location where;  // The user's line.
   bool backward = false;       // Recorded by a derivative rule.
-  // An update of some state. While a tensor holds it, any evaluation that computes it stores it.
+  // A scatter or a slice_assign. While it is held, any evaluation that computes it stores it.
   bool is_update = false;
   // The first operand of an Op::blob. It must show what that memory holds now, so it is never
   // stored.
