@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "frontend/eval/evaluate.h"
+#include "frontend/eval/flush.h"
 #include "lazyfuse/runtime.h"
 #include "runtime/backend.h"
 
@@ -61,9 +61,19 @@ std::ostream& operator<<(std::ostream& out, Scalar number) {
   return out << ir::to_string(Access::bits(number), Access::dtype(number));
 }
 
+Expr value_from_elsewhere(const ir::NodeRef& node) {
+  using ir::expr::Scope;
+  if (!is_blob(*node)) return bring(Expr{node});
+  Expr reading;
+  {
+    const Scope::Entered outside(nullptr);
+    reading = {new_reading(*node)};
+  }
+  return Scope::current() == nullptr ? reading : Scope::current()->capture(node, reading);
+}
+
 std::string Call::message(const std::string& problem) const {
-  if (where_.line() == 0) return absl::StrCat(op_, ": ", problem);
-  return absl::StrCat(op_, ": ", problem, " (at ", where_.file_name(), ":", where_.line(), ")");
+  return absl::StrCat(op_, ": ", problem, ir::expr::at_line(where_));
 }
 
 Expr Call::take(const Tensor& tensor) {

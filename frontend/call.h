@@ -10,6 +10,7 @@
 #include "frontend/eval/readings.h"
 #include "frontend/record.h"
 #include "ir/record/expr.h"
+#include "ir/record/scope.h"
 #include "ir/record/tape.h"
 #include "lazyfuse/tensor.h"
 #include "runtime/float_mode.h"
@@ -43,11 +44,15 @@ constexpr DType total_dtype(DType dtype) {
 // `x` as composites compute with it: float32, or float64 if it is that.
 inline Expr to_compute(const Expr& x) { return cast(x, ir::expr::widened(floating(x->dtype))); }
 
-// What an op records on.
+Expr value_from_elsewhere(const ir::NodeRef& node);
+
+// What an op records on: the tensor's node, unless that is a blob or is outside the function that
+// is being recorded.
 inline Expr value_of(const Tensor& tensor) {
   const ir::NodeRef& node = node_of(tensor);
-  if (is_blob(*node)) [[unlikely]]
-    return {new_reading(*node)};
+  if (is_blob(*node) || node->scope != ir::expr::Scope::current_id()) [[unlikely]] {
+    return value_from_elsewhere(node);
+  }
   return {node};
 }
 

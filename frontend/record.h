@@ -21,6 +21,7 @@ struct detail::Access {
   static auto& what(auto& owner) { return owner.what_; }
   static auto& seed(auto& owner) { return owner.seed_; }
   static auto& offset(auto& owner) { return owner.offset_; }
+  static auto& birth(auto& owner) { return owner.birth_; }
 };
 
 namespace frontend {

@@ -31,6 +31,7 @@ enum class OpKind : uint8_t {
   sort,
   scatter,
   product,
+  control,
 };
 
 struct DTypeSet {
@@ -101,6 +102,10 @@ constexpr bool is_elementwise(Op op) {
 }
 constexpr bool is_splice(Op op) { return is_kind<OpKind::splice>(op); }
 constexpr bool is_movement(Op op) { return is_kind<OpKind::view, OpKind::splice>(op); }
+// Whether it does more than name a number or move an index.
+constexpr bool does_work(Op op) {
+  return !is_kind<OpKind::source, OpKind::view>(op) || op == Op::random_bits;
+}
 constexpr bool is_fold(Op op) { return is_kind<OpKind::fold>(op); }
 constexpr bool is_reduction(Op op) { return is_kind<OpKind::reduction>(op); }
 constexpr bool is_scatter(Op op) { return is_kind<OpKind::scatter>(op); }
@@ -108,7 +113,7 @@ constexpr bool leads_kernel(Op op) {
   return is_kind<OpKind::scan, OpKind::sort, OpKind::scatter, OpKind::product>(op);
 }
 
-inline constexpr int kMaxConcat = 16;  // No op has more operands.
+inline constexpr int kMaxConcat = 16;  // No op of a graph has more operands.
 
 // The value that leaves another unchanged under add, mul, min or max.
 Bits neutral_element(Op combine, DType dtype);

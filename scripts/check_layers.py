@@ -32,13 +32,13 @@ MAY_INCLUDE = {
 # the longest start of its path.
 ORDER = [
     *("ir/", "ir/graph/", "ir/index/", "ir/record/", "ir/lf/", "ir/kernel/", "ir/plan/"),
-    *("passes/", "passes/autodiff/", "passes/rewrites/", "passes/memory/", "passes/fusion/"),
-    "passes/pipeline",
+    *("passes/", "passes/autodiff/", "passes/functions/", "passes/rewrites/", "passes/memory/"),
+    *("passes/fusion/", "passes/pipeline"),
     *("codegen/compile", "codegen/llvm/", "codegen/parts/", "codegen/shapes/", "codegen/"),
     *("runtime/", "runtime/cpu/", "runtime/cuda/", "runtime/backend.cc", "runtime/turn.cc"),
     *("frontend/record", "frontend/settings", "frontend/planning", "frontend/inspect/"),
-    *("frontend/eval/", "frontend/call", "frontend/ops/", "frontend/transforms/"),
-    *("frontend/interop/", "frontend/files/", "frontend/"),
+    *("frontend/eval/", "frontend/call", "frontend/recording", "frontend/ops/"),
+    *("frontend/transforms/", "frontend/interop/", "frontend/files/", "frontend/"),
 ]
 MOST_SOURCES = 20  # In one folder, besides headers.
 DEPENDENCIES = {"absl": "absl/", "llvm": "llvm(-c)?/", "cuda": "cuda", "tbb": "(oneapi|tbb)/"}

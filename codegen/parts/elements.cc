@@ -77,7 +77,7 @@ Val Elements::compute(Id id, const Place& place) {
     case Op::random_bits: {
       const Val key = operand(id, 0, place);
       const Val offset = operand(id, 1, place);
-      return random_bits(indexer_, algebra_.flatten(place, value.shape), key, offset);
+      return random_bits(indexer_, counted_position(algebra_, graph_, id, place), key, offset);
     }
     case Op::pad: return overlay(id, 0, place);
     case Op::concat: return concat(id, place);

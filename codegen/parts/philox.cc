@@ -28,7 +28,7 @@ Val random_bits(Indexer& indexer, const ir::Index& position, Val key, Val offset
   Builder& builder = *key.builder;
   const Val at = indexer.emit(position);
   const std::optional<ir::Index> start = indexer.aligned_start(position, 4);
-  if (!start || at.lanes() < 4) {
+  if (!start || at.lanes() < 4 || offset.lanes() > 1) {
     const std::array words = philox(offset + cast(at >> 2, uint64), key);
     const Val is_even = equal(at & 1, 0);
     const Val low_pair = select(is_even, words[0], words[1]);

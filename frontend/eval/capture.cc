@@ -15,14 +15,15 @@ ir::Listing listing_of(const Pending& pending) {
   for (const std::source_location& where : pending.sources) {
     listing.sources.push_back({where.file_name(), static_cast<int>(where.line())});
   }
+  listing.flushed_inputs = pending.flushed_inputs;
   return listing;
 }
 
-Capture capture(const std::vector<Tensor>& tensors, Companions companions) {
+Capture capture(const std::vector<Tensor>& tensors, Purpose purpose) {
   std::vector<ir::NodeRef> nodes(tensors.size());
   std::ranges::transform(tensors, nodes.begin(), node_of);
   std::unique_lock lock(ir::graph_mutex());
-  const Pending pending = collect(nodes, companions);
+  const Pending pending = collect(nodes, purpose);
   lock.unlock();
   return {listing_of(pending), pending.inputs};
 }

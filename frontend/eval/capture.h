@@ -16,7 +16,7 @@ ir::Listing listing_of(const Pending& pending);
 struct Capture : ir::Listing {
   Storages inputs;  // By the number of each Op::input.
 };
-Capture capture(const std::vector<Tensor>& tensors, Companions companions = Companions::ignore);
+Capture capture(const std::vector<Tensor>& tensors, Purpose purpose = Purpose::roots_only);
 
 // A node for each value. `input` gives the evaluated node of each Op::input.
 std::vector<ir::NodeRef> record(const ir::Listing& listing, Device device,

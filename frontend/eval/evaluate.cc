@@ -1,15 +1,18 @@
 #include "frontend/eval/evaluate.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <chrono>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include "frontend/eval/loops.h"
 #include "frontend/eval/pending.h"
 #include "frontend/eval/plan_cache.h"
 #include "frontend/eval/program.h"
-#include "frontend/settings.h"
+#include "ir/record/scope.h"
 #include "lazyfuse/error.h"
 #include "runtime/backend.h"
 #include "runtime/trace.h"
@@ -17,10 +20,7 @@
 namespace lazyfuse::frontend {
 namespace {
 
-PlanCache& plan_cache() {
-  static PlanCache cache(int64_t{1} << 20);
-  return cache;
-}
+using ir::expr::Scope;
 
 bool is_pending(const ir::Node& node) { return !node.storage && node.op != ir::Op::blob; }
 
@@ -33,20 +33,25 @@ void attach(const Pending& pending, Program::Results results) {
   auto result = results.begin();
   const auto give = [&](ir::Node& node) {
     std::shared_ptr<ir::Storage>& storage = *result++;
-    if (!storage || !is_pending(node)) return;  // Another thread may have been quicker.
-    node.storage = std::move(storage);
-    node.companions.clear();
-    node.clear_growth();
-    dropped.push_back(std::exchange(node.operands, {}));
+    // Another thread may have been quicker.
+    if (storage && is_pending(node)) dropped.push_back(node.settle(std::move(storage)));
   };
   for (const ir::NodeRef& output : pending.outputs) give(*output);
   for (const Pending::Held& held : pending.held) give(*held.node);
 }
 
+void give_up_claims(const Pending& pending) {
+  const std::scoped_lock lock(ir::graph_mutex());
+  for (const ir::NodeRef& input : pending.dead) {
+    input->claim = pending.has_overwritten ? ir::Claim::lost : ir::Claim::none;
+  }
+}
+
 // Evaluates those of the nodes that share a device with the first pending one. False if there is
 // none.
 bool evaluate_one_device(std::span<const ir::NodeRef> nodes,
-                         const std::shared_ptr<ir::Storage>& destination = {}) {
+                         const std::shared_ptr<ir::Storage>& destination = {},
+                         Purpose purpose = Purpose::evaluate) {
   std::unique_lock lock(ir::graph_mutex());
   ir::PooledVector<ir::NodeRef> roots;
   roots.reserve(nodes.size());
@@ -55,10 +60,17 @@ bool evaluate_one_device(std::span<const ir::NodeRef> nodes,
       roots.push_back(node);
   }
   if (roots.empty()) return false;
-  Pending pending = collect(roots, Companions::include);
+  Pending pending = collect(roots, purpose);
   if (pending.claim == ir::Claim::lost) {
     lock.unlock();
-    throw DeviceError("this tensor was lost when a launch failed during its update in place");
+    refuse_lost();
+  }
+  if (!pending.loops.empty()) {
+    lock.unlock();
+    std::vector<ir::NodeRef> loops = std::move(pending.loops);
+    pending = {};
+    for (ir::NodeRef& loop : loops) run_loop(std::exchange(loop, nullptr));
+    return true;
   }
   if (pending.claim == ir::Claim::held) {
     // Another thread is computing some of the same tensors in place. That is rare, so this polls.
@@ -73,15 +85,14 @@ bool evaluate_one_device(std::span<const ir::NodeRef> nodes,
   try {
     const runtime::TraceRange range("lazyfuse: evaluate");
     if (destination) pending.inputs.push_back(destination);
-    const std::shared_ptr<const Program> program = plan_cache().get(
-        pending.key, runtime::backend(roots[0]->device), fusion_enabled(), &pending);
-    attach(pending, program->run(pending));
+    attach(pending, program_for(pending, roots[0]->device)->run(pending, pending.held));
+  } catch (const OutOfMemory&) {
+    give_up_claims(pending);
+    if (!pending.stores_repeats || pending.has_overwritten) throw;
+    pending = {};
+    return evaluate_one_device(nodes, destination, Purpose::evaluate_frugally);
   } catch (...) {
-    lock.lock();
-    for (const ir::NodeRef& input : pending.dead) {
-      input->claim = pending.has_overwritten ? ir::Claim::lost : ir::Claim::none;
-    }
-    lock.unlock();
+    give_up_claims(pending);
     throw;
   }
   return true;
@@ -90,6 +101,13 @@ bool evaluate_one_device(std::span<const ir::NodeRef> nodes,
 }  // namespace
 
 void evaluate(std::span<const ir::NodeRef> nodes) {
+  if (Scope* scope = Scope::current()) {
+    scope->evaluated.insert(scope->evaluated.end(), nodes.begin(), nodes.end());
+    return;
+  }
+  for (const ir::NodeRef& node : nodes) {
+    if (node->scope != 0) ir::expr::refuse_escaped(*node);
+  }
   while (evaluate_one_device(nodes)) {
   }
 }
@@ -99,8 +117,15 @@ void evaluate(const ir::NodeRef& store, const std::shared_ptr<ir::Storage>& dest
   }
 }
 
-void flush_if_large(const ir::NodeRef& node) {
-  if (has_grown_large(node)) evaluate({&node, 1});
+void refuse_in_function(const char* what, std::source_location where) {
+  const Scope* scope = Scope::current();
+  if (scope == nullptr) return;
+  throw ArgumentError(absl::StrCat(scope->transform, ": its function is only recorded, so it cannot ",
+                                   what, ir::expr::at_line(where.line() != 0 ? where : scope->where)));
+}
+
+void refuse_lost() {
+  throw DeviceError("this tensor was lost when a launch failed during its update in place");
 }
 
 void require_good_indices(const ir::NodeRef& node) {

@@ -11,10 +11,7 @@ namespace lazyfuse::frontend {
 using ir::expr::Expr;
 
 ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device device) {
-  auto node = std::make_shared<ir::Node>();
-  node->dtype = dtype;
-  node->shape = shape;
-  node->device = device;
+  ir::NodeRef node = ir::expr::make_node(ir::Op::input, dtype, shape, device);
   runtime::Backend& backend = runtime::backend(device);
   const runtime::Turn turn(backend);
   std::shared_ptr<runtime::Buffer> buffer =
@@ -25,6 +22,7 @@ ir::NodeRef upload(const void* data, DType dtype, const Shape& shape, Device dev
 }
 
 void read(const ir::NodeRef& node, void* data) {
+  require_readable(*node);
   if (is_blob(*node)) return read(new_reading(*node), data);
   evaluate({&node, 1});
   // Storage never changes once it is set, so this needs no lock.

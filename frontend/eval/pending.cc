@@ -4,6 +4,8 @@
 #include <ranges>
 #include <utility>
 
+#include "frontend/eval/walk.h"
+
 namespace lazyfuse::frontend {
 namespace {
 
@@ -11,45 +13,16 @@ using ir::Node;
 using ir::NodeRef;
 using ir::Op;
 
-// Pending nodes are counted again after this much growth.
-constexpr int kCountInterval = 256;
-
-uint64_t new_walk() {
-  static uint64_t walks = 0;
-  return ++walks;
-}
-
-// Calls `leave` with each node under `root`, operands first, for which `enter` returned true.
-template <class Enter, class Leave>
-void post_order(const NodeRef& root, Enter enter, Leave leave) {
-  struct Frame {
-    const NodeRef* node;
-    const NodeRef* next_operand;
-    const NodeRef* end;
-  };
-  const auto frame_of = [](const NodeRef& node) {
-    const NodeRef* first = node->operands.data();
-    return Frame{&node, first, first + node->operands.size()};
-  };
-  if (!enter(*root)) return;
-  ir::PooledVector<Frame> stack;  // Above `top`.
-  for (Frame top = frame_of(root);;) {
-    if (top.next_operand == top.end) {
-      leave(*top.node);
-      if (stack.empty()) return;
-      top = stack.back();
-      stack.pop_back();
-    } else if (const NodeRef& operand = *top.next_operand++; enter(*operand)) {
-      if (stack.capacity() == 0) stack.reserve(32);
-      stack.push_back(top);
-      top = frame_of(operand);
-    }
-  }
-}
+// What an earlier evaluation has computed under a node, and this one would compute again.
+struct Repeats {
+  int depth = 0;  // The longest chain of ops that do work.
+  bool reads_data = false;
+  bool reads_blob = false;
+};
 
 class Collector {
  public:
-  Collector() {
+  explicit Collector(const NodeSet* given = nullptr) : given_(given) {
     pending_.sources.reserve(128);
     pending_.inputs.reserve(16);
     pending_.scalars.reserve(16);
@@ -80,25 +53,70 @@ class Collector {
   void add_held_updates() {
     for (const int update : updates_) {
       Visit& visit = visits_[update];
-      if (visit.is_output || visit.node->use_count() == visit.uses) continue;
-      visit.is_output = true;
-      pending_.outputs.push_back(*visit.node);
+      if (!visit.is_output && visit.ref->use_count() > visit.uses) make_output(visit);
     }
   }
 
-  Pending finish() && {
-    for (Visit& visit : visits_ | std::views::reverse) {
-      if (!visit.is_output) note_fate(visit);
+  // The first computation of a held tensor is free, so that a named intermediate fuses away. Once
+  // work is repeated under it, it is stored, which ends that repetition.
+  void add_held_repeats() {
+    if (!repeats_work_ || !pending_.loops.empty()) return;
+    for (const Visit& visit : visits_) {
+      if (visit.node->storage)
+        largest_input_bytes_ = std::max(largest_input_bytes_, visit.node->bytes());
     }
-    ir::PooledVector<ir::Id> outputs(pending_.outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = visit_of(*pending_.outputs[i]).id;
-    pending_.key = std::move(key_).finish(outputs);
+    std::vector<Repeats> under(visits_.size());
+    for (Visit& visit : visits_) {
+      const Node& node = *visit.node;
+      Repeats& own = under[node.marks.visit];
+      if (node.storage) {
+        (runtime::buffer_of(*node.storage).loan ? own.reads_blob : own.reads_data) = true;
+        continue;
+      }
+      for (const NodeRef& operand : node.operands) {
+        const Repeats& other = under[operand->marks.visit];
+        // A held operand was left pending on purpose, and storing its users would not help.
+        if (node.was_computed || !is_held(visit_of(*operand))) {
+          own.depth = std::max(own.depth, other.depth);
+        }
+        own.reads_data |= other.reads_data;
+        own.reads_blob |= other.reads_blob;
+      }
+      if (node.was_computed && ir::does_work(node.op) && node.op != Op::identity) ++own.depth;
+      if (is_held(visit) && is_worth_storing(node, own)) {
+        make_output(visit);
+        pending_.stores_repeats = true;
+      }
+      if (visit.is_output) own = {.reads_data = true};
+    }
+  }
+
+  Pending finish(bool will_run) && {
+    will_run = will_run && pending_.claim == ir::Claim::none && pending_.loops.empty();
+    for (Visit& visit : visits_ | std::views::reverse) {
+      if (!visit.is_output && pending_.loops.empty()) note_fate(visit);
+      if (will_run) visit.node->was_computed = true;
+    }
+    finish_key();
     return std::move(pending_);
+  }
+
+  Body finish_body(const NodeSet& dead_parameters) && {
+    Body body;
+    for (const Visit& visit : visits_) {
+      if (is_input(*visit.node)) body.input_nodes.push_back(visit.node);
+      if (visit.node->op == Op::scalar) body.scalar_nodes.push_back(visit.node);
+      if (dead_parameters.contains(visit.node)) key_.mark_dead(visit.id);
+    }
+    finish_key();
+    static_cast<Pending&>(body) = std::move(pending_);
+    return body;
   }
 
  private:
   struct Visit {
-    const NodeRef* node;  // Among some node's operands, unless it is an output.
+    Node* node;
+    const NodeRef* ref;  // Among some node's operands, unless it is an output.
     ir::Id id;
     int uses = 0;  // By the nodes of this walk.
     bool is_output = false;
@@ -107,18 +125,56 @@ class Collector {
 
   Visit& visit_of(const Node& node) { return visits_[node.marks.visit]; }
 
+  bool is_input(const Node& node) const {
+    return node.storage || node.op == Op::input || node.op == Op::result ||
+           (given_ != nullptr && given_->contains(&node));
+  }
+
+  void finish_key() {
+    ir::PooledVector<ir::Id> outputs(pending_.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = visit_of(*pending_.outputs[i]).id;
+    pending_.key = std::move(key_).finish(outputs);
+  }
+
+  // By anything but an output, a tape or the nodes of this walk.
+  static bool is_held(const Visit& visit) {
+    return !visit.is_output && visit.ref->use_count() > visit.uses + visit.node->tape_uses();
+  }
+
+  void make_output(Visit& visit) {
+    visit.is_output = true;
+    pending_.outputs.push_back(*visit.ref);
+  }
+
+  // A constant, such as a mask, is often quicker to compute again than to read. So is a tensor far
+  // larger than its inputs. Those are stored only when their history has grown long.
+  bool is_worth_storing(const Node& node, const Repeats& repeats) const {
+    constexpr int kLongHistory = 64;
+    if (node.follows_memory || node.op == Op::expand || node.op == Op::unfold) return false;
+    // A program may rewrite a blob, and count on a tensor that stayed pending to read it anew.
+    if (node.was_computed && repeats.reads_blob) return false;
+    const bool is_constant = node.was_computed && !repeats.reads_data;
+    const bool is_cheap = !is_constant && is_cheap_to_keep(node, largest_input_bytes_);
+    return repeats.depth >= (is_cheap ? 1 : kLongHistory);
+  }
+
   void visit(const NodeRef& node) {
+    if (node->was_computed && !node->storage) repeats_work_ = true;
     for (const NodeRef& operand : node->operands) ++visit_of(*operand).uses;
-    if (!node->companions.empty()) accompanied_.push_back(node.get());
     node->marks.visit = static_cast<int>(visits_.size());
+    if (node->op == Op::loop) {
+      pending_.loops.push_back(node);
+      return visits_.push_back({.node = node.get(), .ref = &node, .id = ir::kNone});
+    }
+    if (!node->companions.empty()) accompanied_.push_back(node.get());
     if (node->is_update && !node->storage) updates_.push_back(node->marks.visit);
-    visits_.push_back({.node = &node, .id = add_value(*node)});
+    visits_.push_back({.node = node.get(), .ref = &node, .id = add_value(*node)});
   }
 
   // Its users come first. An output drops its operands, so only another handle keeps them alive.
   void note_fate(const Visit& visit) {
-    const NodeRef& node = *visit.node;
-    const bool is_held = node.use_count() > visit.uses;
+    const NodeRef& node = *visit.ref;
+    const bool is_held = node.use_count() > visit.uses;  // Here a tape counts too.
     if (node->storage) {
       constexpr int kOwnReferences = 2;  // The node's, and that among the inputs.
       if (is_held || visit.survives || node->storage.use_count() > kOwnReferences) return;
@@ -138,9 +194,10 @@ class Collector {
 
   ir::Id add_value(const Node& node) {
     const auto next = [](const auto& list) { return static_cast<int>(list.size()); };
-    if (node.storage) {
+    if (is_input(node)) {
       const ir::Numbered input{next(pending_.inputs)};
       pending_.inputs.push_back(node.storage);
+      if (node.was_flushed) ++pending_.flushed_inputs;
       pending_.claim = std::max(pending_.claim, node.claim);
       return encode(node, Op::input, input);
     }
@@ -164,49 +221,40 @@ class Collector {
   ir::Id encode(const Node& node, Op op, const ir::Attributes& attributes) {
     const auto id_of = [this](const NodeRef& operand) { return visit_of(*operand).id; };
     pending_.sources.push_back(node.where);
-    return key_.add(op, node, attributes, std::span(node.operands) | std::views::transform(id_of),
+    const std::span operands(node.operands.data(), op == Op::input ? 0 : node.operands.size());
+    return key_.add(op, node, attributes, operands | std::views::transform(id_of),
                     node.backward && op != Op::input);
   }
 
+  const NodeSet* given_;
   const uint64_t walk_ = new_walk();
   Pending pending_;
   ir::KeyWriter key_;
+  bool repeats_work_ = false;
+  int64_t largest_input_bytes_ = 0;
   ir::PooledVector<Visit> visits_;
   ir::PooledVector<const Node*> accompanied_;
   ir::PooledVector<int> updates_;  // Positions in visits_.
 };
 
-// Stops at kFlushSize, and clears the growth of what it counts.
-int count_pending(const NodeRef& root) {
-  const uint64_t walk = new_walk();
-  int count = 0;
-  const auto enter = [&](Node& node) {
-    if (count == kFlushSize || node.storage || node.marks.walk == walk) return false;
-    node.marks.walk = walk;
-    node.clear_growth();
-    ++count;
-    return true;
-  };
-  post_order(root, enter, [](const NodeRef&) {});
-  return count;
-}
-
 }  // namespace
 
-Pending collect(std::span<const NodeRef> roots, Companions companions) {
-  Collector collector;
+Pending collect(std::span<const NodeRef> roots, Purpose purpose, const NodeSet* given) {
+  Collector collector(given);
   for (const NodeRef& root : roots) collector.add_output(root);
-  if (companions == Companions::include) {
+  if (purpose != Purpose::roots_only) {
     collector.add_companions();
     collector.add_held_updates();
   }
-  return std::move(collector).finish();
+  if (purpose == Purpose::explain || purpose == Purpose::evaluate) collector.add_held_repeats();
+  const bool will_run = purpose == Purpose::evaluate || purpose == Purpose::evaluate_frugally;
+  return std::move(collector).finish(will_run);
 }
 
-bool has_grown_large(const NodeRef& node) {
-  if (node->growth() < kCountInterval) return false;
-  const std::scoped_lock lock(ir::graph_mutex());
-  return count_pending(node) == kFlushSize;
+Body collect_body(std::span<const NodeRef> results, const NodeSet& dead_parameters) {
+  Collector collector;
+  for (const NodeRef& result : results) collector.add_output(result);
+  return std::move(collector).finish_body(dead_parameters);
 }
 
 }  // namespace lazyfuse::frontend

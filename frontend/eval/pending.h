@@ -1,6 +1,8 @@
 // The walk from some tensors' nodes down to what is already computed.
 #pragma once
 
+#include <absl/container/flat_hash_set.h>
+
 #include <cstdint>
 #include <memory>
 #include <source_location>
@@ -16,8 +18,16 @@ namespace lazyfuse::frontend {
 
 using Storages = ir::PooledVector<std::shared_ptr<ir::Storage>>;
 
+// What one run of a program is given.
+struct Bindings {
+  Storages inputs;  // And last the destination, if the output is an Op::store_into.
+  ir::PooledVector<ir::Bits> scalars;
+  std::vector<runtime::IndexCheck> checks;
+  bool has_overwritten = false;  // Set by the first launch that writes over an input.
+};
+
 // A snapshot of pending work. It stays valid when other threads evaluate the same nodes.
-struct Pending {
+struct Pending : Bindings {
   // A node that is still reachable afterwards, and so should get its value if that is stored.
   struct Held {
     ir::NodeRef node;
@@ -26,27 +36,36 @@ struct Pending {
 
   ir::GraphKey key;
   ir::PooledVector<std::source_location> sources;  // Of each value. The key holds none.
-  Storages inputs;  // And last the destination, if the output is an Op::store_into.
-  ir::PooledVector<ir::Bits> scalars;
-  std::vector<runtime::IndexCheck> checks;
-  ir::PooledVector<ir::NodeRef> outputs;  // The node of each of the graph's outputs.
-  ir::PooledVector<Held> held;            // Other than those.
+  ir::PooledVector<ir::NodeRef> outputs;           // The node of each of the graph's outputs.
+  ir::PooledVector<Held> held;                     // Other than those.
   ir::PooledVector<ir::NodeRef> dead;  // Inputs that nothing can reach once the outputs are stored.
-  ir::Claim claim = ir::Claim::none;   // The gravest that another evaluation has on an input.
-  bool has_overwritten = false;        // Set by the first launch that writes over an input.
+  // These have to run first, in this order. Their results are inputs without storage.
+  std::vector<ir::NodeRef> loops;
+  ir::Claim claim = ir::Claim::none;  // The gravest that another evaluation has on an input.
+  bool stores_repeats = false;        // Some outputs are there only to end repeated work.
+  int flushed_inputs = 0;             // How many inputs an unasked evaluation has computed.
 };
 
-enum class Companions : bool { ignore, include };
+// What a walk may add to its roots.
+enum class Purpose : uint8_t {
+  roots_only,
+  explain,            // Their companions, held updates, and held tensors that repeat earlier work.
+  evaluate,           // The same, and the nodes will remember that they have been computed.
+  evaluate_frugally,  // The same without the repeats, for when there is no memory for those.
+};
 
-// The roots are the first outputs, and share a device. The caller holds ir::graph_mutex().
-Pending collect(std::span<const ir::NodeRef> roots, Companions companions);
+using NodeSet = absl::flat_hash_set<const ir::Node*>;
 
-// The most nodes that may be pending under a tensor before it is evaluated unasked, give or take
-// the growth between two counts. The gradient of a transformer of twelve layers fits.
-inline constexpr int kFlushSize = 4864;
+// The roots are the first outputs, and share a device. The nodes in `given` count as inputs, as if
+// they had been evaluated. The caller of either function holds ir::graph_mutex().
+Pending collect(std::span<const ir::NodeRef> roots, Purpose purpose,
+                const NodeSet* given = nullptr);
 
-// Whether that many are pending under a node just recorded. It takes constant time on average, and
-// so may notice a little late.
-bool has_grown_large(const ir::NodeRef& node);
+// The same for the results of a recorded function, whose parameters are inputs without storage.
+struct Body : Pending {
+  std::vector<const ir::Node*> input_nodes;  // By number.
+  std::vector<const ir::Node*> scalar_nodes;
+};
+Body collect_body(std::span<const ir::NodeRef> results, const NodeSet& dead_parameters);
 
 }  // namespace lazyfuse::frontend

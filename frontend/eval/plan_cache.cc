@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "frontend/settings.h"
 #include "runtime/trace.h"
 
 namespace lazyfuse::frontend {
@@ -39,6 +40,11 @@ void PlanCache::remember(const KeyView& key, std::shared_ptr<const Program> prog
   }
   young_.emplace(Key(key), std::move(program));
   young_words_ += std::ssize(std::get<0>(key)) + kWordsOfAnyEntry;
+}
+
+std::shared_ptr<const Program> program_for(const Pending& pending, Device device) {
+  static PlanCache cache(int64_t{1} << 20);
+  return cache.get(pending.key, runtime::backend(device), fusion_enabled(), &pending);
 }
 
 }  // namespace lazyfuse::frontend

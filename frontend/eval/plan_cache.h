@@ -45,4 +45,7 @@ class PlanCache {
   int64_t young_words_ = 0;
 };
 
+// From the cache of the process.
+std::shared_ptr<const Program> program_for(const Pending& pending, Device device);
+
 }  // namespace lazyfuse::frontend

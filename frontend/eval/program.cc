@@ -80,20 +80,24 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
     }
   }
 
-  for (const ir::Id id : plan.graph.outputs) output_slots_.push_back(slots.of_value[id]);
+  for (const ir::Id id : plan.graph.outputs) {
+    const ir::Value& value = plan.graph[id];
+    outputs_.push_back({slots.of_value[id], value.bytes(), value.op == ir::Op::store_into});
+  }
   for (ir::Id asked = 0; asked < graph.size(); ++asked) {
+    if (graph[asked].dead) dead_slots_.push_back(graph[asked].as<ir::Numbered>().number);
     const ir::Id id = plan.kept(asked);
     held_slots_.push_back(id == ir::kNone ? ir::kNone : slots.of_value[id]);
   }
   if (watch) watch->finish();
 }
 
-Program::Results Program::run(Pending& pending) const {
-  Storages slots = std::move(pending.inputs);
+Program::Results Program::run(Bindings& bindings, std::span<const Pending::Held> held) const {
+  Storages slots = std::move(bindings.inputs);
   ir::check(std::ssize(slots) == given_slots_, "a store_into has no destination");
   runtime::Turn turn(backend_);
   if (turn.is_tracked()) {
-    for (const ir::NodeRef& input : pending.dead) turn.adopt(runtime::buffer_of(*input->storage));
+    for (const Slot slot : dead_slots_) turn.adopt(runtime::buffer_of(*slots[slot]));
     for (const std::shared_ptr<ir::Storage>& input : slots) turn.use(input);
   }
   if (uses_counter_) backend_.counter();  // A stream's first call allocates it.
@@ -102,19 +106,15 @@ Program::Results Program::run(Pending& pending) const {
     slots.push_back(backend_.allocator.allocate(bytes, turn.stream()));
   }
   Results results;
-  results.reserve(output_slots_.size() + pending.held.size());
-  for (const Slot slot : output_slots_) {
-    results.push_back(slot == ir::kNone
-                          ? backend_.allocator.allocate(0, turn.stream())
-                          : output(*pending.outputs[results.size()], slots[slot], turn));
-  }
-  for (const Pending::Held& held : pending.held) {
-    const Slot slot = held_slots_[held.id];
+  results.reserve(outputs_.size() + held.size());
+  for (const Output& output : outputs_) results.push_back(storage_of(output, slots, turn));
+  for (const Pending::Held& value : held) {
+    const Slot slot = held_slots_[value.id];
     const bool is_stored = slot != ir::kNone && !runtime::buffer_of(*slots[slot]).loan;
     results.push_back(is_stored ? slots[slot] : nullptr);
   }
   const std::shared_ptr<runtime::IndexChecks> checks =
-      runtime::IndexChecks::start(backend_, turn.stream(), std::move(pending.checks));
+      runtime::IndexChecks::start(backend_, turn.stream(), std::move(bindings.checks));
 
   for (const Slot slot : written_slots_) {
     runtime::Buffer& buffer = runtime::buffer_of(*slots[slot]);
@@ -122,8 +122,8 @@ Program::Results Program::run(Pending& pending) const {
   }
   for (const Step& step : steps_) {
     const auto work = [&] {
-      launch(step, slots, pending, checks.get());
-      pending.has_overwritten = pending.has_overwritten || step.overwrites_input;
+      launch(step, slots, bindings, checks.get());
+      bindings.has_overwritten = bindings.has_overwritten || step.overwrites_input;
     };
     if (step.timing) [[unlikely]] {
       step.timing->add(backend_.time(work));
@@ -135,16 +135,17 @@ Program::Results Program::run(Pending& pending) const {
 }
 
 // An output that only renames borrowed memory must not change with it.
-std::shared_ptr<ir::Storage> Program::output(const ir::Node& node,
-                                             const std::shared_ptr<ir::Storage>& slot,
-                                             const runtime::Turn& turn) const {
-  if (!runtime::buffer_of(*slot).loan || node.op == ir::Op::store_into) return slot;
-  std::shared_ptr<ir::Storage> copy = backend_.allocator.allocate(node.bytes(), turn.stream());
-  backend_.copy(address_of(copy), address_of(slot), node.bytes());
+std::shared_ptr<ir::Storage> Program::storage_of(const Output& output, const Storages& slots,
+                                                 const runtime::Turn& turn) const {
+  if (output.slot == ir::kNone) return backend_.allocator.allocate(0, turn.stream());
+  const std::shared_ptr<ir::Storage>& slot = slots[output.slot];
+  if (!runtime::buffer_of(*slot).loan || output.is_destination) return slot;
+  std::shared_ptr<ir::Storage> copy = backend_.allocator.allocate(output.bytes, turn.stream());
+  backend_.copy(address_of(copy), address_of(slot), output.bytes);
   return copy;
 }
 
-void Program::launch(const Step& step, const Storages& slots, const Pending& pending,
+void Program::launch(const Step& step, const Storages& slots, const Bindings& bindings,
                      const runtime::IndexChecks* checks) const {
   for (const auto [to, from, bytes] : step.fills) {
     if (from == ir::kNone) {
@@ -158,7 +159,7 @@ void Program::launch(const Step& step, const Storages& slots, const Pending& pen
       case Kind::buffer: return address_of(slots[argument.value]);
       case Kind::counter: return backend_.counter() + sizeof(uint32_t) * argument.value;
       case Kind::fault: return checks->address(static_cast<int64_t>(argument.value));
-      case Kind::scalar: return pending.scalars[argument.value];
+      case Kind::scalar: return bindings.scalars[argument.value];
       default: ir::fail("an argument was left for the run to fill in");
     }
   };

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "frontend/eval/pending.h"
@@ -17,17 +18,16 @@ namespace lazyfuse::frontend {
 
 class Program {
  public:
-  // What a run leaves for each node of Pending::outputs and then of Pending::held. A held value
-  // that the plan does not store is null.
+  // What a run leaves for each output, and then for each held value. One of those that the plan
+  // does not store is null.
   using Results = Storages;
 
   // `first` is the evaluation that needs it, which a dump, a log or a profile describes.
   Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse,
           const Pending* first = nullptr);
 
-  // `pending` has the structure of the constructor's graph. Its inputs are used up. It launches
-  // nothing unless there is memory for everything.
-  Results run(Pending& pending) const;
+  // It uses up the inputs, and launches nothing unless there is memory for everything.
+  Results run(Bindings& bindings, std::span<const Pending::Held> held = {}) const;
 
  private:
   // A run keeps its buffers in slots: the inputs by their numbers, then the blocks it allocates.
@@ -56,10 +56,15 @@ class Program {
     std::optional<inspect::Timing> timing;
   };
 
-  std::shared_ptr<ir::Storage> output(const ir::Node& node,
-                                      const std::shared_ptr<ir::Storage>& slot,
-                                      const runtime::Turn& turn) const;
-  void launch(const Step& step, const Storages& slots, const Pending& pending,
+  struct Output {
+    Slot slot;  // kNone if it is empty.
+    int64_t bytes;
+    bool is_destination;
+  };
+
+  std::shared_ptr<ir::Storage> storage_of(const Output& output, const Storages& slots,
+                                          const runtime::Turn& turn) const;
+  void launch(const Step& step, const Storages& slots, const Bindings& bindings,
               const runtime::IndexChecks* checks) const;
 
   runtime::Backend& backend_;
@@ -68,8 +73,9 @@ class Program {
   std::vector<int64_t> block_bytes_;
   std::vector<Step> steps_;
   std::vector<Slot> written_slots_;
-  std::vector<Slot> output_slots_;  // kNone for an empty output.
-  std::vector<Slot> held_slots_;    // For each value of the graph, or kNone.
+  std::vector<Slot> dead_slots_;
+  std::vector<Output> outputs_;
+  std::vector<Slot> held_slots_;  // For each value of the graph, or kNone.
 };
 
 }  // namespace lazyfuse::frontend

@@ -49,11 +49,11 @@ std::string wrapped(const std::string& text) {
 
 std::string cluster_start(size_t kernel, const KernelFacts& facts) {
   return absl::StrFormat(R"(  subgraph cluster_%d {
-    id="cluster-%d"; label="kernel %d: %s, %s"; tooltip="%s";
+    id="cluster-%d"; label="kernel %d: %s, %s%s"; tooltip="%s";
     labeljust=l; style="rounded,filled"; fillcolor="#f8fafc"; color="#94a3b8";
 )",
                          kernel, kernel + 1, kernel + 1, ir::name(facts.group.kernel_shape),
-                         bytes_text(facts.bytes()), facts.name);
+                         bytes_text(facts.bytes()), facts.stage.empty() ? "" : "\\l" + facts.stage + "\\l", facts.name);
 }
 
 std::string graph(const std::string& statements) {

@@ -75,7 +75,7 @@ void add_group(KernelFacts& facts, const ir::Plan& plan, const ir::Group& group,
   int64_t unfused_bytes = 0;
   for (const Id id : group.values) {
     unfused_bytes += unfused[id];
-    if (!does_work(plan.graph[id])) continue;
+    if (!ir::does_work(plan.graph[id].op)) continue;
     ++ops;
     ++(plan.graph[id].backward ? facts.backward_ops : facts.forward_ops);
   }
@@ -177,10 +177,6 @@ ir::Target named_target(const std::string& name) {
   if (gpu != ir::kNamedGpus.end()) return gpu->target;
   throw ArgumentError(absl::StrCat("explain: the target \"", absl::CEscape(name), "\" is none of ",
                                    absl::StrJoin(target_names(), ", ")));
-}
-
-bool does_work(const ir::Value& value) {
-  return ir::is_splice(value.op) || (!value.operands.empty() && !ir::is_movement(value.op));
 }
 
 }  // namespace lazyfuse::inspect

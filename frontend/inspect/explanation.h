@@ -24,6 +24,7 @@ struct KernelFacts {
   int64_t unfused_bytes = 0;  // What its ops would move, each as a kernel of its own.
   int forward_ops = 0;        // Those that do work.
   int backward_ops = 0;
+  std::string stage{};  // Where there are loops, when it runs: "each of the 50 steps of loop 1".
 
   int64_t bytes() const { return bytes_read + bytes_written; }
 };
@@ -59,8 +60,5 @@ using detail::Explanation;
 
 std::vector<std::string> target_names();           // "cpu", "sm_75" and so on.
 ir::Target named_target(const std::string& name);  // Throws ArgumentError for another name.
-
-// Whether an op does more than name a number or move an index.
-bool does_work(const ir::Value& value);
 
 }  // namespace lazyfuse::inspect

@@ -40,6 +40,11 @@ std::string source_html(const ir::SourceLine& source) {
                          html_text(short_text(source)));
 }
 
+std::string name_html(const KernelFacts& facts) {
+  if (facts.stage.empty()) return facts.name;
+  return absl::StrCat(facts.name, R"(<br><span class="faint">)", html_text(facts.stage), "</span>");
+}
+
 std::string panel(const char* tag, const char* view, size_t number, const std::string& html) {
   return absl::StrFormat("<%s id=\"%s-%d\" hidden>%s</%s>\n", tag, view, number, html, tag);
 }
@@ -148,7 +153,7 @@ std::string to_html(const Explanation& explanation) {
         &rows,
         R"(<tr data-kernel="%d" data-code="%d">%s<td>%s</td><td>%s</td>%s%s%s%s</tr>)"
         "\n",
-        number, first->second, count_cell(number), facts.name, source_html(facts.source),
+        number, first->second, count_cell(number), name_html(facts), source_html(facts.source),
         count_cell(facts.forward_ops), count_cell(facts.backward_ops),
         bar_cell(facts.bytes(), most_bytes),
         number_cell(facts.unfused_bytes, bytes_text(facts.unfused_bytes)));

@@ -18,6 +18,7 @@ namespace {
 using ir::Id;
 
 constexpr size_t kPlansRemembered = 256;
+constexpr int kPlansToWarn = 32;
 
 struct PastPlan {
   int number;
@@ -30,6 +31,7 @@ struct History {
   std::mutex mutex;
   std::deque<PastPlan> plans;                            // The latest first.
   absl::flat_hash_map<std::string, ir::Kernel> kernels;  // The latest of each device and name.
+  absl::flat_hash_map<std::string, int> plans_of_line;
 };
 
 History& history() {
@@ -115,8 +117,25 @@ void log_plan(int number, const Explanation& explanation, Device device, bool fu
                 source.empty() ? "" : " at ", source,
                 counted(std::ssize(explanation.kernels), "kernel"), device_text(device),
                 time_since(start), why_plan_is_new(plan));
+  if (!source.empty() && ++history().plans_of_line[source] == kPlansToWarn) {
+    absl::FPrintF(stderr,
+                  "lazyfuse: warning: %s has needed %d plans. If it is in a loop, give each turn the "
+                  "same shapes and slices: pad them, and take what moves by an index tensor\n",
+                  source, kPlansToWarn);
+  }
   history().plans.push_front(std::move(plan));
   if (history().plans.size() > kPlansRemembered) history().plans.pop_back();
+}
+
+void log_flush(std::source_location where, int64_t tensors) {
+  const std::string source = short_text({where.file_name(), static_cast<int>(where.line())});
+  absl::FPrintF(stderr, "lazyfuse: evaluating %s unasked%s%s: the pending graph has grown long\n",
+                counted(tensors, "tensor"), source.empty() ? "" : " at ", source);
+}
+
+void log_recording(std::source_location where, const std::string& why) {
+  const std::string source = short_text({where.file_name(), static_cast<int>(where.line())});
+  absl::FPrintF(stderr, "lazyfuse: recording the function compiled at %s: %s\n", source, why);
 }
 
 void log_kernel(const ir::Kernel& kernel, Device device, Instant start) {

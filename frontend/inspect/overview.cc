@@ -60,7 +60,7 @@ std::string op_rows(const Explanation& explanation, const ir::Group& group) {
   const ir::Graph& graph = explanation.plan.graph;
   const std::vector<ir::SourceLine>& sources = explanation.sources;
   std::vector<Id> ids = group.values;
-  const auto is_idle = [&](Id id) { return !does_work(graph[id]); };
+  const auto is_idle = [&](Id id) { return !ir::does_work(graph[id].op); };
   if (!std::ranges::all_of(ids, is_idle)) std::erase_if(ids, is_idle);
   auto rows = gather(ids, [&](Id id) { return std::pair(graph[id].backward, sources[id]); });
   if (rows.size() > kMostRows) rows = gather(ids, [&](Id id) { return graph[id].backward; });

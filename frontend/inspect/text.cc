@@ -70,11 +70,18 @@ std::string to_text(const Explanation& explanation, const ir::Group& group, bool
 std::string to_text(const Explanation& explanation, bool source_lines) {
   const ir::Plan& plan = explanation.plan;
   std::string text = summary_text(explanation) + "\n";
+  if (const int flushed = explanation.recorded.flushed_inputs; flushed > 0) {
+    absl::StrAppend(&text, "This is not all the work: the graph grew so long that its start was ",
+                    "evaluated unasked, into ", counted(flushed, "input"), " of this plan.\n");
+  }
   for (const Boundary& boundary : explanation.boundaries) {
     text += boundary_text(explanation, boundary, source_lines);
   }
   const std::vector<KernelFacts>& kernels = explanation.kernels;
   for (size_t i = 0; i < kernels.size(); ++i) {
+    if (kernels[i].stage != (i == 0 ? "" : kernels[i - 1].stage)) {
+      absl::StrAppend(&text, "\n---- ", kernels[i].stage, "\n");
+    }
     absl::StrAppend(&text, "\nkernel ", i + 1, ": ", kernel_text(explanation, kernels[i]),
                     to_text(explanation, kernels[i].group, source_lines));
   }

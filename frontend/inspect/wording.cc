@@ -65,7 +65,7 @@ std::string op_text(const ir::Value& value) {
 }
 
 std::string ops_text(const ir::Graph& graph, const std::vector<ir::Id>& ids) {
-  const auto works = [&](ir::Id id) { return does_work(graph[id]); };
+  const auto works = [&](ir::Id id) { return ir::does_work(graph[id].op); };
   const bool any_works = std::ranges::any_of(ids, works);
   std::vector<std::pair<std::string, int>> counts;
   for (const ir::Id id : ids) {
@@ -144,7 +144,8 @@ std::string summary_text(const Explanation& explanation) {
                       kernels == 1 ? " moves " : " move ",
                       bytes_text(bytes_moved(explanation.plan)), ". Without fusion, ",
                       counted(std::ssize(unfused.groups), "kernel"), " would move ",
-                      bytes_text(bytes_moved(unfused)), ".");
+                      bytes_text(bytes_moved(unfused)), ".",
+                      explanation.kernels[0].stage.empty() ? "" : " A loop's step counts once.");
 }
 
 }  // namespace lazyfuse::inspect

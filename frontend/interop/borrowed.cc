@@ -109,6 +109,7 @@ ir::Ints checked_strides(const Call& call, const Shape& shape, const Shape& give
 
 Tensor frontend::borrow(const Call& call, detail::Pointer data, const Shape& shape, Device device,
                         BlobOptions options) {
+  refuse_in_function("borrow memory", {});
   call.require(options.dtype || data.dtype, "the pointer is to no C++ number, so give .dtype");
   const DType dtype = call.checked(options.dtype.value_or(data.dtype.value_or(float32)));
   const int64_t size = element_size(dtype);
@@ -153,6 +154,7 @@ Tensor detail::borrow(Pointer data, const Shape& shape, Device device, BlobOptio
 
 void eval_into(const Tensor& blob, In value) {
   Call call("eval_into", value);
+  refuse_in_function("call eval_into", Access::where(value));
   call.take(blob);
   const ir::Node& target = *node_of(blob);
   call.require(is_blob(target), "the destination is not what from_blob or from_dlpack returned");

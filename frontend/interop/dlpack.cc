@@ -93,6 +93,7 @@ bool has_negative_strides(const ir::Node& node) {
 template <class Managed>
 Managed* lend(const char* op, const In& x) {
   Call call(op, x);
+  refuse_in_function("lend a tensor", Access::where(x));
   ir::NodeRef node = call.take(x).node;  // Of a blob, this is a dense copy.
   if (const ir::NodeRef& given = node_of(*Access::tensor(x)); !has_negative_strides(*given))
     node = given;

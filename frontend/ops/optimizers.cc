@@ -1,14 +1,18 @@
 #include "lazyfuse/optimizers.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <optional>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "frontend/call.h"
 #include "frontend/eval/evaluate.h"
 #include "frontend/eval/host_data.h"
+#include "frontend/recording.h"
 #include "lazyfuse/creation.h"
 
 namespace lazyfuse {
@@ -39,10 +43,42 @@ class FormerValue {
   ir::NodeRef kept_;
 };
 
+void require_rate(const Call& call, const char* name, double value) {
+  call.require(value >= 0 && std::isfinite(value), name, " must be finite and not negative, not ",
+               value);
+}
+
+void check(const Call& call, const SgdOptions& options) {
+  require_rate(call, "lr", options.lr);
+  require_rate(call, "momentum", options.momentum);
+  require_rate(call, "weight_decay", options.weight_decay);
+}
+
+void check(const Call& call, const AdamWOptions& options) {
+  require_rate(call, "lr", options.lr);
+  require_rate(call, "eps", options.eps);
+  require_rate(call, "weight_decay", options.weight_decay);
+  for (const double beta : {options.beta1, options.beta2}) {
+    call.require(beta >= 0 && beta < 1, "beta1 and beta2 must be in [0, 1), not ", beta);
+  }
+}
+
 // One step of an optimiser. If it throws, everything is as it was.
+template <class Optimizer>
 class Update {
  public:
-  explicit Update(const char* op) : op_(op), call_(op) {}
+  using Kind = std::pair<int64_t, int64_t>;
+
+  Update(const char* op, const Optimizer& optimizer)
+      : op_(op), call_(op), optimizer_(optimizer), argument_(Recording::argument_for(&optimizer)) {
+    check(call_, optimizer.options);
+    if (!argument_) require_local(Access::birth(optimizer), "step an optimiser");
+  }
+
+  // The optimiser as it was when a compiled function was called with it.
+  const Optimizer& at_start() const {
+    return argument_ ? *static_cast<const Optimizer*>(argument_->original) : optimizer_;
+  }
 
   // Notes `formula(parameter, gradient)` as the new value of each float parameter.
   void each(const Leaves& parameters, const Leaves& gradients, auto formula) {
@@ -62,18 +98,27 @@ class Update {
     parameter_ = {};
   }
 
-  // A hyperparameter, told from the others by its address. Parameters share its node, so that a
-  // kernel over many of them takes it once.
-  Expr number(const double& value) {
-    for (const auto& [source, node] : numbers_) {
-      if (source == &value && node->dtype == parameter_->dtype &&
-          node->device == parameter_->device) {
-        return node;
-      }
+  // The numbers that `formula(at_start)` gives, which each replay of a compiled function asks for
+  // again. Parameters of one `kind` share the nodes, so a kernel over many of them takes them once.
+  template <size_t Count>
+  std::array<Expr, Count> numbers(Kind kind, auto formula) {
+    Exprs& nodes = numbers_[{kind, parameter_->dtype, parameter_->device.is_cuda(),
+                             parameter_->device.index()}];
+    if (nodes.empty()) {
+      const std::array<double, Count> values = formula(optimizer_.options, at_start());
+      for (const double value : values) nodes.push_back(scalar(value, parameter_));
+      const auto again = [op = op_, formula](const void* given) {
+        const auto& optimizer = *static_cast<const Optimizer*>(given);
+        check(Call(op), optimizer.options);
+        const std::array<double, Count> now = formula(optimizer.options, optimizer);
+        return Recording::Doubles(now.begin(), now.end());
+      };
+      if (argument_) Recording::current()->numbers.push_back({argument_->position, again, nodes});
     }
-    return numbers_.emplace_back(&value, scalar(value, parameter_)).second;
+    std::array<Expr, Count> result;
+    std::ranges::copy(nodes, result.begin());
+    return result;
   }
-  Expr number(const double&& value) = delete;
 
   // Notes `formula(old)` as the current parameter's entry in `state`, which starts as zeros.
   Expr advance(State& state, auto formula) {
@@ -129,31 +174,13 @@ class Update {
 
   const char* op_;
   Call call_;
+  const Optimizer& optimizer_;
+  std::optional<Recording::Optimizer> argument_;
   const std::string* path_ = nullptr;  // These two are of the parameter that `each` is at.
   Expr parameter_;
-  std::vector<std::pair<const double*, Expr>> numbers_;
+  std::map<std::tuple<Kind, DType, bool, int>, Exprs> numbers_;
   std::vector<Change> changes_;
 };
-
-void require_rate(const Call& call, const char* name, double value) {
-  call.require(value >= 0 && std::isfinite(value), name, " must be finite and not negative, not ",
-               value);
-}
-
-void check(const Call& call, const SgdOptions& options) {
-  require_rate(call, "lr", options.lr);
-  require_rate(call, "momentum", options.momentum);
-  require_rate(call, "weight_decay", options.weight_decay);
-}
-
-void check(const Call& call, const AdamWOptions& options) {
-  require_rate(call, "lr", options.lr);
-  require_rate(call, "eps", options.eps);
-  require_rate(call, "weight_decay", options.weight_decay);
-  for (const double beta : {options.beta1, options.beta2}) {
-    call.require(beta >= 0 && beta < 1, "beta1 and beta2 must be in [0, 1), not ", beta);
-  }
-}
 
 void save_under(const std::string& prefix, const State& part, State& whole) {
   for (const auto& [path, tensor] : part) whole.emplace(prefix + path, tensor);
@@ -190,16 +217,6 @@ int64_t loaded_count(const Call& call, const std::string& key, const Tensor& cou
   return steps;
 }
 
-// Adam's running means start at 0, and these undo that.
-struct BiasCorrection {
-  BiasCorrection(const AdamWOptions& options, int64_t steps)
-      : rate(options.lr / (1 - std::pow(options.beta1, steps))),
-        unbias(1 / std::sqrt(1 - std::pow(options.beta2, steps))) {}
-
-  double rate;
-  double unbias;
-};
-
 void require_none_left(const Call& call, const State& rest) {
   if (!rest.empty()) call.fail('"', rest.begin()->first, "\" is no part of this optimiser's state");
 }
@@ -209,18 +226,19 @@ void require_none_left(const Call& call, const State& rest) {
 Sgd::Sgd(SgdOptions initial) : options(initial) { check(Call("Sgd"), options); }
 
 void Sgd::update(const Leaves& parameters, const Leaves& gradients) {
-  check(Call("Sgd::step"), options);
-  Update step("Sgd::step");
+  Update step("Sgd::step", *this);
   step.each(parameters, gradients, [&](const Expr& parameter, const Expr& gradient) {
+    const auto numbers = step.numbers<3>({}, [](const SgdOptions& now, const Sgd& /*at_start*/) {
+      return std::array{now.lr, now.momentum, now.weight_decay};
+    });
+    const auto& [rate, momentum, decay] = numbers;
     // Without decay, an infinite parameter must not count, even times 0.
-    const Expr decay = step.number(options.weight_decay);
     Expr direction = where(decay == 0, gradient, gradient + parameter * decay);
     if (options.momentum != 0) {
-      direction = step.advance(velocities_, [&](const Expr& velocity) {
-        return velocity * step.number(options.momentum) + direction;
-      });
+      direction = step.advance(
+          velocities_, [&](const Expr& velocity) { return velocity * momentum + direction; });
     }
-    return parameter - direction * step.number(options.lr);
+    return parameter - direction * rate;
   });
   step.commit();
 }
@@ -233,6 +251,7 @@ State Sgd::state() const {
 
 void Sgd::load_state(const State& state) {
   const Call call("Sgd::load_state");
+  require_local(birth_, "load the state of an optimiser");
   State rest = state;
   State velocities = take_floats_under(call, "velocity.", rest);
   require_none_left(call, rest);
@@ -241,27 +260,37 @@ void Sgd::load_state(const State& state) {
 
 AdamW::AdamW(AdamWOptions initial) : options(initial) { check(Call("AdamW"), options); }
 
+int64_t AdamW::steps_of(const std::string& path) const {
+  const auto found = steps_of_leaves_.find(path);
+  return found == steps_of_leaves_.end() ? 0 : found->second;
+}
+
 void AdamW::update(const Leaves& parameters, const Leaves& gradients) {
-  check(Call("AdamW::step"), options);
-  Update step("AdamW::step");
-  const double fresh1 = 1 - options.beta1;
-  const double fresh2 = 1 - options.beta2;
-  const double kept = 1 - options.lr * options.weight_decay;
-  std::map<int64_t, BiasCorrection> corrections;  // By a leaf's count of steps.
-
+  Update step("AdamW::step", *this);
   step.each(parameters, gradients, [&](const Expr& parameter, const Expr& gradient) {
-    const auto taken = steps_of_leaves_.find(step.path());
-    const int64_t steps = taken == steps_of_leaves_.end() ? 1 : taken->second + 1;
-    const BiasCorrection& correction = corrections.try_emplace(steps, options, steps).first->second;
+    // A compiled function may take several steps.
+    const int64_t before = step.at_start().steps_of(step.path());
+    const int64_t ahead = steps_of(step.path()) + 1 - before;
+    const auto formula = [path = step.path(), ahead](const AdamWOptions& now, const AdamW& start) {
+      // The running means start at 0, and the last two numbers undo that.
+      const int64_t steps = start.steps_of(path) + ahead;
+      return std::array{now.beta1,
+                        1 - now.beta1,
+                        now.beta2,
+                        1 - now.beta2,
+                        now.eps,
+                        1 - now.lr * now.weight_decay,
+                        now.lr / (1 - std::pow(now.beta1, steps)),
+                        1 / std::sqrt(1 - std::pow(now.beta2, steps))};
+    };
+    const auto [beta1, fresh1, beta2, fresh2, eps, kept, rate, unbias] =
+        step.numbers<8>({before, ahead}, formula);
 
-    const Expr mean = step.advance(means_, [&](const Expr& old) {
-      return old * step.number(options.beta1) + gradient * step.number(fresh1);
-    });
-    const Expr square = step.advance(squares_, [&](const Expr& old) {
-      return old * step.number(options.beta2) + gradient * step.number(fresh2) * gradient;
-    });
-    const Expr scale = sqrt(square) * step.number(correction.unbias) + step.number(options.eps);
-    return parameter * step.number(kept) - mean / scale * step.number(correction.rate);
+    const Expr mean =
+        step.advance(means_, [&](const Expr& old) { return old * beta1 + gradient * fresh1; });
+    const Expr square = step.advance(
+        squares_, [&](const Expr& old) { return old * beta2 + gradient * fresh2 * gradient; });
+    return parameter * kept - mean / (sqrt(square) * unbias + eps) * rate;
   });
   step.commit();
 
@@ -272,6 +301,7 @@ void AdamW::update(const Leaves& parameters, const Leaves& gradients) {
 }
 
 State AdamW::state() const {
+  require_local(birth_, "save the state of an optimiser");
   State whole{{"steps", saved_count(steps_)}};
   for (const auto& [path, steps] : steps_of_leaves_) {
     if (steps != steps_) whole.emplace("steps." + path, saved_count(steps));
@@ -283,6 +313,7 @@ State AdamW::state() const {
 
 void AdamW::load_state(const State& state) {
   const Call call("AdamW::load_state");
+  require_local(birth_, "load the state of an optimiser");
   State rest = state;
   State means = take_floats_under(call, "mean.", rest);
   State squares = take_floats_under(call, "square.", rest);

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "frontend/call.h"
+#include "frontend/eval/evaluate.h"
 #include "frontend/eval/host_data.h"
+#include "frontend/recording.h"
 
 namespace lazyfuse {
 
@@ -16,13 +18,6 @@ using namespace frontend;
 using namespace ir::expr;
 
 namespace {
-
-std::mutex generators_mutex;  // Guards the state of every generator.
-
-Generator& default_generator() {
-  static Generator generator(0);
-  return generator;
-}
 
 // The bits of a float's significand.
 int digits_of(DType dtype) {
@@ -36,28 +31,23 @@ class Draws {
   // `words` is how many 32-bit words each element will use.
   Draws(Call& call, Generator* generator, const Shape& shape, int words)
       : shape_(call.checked(shape)),
-        device_(call.device()),
-        counters_(ir::ceil_div(ir::numel(shape), 4)) {
-    Generator& source = generator != nullptr ? *generator : default_generator();
-    const std::lock_guard lock(generators_mutex);
-    key_ = scalar(Access::seed(source), uint64, device_);
-    offset_ = Access::offset(source);
-    Access::offset(source) += words * counters_;
-  }
+        counters_(ir::ceil_div(ir::numel(shape), 4)),
+        next_(take_counters(generator != nullptr ? *generator : default_generator(),
+                            words * counters_, call.device())) {}
 
   static int words_for(DType dtype) { return dtype == float64 ? 2 : 1; }
 
   // The same counters under another key, for words that do not advance the generator.
   Draws with_other_key() const {
     Draws other = *this;
-    other.key_ = scalar(key_->value ^ 0x9e3779b97f4a7c15, uint64, device_);
+    other.next_.key = next_.key ^ scalar(0x9e3779b97f4a7c15, uint64, next_.key->device);
     return other;
   }
 
   Expr bits32() {
-    const Expr offset = scalar(offset_, uint64, device_);
-    offset_ += counters_;
-    return record(Op::random_bits, uint32, shape_, {&key_, &offset});
+    const Expr offset = next_.offset();
+    next_.skipped += counters_;
+    return record(Op::random_bits, uint32, shape_, {&next_.key, &offset});
   }
 
   Expr bits64() {
@@ -75,10 +65,8 @@ class Draws {
 
  private:
   Shape shape_;
-  Device device_;
   uint64_t counters_;  // That one word for each element takes.
-  Expr key_;
-  uint64_t offset_ = 0;
+  Counters next_;
 };
 
 DType float_dtype(Call& call, const RandomOptions& options) {
@@ -120,7 +108,8 @@ Expr round_down(const Expr& whole, DType dtype) {
 }  // namespace
 
 Tensor Generator::state() const {
-  std::unique_lock lock(generators_mutex);
+  require_local(birth_, "save the state of a Generator");
+  std::unique_lock lock(generators_mutex());
   const std::array<uint64_t, 2> words{seed_, offset_};
   lock.unlock();
   return wrap(upload(words.data(), uint64, {2}, Device::cpu()));
@@ -131,13 +120,14 @@ void Generator::load_state(const Tensor& state) {
   const Expr x = call.take(state);
   call.require(x->dtype == uint64 && x->shape == Shape{2}, "needs uint64[2], not ", x);
   const std::vector<uint64_t> words = state.to_vector<uint64_t>();
-  const std::lock_guard lock(generators_mutex);
+  const std::lock_guard lock(generators_mutex());
   seed_ = words[0];
   offset_ = words[1];
 }
 
 void manual_seed(uint64_t seed) {
-  const std::lock_guard lock(generators_mutex);
+  refuse_in_function("call manual_seed", {});
+  const std::lock_guard lock(generators_mutex());
   default_generator() = Generator(seed);
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "frontend/call.h"
-#include "frontend/eval/evaluate.h"
+#include "frontend/eval/flush.h"
 #include "frontend/ops/formulas.h"
 
 namespace lazyfuse {

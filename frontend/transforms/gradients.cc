@@ -4,7 +4,8 @@
 #include <utility>
 
 #include "frontend/call.h"
-#include "frontend/eval/evaluate.h"
+#include "frontend/eval/flush.h"
+#include "frontend/transforms/leaves.h"
 #include "passes/autodiff/autodiff.h"
 
 namespace lazyfuse {
@@ -16,25 +17,8 @@ using detail::Leaves;
 
 namespace {
 
-using Seeds = absl::InlinedVector<passes::Seed, 2>;
-
-Exprs nodes_of(const Leaves& leaves) {
-  Exprs nodes;
-  for (const Leaf& leaf : leaves) nodes.push_back(value_of(*leaf.tensor));
-  return nodes;
-}
-
-void rebind(const Leaves& leaves, Exprs nodes) {
-  for (size_t i = 0; i < leaves.size(); ++i) *leaves[i].tensor = Call::finish(std::move(nodes[i]));
-}
-
-// A node of the same value that the tape follows, as do any outer ones that follow `x`.
-Expr watch(ir::Tape& tape, const Expr& x) {
-  if (!ir::is_float(x->dtype)) return x;
-  Expr input = apply(Op::identity, x);
-  tape.append({.results = {input}});
-  return input;
-}
+using passes::Seed;
+using Seeds = absl::InlinedVector<Seed, 2>;
 
 // A user's tangent or cotangent for `x`, in its dtype.
 Expr matching(const Call& call, const char* role, const std::string& path, const Tensor& given,
@@ -65,7 +49,7 @@ Trace::Trace(const char* op, Leaves inputs)
     : op_(op),
       inputs_(std::move(inputs)),
       tape_(std::allocate_shared<ir::Tape>(ir::Pooled<ir::Tape>())) {
-  for (const Leaf& leaf : inputs_) *leaf.tensor = wrap(watch(*tape_, value_of(*leaf.tensor)).node);
+  for (const Leaf& leaf : inputs_) *leaf.tensor = wrap(passes::watch(*tape_, value_of(*leaf.tensor)).node);
 }
 
 Trace::~Trace() { tape_->close(); }
@@ -75,7 +59,7 @@ void Trace::differentiate(Tensor& value) {
   const Expr y = call.take(value);
   call.require(ir::is_float(y->dtype) && y->numel() == 1,
                "the function must return one float, not ", y);
-  const passes::Seed seed{y, literal(1, y)};
+  const Seed seed{y, literal(1, y)};
   Exprs gradients = passes::pull_back(*tape_, {&seed, 1}, nodes_of(inputs_), flush_if_large);
 
   // The caller gets nodes that nothing else refers to, so they live exactly while they are held.
@@ -97,27 +81,20 @@ void Trace::pull_back(const Leaves& outputs, const Leaves& cotangents) {
   rebind(inputs_, passes::pull_back(*tape_, seeds, nodes_of(inputs_), flush_if_large));
 }
 
-// Pulling back is linear in the cotangents, so pulling back through it in turn applies the Jacobian
-// itself, whatever their values. That way each op needs one rule only.
 void Trace::push_forward(const Leaves& outputs, const Leaves& tangents) {
   require_same_paths(op_, inputs_, tangents);
   const Call call(op_);
-  std::vector<Tensor> placeholders;
-  Leaves cotangents;
-  placeholders.reserve(outputs.size());
-  for (const Leaf& output : outputs) {
-    placeholders.push_back(wrap(zeros_like({node_of(*output.tensor)}).node));
-    cotangents.push_back({&placeholders.back(), output.path});
+  const Exprs inputs = nodes_of(inputs_);
+  Exprs directions;
+  for (Seed& seed : seeds_for(call, "tangent", inputs, tangents)) {
+    directions.push_back(std::move(seed.cotangent));
   }
-  Trace transposed(op_, cotangents);
-  pull_back(outputs, cotangents);
-  const Seeds seeds = seeds_for(call, "tangent", nodes_of(inputs_), tangents);
   rebind(outputs,
-         passes::pull_back(*transposed.tape_, seeds, nodes_of(cotangents), flush_if_large));
+         passes::push_forward(*tape_, nodes_of(outputs), inputs, directions, flush_if_large));
 }
 
 void attach_rule(const Leaves& inputs, const Leaves& outputs, CustomRule rule) {
-  Step step{.operands = nodes_of(inputs)};
+  Step step{.operands = nodes_of(inputs), .is_users = true};
   for (const Leaf& output : outputs) {
     const Expr value = value_of(*output.tensor);
     const Origin origin(value->where);

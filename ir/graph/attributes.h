@@ -15,7 +15,7 @@ namespace lazyfuse::ir {
 
 using Ints = absl::InlinedVector<int64_t, 4>;  // One for each dim.
 
-// Which of an evaluation's inputs or scalars it is. Only a Graph knows that; a node does not.
+// Which of an evaluation's inputs or scalars it is, which only a Graph knows; or which result.
 struct Numbered {
   int number = 0;
   bool operator==(const Numbered&) const = default;

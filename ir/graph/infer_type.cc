@@ -102,7 +102,13 @@ TensorType source(const Use& in) {
     in.require(result.dtype == int32 || result.dtype == int64, "it gives int32 or int64");
     in.require(result.dtype == int64 || result.numel() <= INT32_MAX, "so many need int64");
   }
-  for (int operand = 0; operand < in.count(); ++operand) require_number(in, operand, uint64);
+  if (result.op == Op::random_bits) {
+    require_number(in, 0, uint64);
+    require_dtype(in, 1, uint64);
+    const Shape& first = in[1].shape;
+    in.require_of(1, std::ranges::mismatch(first, result.shape).in1 == first.end(),
+                  "its shape must be a start of ", result.shape);
+  }
   return {result.op == Op::random_bits ? uint32 : result.dtype, result.shape};
 }
 

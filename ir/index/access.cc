@@ -131,6 +131,7 @@ Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand,
       return operand == 0 ? Source{place}
                           : assigned_source(algebra, value.as<Slicing>(), from, place);
     case Op::concat: return concat_source(algebra, graph, value, operand, place);
+    case Op::random_bits: std::copy_n(place.begin(), from.size(), source.begin()); break;
     case Op::permute:
       for (int dim = 0; dim < rank(from); ++dim)
         source[value.as<Permutation>().order[dim]] = place[dim];
@@ -246,7 +247,7 @@ void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)
   }
   if (value.op == Op::store_into) other_indices_.push_back(strided_position(value, place));
   if (value.op == Op::iota || value.op == Op::random_bits) {
-    other_indices_.push_back(algebra_.flatten(place, value.shape));
+    other_indices_.push_back(counted_position(algebra_, graph_, id, place));
   }
   for (size_t operand = 0; operand < value.operands.size(); ++operand) {
     const Source source = source_of(algebra_, graph_, id, static_cast<int>(operand), place);
@@ -278,6 +279,14 @@ void Footprint::trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)
   }
   trace(operand, place_of_copy(algebra_, graph_, id, place, main), is_stored);
   trace(operand, place_of_copy(algebra_, graph_, id, place, anywhere), is_stored);
+}
+
+Index counted_position(IndexAlgebra& algebra, const Graph& graph, Id id, Place place) {
+  const Value& value = graph[id];
+  if (value.op == Op::random_bits) {
+    std::fill_n(place.begin(), graph[value.operands[1]].shape.size(), 0);
+  }
+  return algebra.flatten(place, value.shape);
 }
 
 Index strided_position(const Value& store, const Place& place) {

@@ -86,6 +86,9 @@ class Footprint {
   std::vector<Index> other_indices_;  // Conditions, counts and positions that a kernel computes.
 };
 
+// The position that an Op::iota or an Op::random_bits counts at a place.
+Index counted_position(IndexAlgebra& algebra, const Graph& graph, Id id, Place place);
+
 // Where an Op::store_into puts an element in its buffer.
 Index strided_position(const Value& store, const Place& place);
 int64_t buffer_elements(const Value& value);  // How many the buffer of any value spans.

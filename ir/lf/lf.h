@@ -26,6 +26,7 @@ struct Listing {
   Graph graph;
   std::vector<Bits> scalars{};        // By the number of each Op::scalar.
   std::vector<SourceLine> sources{};  // By value, or empty.
+  int flushed_inputs = 0;  // How many inputs an unasked evaluation computed. No file holds this.
 };
 
 std::string to_lf(const Listing& listing);

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "ir/graph/infer_type.h"
-#include "ir/record/tape.h"
+#include "ir/record/scope.h"
 
 namespace lazyfuse::ir::expr {
 namespace {
@@ -83,6 +83,7 @@ NodeRef make_node(Op op, Device device) {
   NodeRef node = new_node();
   node->op = op;
   node->device = device;
+  node->scope = Scope::current_id();
   if (const Origin* origin = current_origin) {
     node->where = origin->where_;
     node->backward = origin->backward_;

@@ -12,6 +12,13 @@ constexpr std::memory_order kRelaxed = std::memory_order_relaxed;
 
 NodeRef new_node() { return std::allocate_shared_for_overwrite<Node>(Pooled<Node>()); }
 
+NodeRefs Node::settle(std::shared_ptr<Storage> computed) {
+  storage = std::move(computed);
+  companions.clear();
+  clear_growth();
+  return std::exchange(operands, {});
+}
+
 int Node::growth() const { return std::max(depth.load(kRelaxed), credit.load(kRelaxed)); }
 
 void Node::clear_growth() {
@@ -23,6 +30,7 @@ void Node::clear_growth() {
 // are left to the outermost destructor on this thread instead.
 Node::~Node() {
   if (operands.empty()) return;
+  loop.reset();  // Its body holds the operands too.
   constexpr int kDeepest = 32;
   thread_local constinit struct {
     int depth = 0;

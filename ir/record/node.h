@@ -23,12 +23,14 @@ using NodeRef = std::shared_ptr<Node>;
 using NodeRefs = absl::InlinedVector<NodeRef, 3>;
 
 class Tape;
+struct Loop;
 
 // Where a tape notes how a node came about: which result of which of its steps it is.
 struct TapeEntry {
   std::shared_ptr<Tape> tape;
   int step = 0;
   int result = 0;
+  bool has_rule = false;  // The step is not just the primitive.
 };
 
 // An evaluation may overwrite the storage of an input that only it can reach.
@@ -49,6 +51,10 @@ struct Node : Operation {
   // stored.
   bool follows_memory = false;
 
+  uint64_t scope = 0;  // Of the recorded function that it is part of, or 0.
+  std::shared_ptr<const Loop> loop;  // Of an Op::loop.
+  bool is_listed = false;  // Of an Op::result, as in Loop. Its storage is no buffer.
+
   // One for each trace that the node depended on when it was made. They never change afterwards.
   absl::InlinedVector<TapeEntry, 1> tape_entries;
 
@@ -59,8 +65,18 @@ struct Node : Operation {
   // Nodes to store along with this one, if tensors still hold them: a loss and its gradients name
   // each other, so that reading one does not leave the others to repeat the forward pass. The
   // companions of a companion are not added. graph_mutex() guards the list once it is shared.
+  // Those of a loop are its results, in order.
   absl::InlinedVector<std::weak_ptr<Node>, 1> companions;
-  Claim claim = Claim::none;  // graph_mutex() guards it.
+
+  // graph_mutex() guards these three.
+  Claim claim = Claim::none;
+  bool was_computed = false;  // It has been part of an evaluation, whether that stored it or not.
+  bool was_flushed = false;   // An unasked evaluation has stored it.
+
+  // How many of the references to it are a tape's, which evaluation tells from a user's. Threads
+  // may race for the count, which only changes what is stored.
+  std::atomic<int> taped = 0;
+  int tape_uses() const { return taped.load(std::memory_order_relaxed); }
 
   // Evaluation's notes, under graph_mutex(), which spare its walks a hash table.
   struct Marks {
@@ -76,6 +92,8 @@ struct Node : Operation {
   std::atomic<int> credit = 1;
 
   void add_operand(const NodeRef& operand);  // While no other thread knows this node.
+  // Gives it its value. Returns the operands, for the caller to free outside graph_mutex().
+  NodeRefs settle(std::shared_ptr<Storage> computed);
   int growth() const;
   void clear_growth();
 

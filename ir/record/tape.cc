@@ -4,25 +4,54 @@
 
 namespace lazyfuse::ir {
 
+namespace {
+
+void count_references(const expr::Step& step, int change) {
+  const auto count = [change](const expr::Expr& x) {
+    x.node->taped.store(x->tape_uses() + change, std::memory_order_relaxed);
+  };
+  for (const expr::Expr& x : step.operands) count(x);
+  for (const expr::Expr& y : step.results) count(y);
+}
+
+}  // namespace
+
+void Steps::add(expr::Step step) {
+  constexpr size_t kFirstCapacity = 16;
+  if (steps_.empty()) steps_.reserve(kFirstCapacity);
+  count_references(step, 1);
+  steps_.push_back(std::move(step));
+}
+
+void Steps::drop(size_t step) {
+  if (steps_[step].results.empty()) return;
+  count_references(steps_[step], -1);
+  steps_[step] = {};
+}
+
 void Tape::append(expr::Step step) {
   const std::lock_guard lock(mutex_);
   if (!is_open()) return;
   int result = 0;
   for (const expr::Expr& y : step.results) {
     if (is_float(y->dtype)) {
-      y.node->tape_entries.push_back({shared_from_this(), static_cast<int>(steps_.size()), result});
+      y.node->tape_entries.push_back({shared_from_this(), static_cast<int>(steps_.size()), result, step.rule != nullptr});
     }
     ++result;
   }
-  constexpr size_t kFirstCapacity = 16;
-  if (steps_.empty()) steps_.reserve(kFirstCapacity);
-  steps_.push_back(std::move(step));
+  if (step.is_users) has_users_rule_ = true;
+  steps_.add(std::move(step));
 }
 
-PooledVector<expr::Step> Tape::close() {
+expr::Step Tape::step(int index) const {
+  const std::lock_guard lock(mutex_);
+  return steps_[index];
+}
+
+Steps Tape::close() {
   const std::lock_guard lock(mutex_);
   open_.store(false, std::memory_order_relaxed);
-  return std::exchange(steps_, {});
+  return std::move(steps_);
 }
 
 const TapeEntry* Tape::find(const expr::Expr& x) const {

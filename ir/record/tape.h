@@ -25,9 +25,28 @@ struct Step {
   Exprs operands{};
   absl::InlinedVector<Expr, 1> results{};
   Rule rule{};  // Without one, the only result is a primitive, whose own rule applies.
+  bool is_users = false;  // The rule is that of a custom_vjp, or of a loop with one inside.
 };
 
 }  // namespace expr
+
+// The steps of a tape. It keeps Node::taped true for their nodes.
+class Steps {
+ public:
+  Steps() = default;
+  Steps(Steps&&) = default;
+  ~Steps() {
+    for (size_t step = 0; step < size(); ++step) drop(step);
+  }
+
+  size_t size() const { return steps_.size(); }
+  const expr::Step& operator[](size_t step) const { return steps_[step]; }
+  void add(expr::Step step);
+  void drop(size_t step);  // Leaves an empty one.
+
+ private:
+  PooledVector<expr::Step> steps_;
+};
 
 class Tape : public std::enable_shared_from_this<Tape> {
  public:
@@ -37,15 +56,37 @@ class Tape : public std::enable_shared_from_this<Tape> {
   void append(expr::Step step);
 
   // Ends the trace. A tape and its nodes keep each other alive until then.
-  PooledVector<expr::Step> close();
+  Steps close();
 
   // Null if the node does not depend on this tape's inputs.
   const TapeEntry* find(const expr::Expr& x) const;
 
+  // These two are for a tape that stays open.
+  expr::Step step(int index) const;
+  bool has_users_rule() const { return has_users_rule_; }
+
+  bool is_for_jvp = false;  // What pulling back gives will only be pulled back through in turn.
+
  private:
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::atomic<bool> has_users_rule_ = false;
   std::atomic<bool> open_ = true;
-  PooledVector<expr::Step> steps_;
+  Steps steps_;
+};
+
+// A new tape, which is closed at the latest when this ends.
+class OwnedTape {
+ public:
+  OwnedTape() = default;
+  OwnedTape(const OwnedTape&) = delete;
+  OwnedTape& operator=(const OwnedTape&) = delete;
+  ~OwnedTape() { tape_->close(); }
+
+  Tape& operator*() const { return *tape_; }
+  Tape* operator->() const { return tape_.get(); }
+
+ private:
+  std::shared_ptr<Tape> tape_ = std::make_shared<Tape>();
 };
 
 namespace expr {

@@ -222,7 +222,7 @@ Exprs primitive_rule(const Pullback& at) {
 
 // The steps that the outputs depend on, each after those of its operands. Threads may have written
 // the tape in any order; this one, and so the order of every sum, follows from the graph alone.
-ir::PooledVector<int> needed_steps(const ir::Tape& tape, const ir::PooledVector<Step>& steps,
+ir::PooledVector<int> needed_steps(const ir::Tape& tape, const ir::Steps& steps,
                                    absl::Span<const Seed> seeds) {
   ir::PooledVector<int> order;
   order.reserve(steps.size());
@@ -250,9 +250,16 @@ ir::PooledVector<int> needed_steps(const ir::Tape& tape, const ir::PooledVector<
 
 }  // namespace
 
+Expr watch(ir::Tape& tape, const Expr& x) {
+  if (!ir::is_float(x->dtype)) return x;
+  Expr input = apply(Op::identity, x);
+  tape.append({.results = {input}});
+  return input;
+}
+
 Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const Expr> inputs,
                 void (*recorded)(const ir::NodeRef&)) {
-  ir::PooledVector<Step> steps = tape.close();
+  ir::Steps steps = tape.close();
   ir::PooledVector<absl::InlinedVector<Expr, 1>> cotangents(steps.size());  // By step and result.
   const auto add_to = [&](const Expr& x, Expr cotangent) {
     const ir::TapeEntry* entry = tape.find(x);
@@ -278,7 +285,7 @@ Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const E
   };
 
   for (const int index : order | std::views::reverse) {
-    Step& step = steps[index];
+    const Step& step = steps[index];
     for (const Expr& result : step.results) add_bands(result);
     if (step.operands.empty() || cotangents[index].empty()) continue;
     const Origin origin(step.results.front()->where, /*backward=*/true);
@@ -292,7 +299,7 @@ Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const E
     for (size_t operand = 0; operand < shares.size(); ++operand) {
       add_to(step.operands[operand], std::move(shares[operand]));
     }
-    step = {};
+    steps.drop(index);
     cotangents[index].clear();
   }
 
@@ -305,6 +312,25 @@ Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const E
                              : zeros_like(input));
   }
   return result;
+}
+
+// Pulling back is linear in the cotangents, so pulling back through it in turn applies the Jacobian
+// itself, whatever their values. That way each op needs one rule only.
+Exprs push_forward(ir::Tape& tape, absl::Span<const Expr> outputs, absl::Span<const Expr> inputs,
+                   absl::Span<const Expr> tangents, void (*recorded)(const ir::NodeRef&)) {
+  const ir::OwnedTape transposed;
+  Exprs placeholders;
+  std::vector<Seed> seeds;
+  for (const Expr& output : outputs) {
+    placeholders.push_back(watch(*transposed, zeros_like(output)));
+    seeds.push_back({output, placeholders.back()});
+  }
+  tape.is_for_jvp = true;
+  const Exprs cotangents = pull_back(tape, seeds, inputs, recorded);
+
+  seeds.clear();
+  for (size_t i = 0; i < inputs.size(); ++i) seeds.push_back({cotangents[i], tangents[i]});
+  return pull_back(*transposed, seeds, placeholders, recorded);
 }
 
 }  // namespace lazyfuse::passes

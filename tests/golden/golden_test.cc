@@ -178,7 +178,7 @@ class Golden : public ::testing::TestWithParam<Case> {};
 
 // A file of the graph must give the same text again, and the same plan.
 ir::Plan plan_through_file(const Tensors& tensors) {
-  const ir::Listing listing = frontend::capture(tensors, frontend::Companions::include);
+  const ir::Listing listing = frontend::capture(tensors, frontend::Purpose::explain);
   const std::string text = ir::to_lf(listing);
   const ir::Listing again = ir::read_lf(text);
   EXPECT_EQ(ir::to_lf(again), text);
@@ -194,7 +194,7 @@ TEST_P(Golden, PlanAndNumbers) {
   EXPECT_EQ(report.kernels.size(), GetParam().launches) << report;
   const ir::Plan plan = plan_through_file(tensors);
   for (const ir::NamedGpu& gpu : ir::kNamedGpus) {
-    expect_compiles(frontend::capture(tensors, frontend::Companions::include).graph, gpu.target,
+    expect_compiles(frontend::capture(tensors, frontend::Purpose::explain).graph, gpu.target,
                     gpu.target.sm == ir::kOldestGpu ? Assemble::yes : Assemble::no);
   }
   expect_correct(tensors);

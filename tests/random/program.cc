@@ -24,7 +24,6 @@ Tensor first_input(const RandomProgram& program, const Setting& setting) {
 }
 
 Tensors run_steps(const RandomProgram& program, Inputs& inputs, std::set<std::string>* used) {
-  manual_seed(program.seed);
   Setting setting = program.setting;
   setting.inputs = &inputs;
   Tensors pool{first_input(program, setting)};
@@ -94,8 +93,19 @@ RandomProgram::RandomProgram(uint64_t seed, Kind kind) : seed(seed), kind(kind) 
 
 Tensors RandomProgram::record(std::set<std::string>* used) const {
   Inputs inputs;
+  manual_seed(seed);
   Tensors results = run_steps(*this, inputs, used);
   return gradients == 0 ? results : differentiate(*this, inputs.tensors, gradients);
+}
+
+Tensors RandomProgram::inputs() const {
+  Inputs inputs;
+  run_steps(*this, inputs, nullptr);
+  return inputs.tensors;
+}
+
+Tensors RandomProgram::operator()(const Tensors& inputs) const {
+  return differentiate(*this, inputs, gradients);
 }
 
 RandomProgram shrink(RandomProgram program,

@@ -1,9 +1,6 @@
 // Random programs over every op, against the oracle, and random calls against their model.
-// LAZYFUSE_TEST_PROGRAMS says how many, and
-// LAZYFUSE_TEST_SEED which is the first.
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
-#include <gtest/gtest-spi.h>
 
 #include <filesystem>
 
@@ -14,6 +11,7 @@
 #include "ir/lf/lf.h"
 #include "tests/random/calls.h"
 #include "tests/random/program.h"
+#include "tests/random/seeds.h"
 #include "tests/support/check.h"
 #include "tests/support/oracle.h"
 #include "tests/support/rerun.h"
@@ -22,11 +20,6 @@
 
 namespace lazyfuse::testing {
 namespace {
-
-uint64_t setting(const char* name, uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
 
 std::string as_lf(const std::vector<Tensor>& results) {
   const frontend::Capture capture = frontend::capture(results);
@@ -76,20 +69,8 @@ void check(RandomProgram program) {
   expect_correct(results);
 }
 
-// What is wrong with the program's results, or kInconclusive, or nothing.
 std::string fault_of(const RandomProgram& program) {
-  ::testing::TestPartResultArray failures;
-  try {
-    const ::testing::ScopedFakeTestPartResultReporter catcher(&failures);
-    check(program);
-  } catch (const std::exception& error) {
-    return error.what();
-  }
-  for (int i = 0; i < failures.size(); ++i) {
-    const std::string message = failures.GetTestPartResult(i).message();
-    if (message.find(kInconclusive) == std::string::npos) return message;
-  }
-  return failures.size() == 0 ? "" : kInconclusive;
+  return fault_in([&] { check(program); });
 }
 
 bool fails(const RandomProgram& program) {
@@ -119,20 +100,8 @@ constexpr int kParts = 4;
 class RandomPrograms : public ::testing::TestWithParam<int> {
  protected:
   static void run_part() {
-    const uint64_t count = setting("LAZYFUSE_TEST_PROGRAMS", 320) / kParts;
-    const uint64_t first = setting("LAZYFUSE_TEST_SEED", 0) + GetParam() * count;
-    uint64_t inconclusive = 0;
-    for (uint64_t seed = first; seed < first + count; ++seed) {
-      const std::string fault = fault_of_seed(seed);
-      if (fault == kInconclusive) {
-        ++inconclusive;
-      } else if (!fault.empty()) {
-        ADD_FAILURE() << "Seed " << seed << ". " << fault;
-      }
-    }
-    std::cout << count << " random programs from seed " << first << ", " << inconclusive
-              << " inconclusive\n";
-    EXPECT_LE(inconclusive, (count + 9) / 10);
+    const uint64_t count = program_count() / kParts;
+    expect_no_faults(first_seed() + GetParam() * count, count, fault_of_seed);
   }
 };
 

@@ -32,19 +32,6 @@ Problem snapshot(const std::vector<Tensor>& tensors) {
   return {capture.graph, std::move(feed)};
 }
 
-std::vector<std::string> evaluate(const std::vector<Tensor>& tensors) {
-  eval(tensors);
-  const auto [graph, feed] = snapshot(tensors);
-  std::vector<std::string> outputs;
-  for (const ir::Id id : graph.outputs) {
-    const ir::Value& value = graph[id];
-    const bool stored = value.op == ir::Op::input;
-    outputs.push_back(stored ? feed.inputs[value.as<ir::Numbered>().number].substr(0, value.bytes())
-                             : "");
-  }
-  return outputs;
-}
-
 void compare(const std::vector<Expected>& expected, const std::vector<std::string>& actual,
              const char* where) {
   ASSERT_EQ(actual.size(), expected.size()) << where;
@@ -66,6 +53,24 @@ void compare_simulation(const std::vector<Expected>& expected, const Problem& pr
 
 }  // namespace
 
+std::vector<std::string> bytes_of(const std::vector<Tensor>& tensors) {
+  eval(tensors);
+  const auto [graph, feed] = snapshot(tensors);
+  std::vector<std::string> outputs;
+  for (const ir::Id id : graph.outputs) {
+    const ir::Value& value = graph[id];
+    const bool stored = value.op == ir::Op::input;
+    outputs.push_back(stored ? feed.inputs[value.as<ir::Numbered>().number].substr(0, value.bytes())
+                             : "");
+  }
+  return outputs;
+}
+
+void expect_like(const std::vector<Tensor>& tensors, const std::vector<Tensor>& model) {
+  const auto [graph, feed] = snapshot(model);
+  compare(run_oracle(graph, feed, Math::library), bytes_of(tensors), "against its model");
+}
+
 void expect_correct(const std::vector<Tensor>& tensors) {
   ASSERT_FALSE(tensors.empty());
   const Problem problem = snapshot(tensors);
@@ -76,7 +81,7 @@ void expect_correct(const std::vector<Tensor>& tensors) {
     compare_simulation(has_math ? run_oracle(graph, feed, Math::reference) : expected, problem,
                        true);
   }
-  compare(expected, evaluate(tensors), "on its device");
+  compare(expected, bytes_of(tensors), "on its device");
 }
 
 void expect_fused_equals_unfused(const std::vector<Tensor>& tensors) {

@@ -17,6 +17,12 @@ namespace lazyfuse::testing {
 // the error that library math and the order of a float sum are allowed.
 void expect_correct(const std::vector<Tensor>& tensors);
 
+// The same, but the oracle runs `model`, which stays pending, and nothing is simulated.
+void expect_like(const std::vector<Tensor>& tensors, const std::vector<Tensor>& model);
+
+// The bytes of each tensor, after they have been evaluated together.
+std::vector<std::string> bytes_of(const std::vector<Tensor>& tensors);
+
 // Simulates the tensors' plan for a GPU with fusion and without. Both must match the oracle, and
 // each other bit for bit wherever no float sum is involved. The tensors stay pending.
 void expect_fused_equals_unfused(const std::vector<Tensor>& tensors);

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "frontend/record.h"
+#include "frontend/settings.h"
 #include "ir/dtype.h"
 #include "ir/shape.h"
 
@@ -74,6 +75,16 @@ int64_t launches(const std::function<void()>& work) {
   const int64_t before = stats().kernels_launched;
   work();
   return stats().kernels_launched - before;
+}
+
+Cost::Cost(const std::function<void()>& call) {
+  const frontend::FusionScope fused(true);
+  reset_peak_bytes();
+  const Stats before = stats();
+  call();
+  bytes = stats().peak_bytes - before.bytes_in_use;
+  launches = stats().kernels_launched - before.kernels_launched;
+  compiles = stats().kernels_compiled - before.kernels_compiled;
 }
 
 bool is_pending(const Tensor& x) {

@@ -71,6 +71,15 @@ std::string error_of(const std::function<void()>& call) {
 // How many kernels `work` launches.
 int64_t launches(const std::function<void()>& work);
 
+// What a call adds to the statistics. It runs fused, whatever the environment says.
+struct Cost {
+  explicit Cost(const std::function<void()>& call);
+
+  int64_t bytes;
+  int64_t launches;
+  int64_t compiles;
+};
+
 bool is_pending(const Tensor& x);
 
 }  // namespace lazyfuse::testing

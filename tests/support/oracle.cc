@@ -142,9 +142,10 @@ class Oracle {
       case Op::random_bits: {
         const auto low = [](Bits bits) { return static_cast<uint32_t>(bits); };
         const Bits key = operand(value, 0)[0].low;
-        const Bits counter = operand(value, 1)[0].low + index / 4;
+        const int64_t draw = value.numel() / std::ssize(operand(value, 1));
+        const Bits counter = operand(value, 1)[index / draw].low + index % draw / 4;
         return philox({low(counter), low(counter >> 32), 0, 0},
-                      {low(key), low(key >> 32)})[index % 4];
+                      {low(key), low(key >> 32)})[index % draw % 4];
       }
       default: ir::fail("this op is no source");
     }

@@ -31,7 +31,7 @@ struct ExplainOptions {
 
 /// A plan, in several forms. Each is made when it is asked for. A report keeps no tensor alive.
 struct Report {
-  std::vector<KernelReport> kernels;  ///< One for each launch, in order.
+  std::vector<KernelReport> kernels;  ///< One for each launch, in order. A loop's step stands once.
 
   /// Each boundary between kernels with its cost, its reason and its remedy; then each kernel with
   /// its ops, its bytes and its launch.

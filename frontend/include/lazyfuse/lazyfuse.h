@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lazyfuse/activations.h"
+#include "lazyfuse/compile.h"
 #include "lazyfuse/creation.h"
 #include "lazyfuse/elementwise.h"
 #include "lazyfuse/explain.h"
@@ -17,5 +18,6 @@
 #include "lazyfuse/reductions.h"
 #include "lazyfuse/runtime.h"
 #include "lazyfuse/tensor.h"
+#include "lazyfuse/transforms.h"
 #include "lazyfuse/trees.h"
 #include "lazyfuse/views.h"

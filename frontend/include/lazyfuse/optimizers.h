@@ -11,10 +11,15 @@
 #include <string>
 #include <type_traits>
 
+#include "lazyfuse/birth.h"
 #include "lazyfuse/tensor.h"
 #include "lazyfuse/trees.h"
 
 namespace lazyfuse {
+
+namespace detail {
+struct Inventory;
+}
 
 struct SgdOptions {
   double lr = 1e-3;
@@ -41,9 +46,13 @@ class Sgd {
   SgdOptions options;
 
  private:
+  friend detail::Access;
+  friend detail::Inventory;
+
   void update(const detail::Leaves& parameters, const detail::Leaves& gradients);
 
   std::map<std::string, Tensor> velocities_;
+  detail::Birth birth_;
 };
 
 struct AdamWOptions {
@@ -74,12 +83,17 @@ class AdamW {
   AdamWOptions options;
 
  private:
+  friend detail::Access;
+  friend detail::Inventory;
+
   void update(const detail::Leaves& parameters, const detail::Leaves& gradients);
+  int64_t steps_of(const std::string& path) const;
 
   int64_t steps_ = 0;
   std::map<std::string, int64_t> steps_of_leaves_;
   std::map<std::string, Tensor> means_;
   std::map<std::string, Tensor> squares_;
+  detail::Birth birth_;
 };
 
 }  // namespace lazyfuse

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "lazyfuse/birth.h"
 #include "lazyfuse/tensor.h"
 
 namespace lazyfuse {
@@ -23,6 +24,7 @@ struct Generator {
 
   uint64_t seed_;
   uint64_t offset_ = 0;
+  detail::Birth birth_;
 };
 
 /// Restarts the default generator, whose seed is 0 until then.

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "frontend/eval/capture.h"
+#include "frontend/eval/flush.h"
 #include "frontend/eval/host_data.h"
 #include "frontend/eval/plan_cache.h"
 #include "frontend/record.h"
@@ -146,7 +147,7 @@ TEST(Caches, PlansInUseStayAndOthersAreForgotten) {
   const auto get = [&](int64_t size, bool fuse = true) {
     const ir::NodeRef node = node_of(zeros({0, size}));
     const std::scoped_lock lock(ir::graph_mutex());
-    return cache.get(collect({&node, 1}, Companions::ignore).key, runtime::backend(node->device),
+    return cache.get(collect({&node, 1}, Purpose::roots_only).key, runtime::backend(node->device),
                      fuse);
   };
   const auto busy = get(1);

@@ -13,7 +13,7 @@
 #include "frontend/settings.h"
 #include "lazyfuse/lazyfuse.h"
 #include "passes/memory/memory.h"
-#include "tests/support/check.h"
+#include "tests/support/expect.h"
 #include "tests/support/inputs.h"
 
 namespace {
@@ -39,23 +39,6 @@ namespace {
 
 using ::testing::Each;
 using ::testing::ElementsAre;
-
-// What a call adds to the statistics. It runs fused, whatever the environment says.
-struct Cost {
-  explicit Cost(const std::function<void()>& call) {
-    const frontend::FusionScope fused(true);
-    reset_peak_bytes();
-    const Stats before = stats();
-    call();
-    bytes = stats().peak_bytes - before.bytes_in_use;
-    launches = stats().kernels_launched - before.kernels_launched;
-    compiles = stats().kernels_compiled - before.kernels_compiled;
-  }
-
-  int64_t bytes;
-  int64_t launches;
-  int64_t compiles;
-};
 
 Tensors several(int count, int64_t size) {
   Tensors tensors;
@@ -268,7 +251,7 @@ TEST(Threads, AreNotHeldUpByAnothersCompilation) {
   const auto prepare = [&](const Tensor& x) {
     std::unique_lock lock(ir::graph_mutex());
     const frontend::Pending pending =
-        frontend::collect({&frontend::node_of(x), 1}, frontend::Companions::ignore);
+        frontend::collect({&frontend::node_of(x), 1}, frontend::Purpose::roots_only);
     lock.unlock();
     cache.get(pending.key, backend, /*fuse=*/true);
   };

@@ -25,7 +25,7 @@ using ::testing::Not;
 constexpr ReduceOptions kKeep{.keepdim = true};
 
 inspect::Explanation on_gpu(const Tensors& tensors) {
-  return {frontend::capture(tensors, frontend::Companions::include), inspect::named_target("sm_90"),
+  return {frontend::capture(tensors, frontend::Purpose::explain), inspect::named_target("sm_90"),
           true};
 }
 

@@ -1,0 +1,198 @@
+#include "frontend/eval/flush.h"
+
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "frontend/eval/evaluate.h"
+#include "frontend/eval/walk.h"
+#include "frontend/inspect/log.h"
+#include "frontend/settings.h"
+#include "lazyfuse/error.h"
+
+namespace lazyfuse::frontend {
+namespace {
+
+using ir::Node;
+using ir::NodeRef;
+using ir::Op;
+
+// Pending nodes are counted again after this much growth.
+constexpr int kCountInterval = 256;
+
+// The nodes that this thread has been given, and so may hold. Nothing else leads from a node to its
+// users.
+class Recent {
+ public:
+  // Null while the thread is ending, when a static destructor may still record.
+  static Recent* of_thread() {
+    thread_local constinit bool has_ended = false;
+    struct Owner {
+      ~Owner() { has_ended = true; }
+      Recent recent;
+    };
+    if (has_ended) return nullptr;
+    thread_local Owner owner;
+    return &owner.recent;
+  }
+
+  void add(const NodeRef& node) {
+    if (nodes_.size() == limit_) forget_finished();
+    nodes_.push_back(node);
+  }
+
+  // Each of those that are alive, once. The caller holds ir::graph_mutex().
+  std::vector<NodeRef> take() {
+    std::vector<NodeRef> alive;
+    const uint64_t walk = new_walk();
+    for (const std::weak_ptr<Node>& weak : std::exchange(nodes_, {})) {
+      NodeRef node = weak.lock();
+      if (node && std::exchange(node->marks.walk, walk) != walk) alive.push_back(std::move(node));
+    }
+    return alive;
+  }
+
+ private:
+  static constexpr size_t kLeastLimit = 64;
+
+  // A loop may be given the same node again and again, so those that repeat go too.
+  void forget_finished() {
+    std::erase_if(nodes_, [](const std::weak_ptr<Node>& node) { return node.expired(); });
+    if (2 * nodes_.size() > limit_) {
+      std::unique_lock lock(ir::graph_mutex());
+      const std::vector<NodeRef> alive = take();
+      for (const NodeRef& node : alive) {
+        if (!node->storage) nodes_.push_back(node);
+      }
+      lock.unlock();
+    }
+    limit_ = std::max(kLeastLimit, 2 * nodes_.size());
+  }
+
+  std::vector<std::weak_ptr<Node>> nodes_;
+  size_t limit_ = kLeastLimit;
+};
+
+// Stops at kFlushSize, and clears the growth of what it counts.
+int count_pending(const NodeRef& root) {
+  const uint64_t walk = new_walk();
+  int count = 0;
+  const auto enter = [&](Node& node) {
+    if (count == kFlushSize || node.storage || node.marks.walk == walk) return false;
+    node.marks.walk = walk;
+    node.clear_growth();
+    ++count;
+    return true;
+  };
+  post_order(root, enter, [](const NodeRef&) {});
+  return count;
+}
+
+// The values to store so that no held tensor needs the work under a root again. The caller holds
+// ir::graph_mutex(), and one reference to each candidate.
+class Frontier {
+ public:
+  Frontier(const NodeRef& root, const std::vector<NodeRef>& candidates) {
+    walk(root, true);
+    largest_bytes_ = std::max(largest_bytes_, root->bytes() / 4);
+    for (const NodeRef& node : candidates) {
+      if (node->device == root->device) walk(node, false);
+    }
+    for (const NodeRef& node : candidates) {
+      const bool is_walked = node->marks.walk == walk_;
+      if (node->storage || node == root) continue;
+      if (is_walked && node.use_count() - 1 <= visit_of(*node).uses + node->tape_uses()) continue;
+      if (is_walked && visit_of(*node).shares_work && !visit_of(*node).is_claimed) {
+        visit_of(*node).is_needed = true;
+      } else {
+        unrelated.push_back(node);
+      }
+    }
+    outputs.push_back(root);
+    for (const Visit& visit : visits_ | std::views::reverse) choose(visit, *root);
+  }
+
+  std::vector<NodeRef> outputs;    // The root comes first.
+  std::vector<NodeRef> unrelated;  // Held candidates that are of other work.
+
+ private:
+  struct Visit {
+    const NodeRef* node;
+    int uses = 0;
+    bool shares_work = false;  // With the root.
+    bool is_claimed = false;   // Another thread's evaluation may overwrite an input under it.
+    bool is_needed = false;
+  };
+
+  Visit& visit_of(const Node& node) { return visits_[node.marks.visit]; }
+
+  void walk(const NodeRef& start, bool is_root) {
+    const auto enter = [&](Node& node) { return std::exchange(node.marks.walk, walk_) != walk_; };
+    post_order(start, enter, [&](const NodeRef& node) {
+      Visit visit{&node};
+      visit.shares_work = is_root && ir::does_work(node->op) && !node->operands.empty();
+      visit.is_claimed = node->claim != ir::Claim::none;
+      for (const NodeRef& operand : node->operands) {
+        visit.is_claimed |= visit_of(*operand).is_claimed;
+        ++visit_of(*operand).uses;
+        visit.shares_work |= visit_of(*operand).shares_work;
+      }
+      if (is_root && node->storage) largest_bytes_ = std::max(largest_bytes_, node->bytes());
+      node->marks.visit = static_cast<int>(visits_.size());
+      visits_.push_back(visit);
+    });
+  }
+
+  // Users come first. A view that is no smaller than its operand leaves it to that, and so does a
+  // value that is too large to keep. A loop stores its results whenever it runs.
+  void choose(const Visit& visit, const Node& root) {
+    const Node& node = **visit.node;
+    if (!visit.is_needed || !visit.shares_work || &node == &root) return;
+    const bool is_whole_view =
+        ir::is_kind<ir::OpKind::view>(node.op) && node.numel() >= node.operands[0]->numel();
+    const bool is_storable = !node.follows_memory && !ir::is_kind<ir::OpKind::control>(node.op);
+    if (is_storable && !is_whole_view && is_cheap_to_keep(node, largest_bytes_)) {
+      return outputs.push_back(*visit.node);
+    }
+    for (const NodeRef& operand : node.operands) visit_of(*operand).is_needed = true;
+  }
+
+  const uint64_t walk_ = new_walk();
+  std::vector<Visit> visits_;
+  int64_t largest_bytes_ = 0;  // Of an input. The root is stored anyway, so its like may be too.
+};
+
+// Empty unless the graph under the root is too large.
+std::vector<NodeRef> choose_cut(const NodeRef& root, Recent* recent) {
+  std::vector<NodeRef> candidates;  // Released after the mutex is, as is any node.
+  std::unique_lock lock(ir::graph_mutex());
+  if (count_pending(root) < kFlushSize) return {};
+  if (recent != nullptr) candidates = recent->take();
+  Frontier frontier(root, candidates);
+  lock.unlock();
+  for (const NodeRef& node : frontier.unrelated) recent->add(node);
+  return std::move(frontier.outputs);
+}
+
+}  // namespace
+
+void flush_if_large(const NodeRef& node) {
+  if (node->scope != 0) return;
+  Recent* recent = Recent::of_thread();
+  if (recent != nullptr) recent->add(node);
+  if (node->growth() < kCountInterval) return;
+  std::vector<NodeRef> outputs = choose_cut(node, recent);
+  if (outputs.empty()) return;
+
+  if (switches().log) inspect::log_flush(node->where, std::ssize(outputs));
+  try {
+    evaluate(outputs);
+  } catch (const OutOfMemory&) {
+    outputs.resize(1);  // The others only spare work.
+    evaluate(outputs);
+  }
+  const std::scoped_lock lock(ir::graph_mutex());
+  for (const NodeRef& output : outputs) output->was_flushed = true;
+}
+
+}  // namespace lazyfuse::frontend

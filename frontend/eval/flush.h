@@ -1,0 +1,17 @@
+// The unasked evaluation, which keeps a loop that never evaluates in bounded memory.
+#pragma once
+
+#include "ir/record/node.h"
+
+namespace lazyfuse::frontend {
+
+// The most nodes that may be pending under a tensor before it is evaluated unasked, give or take
+// the growth between two counts. The gradient of a transformer of twelve layers fits.
+inline constexpr int kFlushSize = 4864;
+
+// To be called with each node that a public op returns, and with each cotangent. Once the pending
+// graph under one has grown too large, it cuts that graph across: it evaluates the node, and all
+// that this thread still holds of the same work. It takes constant time on average.
+void flush_if_large(const ir::NodeRef& node);
+
+}  // namespace lazyfuse::frontend

@@ -1,0 +1,114 @@
+#include "frontend/eval/routine.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "frontend/eval/evaluate.h"
+#include "frontend/eval/plan_cache.h"
+#include "passes/functions/replay.h"
+
+namespace lazyfuse::frontend {
+
+using namespace ir::expr;
+
+namespace {
+
+constexpr size_t kMostVariants = 8;
+
+Body body_of(std::span<const ir::NodeRef> results, const NodeSet& dead_parameters) {
+  const std::scoped_lock lock(ir::graph_mutex());
+  return collect_body(results, dead_parameters);
+}
+
+}  // namespace
+
+Routine::Routine(Function function) : function_(std::move(function)) {
+  for (const Expr& result : function_.results) {
+    results_.push_back(result.node);
+    is_one_plan_ = is_one_plan_ && result->device == results_[0]->device;
+  }
+  Body body = body_of(results_, {});
+  is_one_plan_ = is_one_plan_ && body.loops.empty();
+
+  absl::flat_hash_map<const ir::Node*, int> place_of;
+  for (const auto* nodes : {&body.input_nodes, &body.scalar_nodes}) {
+    for (int i = 0; i < std::ssize(*nodes); ++i) place_of[(*nodes)[i]] = i;
+  }
+  for (const Expr& parameter : function_.parameters) {
+    const auto found = place_of.find(parameter.node.get());
+    places_.push_back(found == place_of.end() ? ir::kNone : found->second);
+  }
+  constants_ = std::move(static_cast<Bindings&>(body));
+}
+
+Storages Routine::run(Arguments arguments, bool* has_overwritten) const {
+  if (results_.empty()) return {};
+  if (!is_one_plan_) return replay(std::move(arguments));
+
+  const std::shared_ptr<const Program> program = program_for(arguments);
+  Bindings bindings = constants_;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (places_[i] == ir::kNone) continue;
+    if (arguments[i].storage) {
+      bindings.inputs[places_[i]] = std::move(arguments[i].storage);
+    } else {
+      bindings.scalars[places_[i]] = arguments[i].number;
+    }
+  }
+  const absl::Cleanup tell = [&] {
+    if (has_overwritten != nullptr) *has_overwritten = bindings.has_overwritten;
+  };
+  return program->run(bindings);
+}
+
+std::shared_ptr<const Program> Routine::program_for(const Arguments& arguments) const {
+  std::unique_lock lock(mutex_);
+  for (const Variant& variant : variants_) {
+    if (std::ranges::equal(variant.is_dead, arguments, {}, {}, &Argument::is_dead)) {
+      return variant.program;
+    }
+  }
+  lock.unlock();
+
+  Variant variant;
+  NodeSet dead;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    variant.is_dead.push_back(arguments[i].is_dead);
+    if (arguments[i].is_dead) dead.insert(function_.parameters[i].node.get());
+  }
+  variant.program = frontend::program_for(body_of(results_, dead), results_[0]->device);
+  lock.lock();
+  if (variants_.size() == kMostVariants) variants_.pop_back();
+  return variants_.emplace_front(std::move(variant)).program;
+}
+
+// Records the ops again, and leaves the rest to an ordinary evaluation. That overwrites only what
+// the caller has no reference to.
+Storages Routine::replay(Arguments arguments) const {
+  Exprs given;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Expr& like = function_.parameters[i];
+    const ir::NodeRef node = make_node(like->op, like->dtype, like->shape, like->device);
+    node->storage = std::move(arguments[i].storage);
+    node->value = arguments[i].number;
+    given.push_back({node});
+  }
+  std::vector<ir::NodeRef> results;
+  for (Expr& result : passes::replay(function_, given)) results.push_back(std::move(result.node));
+  given.clear();
+  evaluate(results);
+
+  Storages values;
+  for (const ir::NodeRef& result : results) values.push_back(result->storage);
+  return values;
+}
+
+bool is_spare(const std::shared_ptr<ir::Storage>& storage, int owners) {
+  const runtime::Buffer& buffer = runtime::buffer_of(*storage);
+  return storage.use_count() == owners && !buffer.loan && !buffer.exported;
+}
+
+}  // namespace lazyfuse::frontend
