@@ -1,3 +1,4 @@
+find_package(CLI11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(stb IMPORTED_TARGET stb)
 
@@ -7,8 +8,11 @@ lazyfuse_program(entropy entropy.cc)
 if(stb_FOUND)
   lazyfuse_program(denoise denoise.cc)
   target_link_libraries(denoise PRIVATE PkgConfig::stb)
+  lazyfuse_program(waveform waveform.cc)
+  target_link_libraries(waveform PRIVATE PkgConfig::stb CLI11::CLI11)
+  target_compile_options(waveform PRIVATE -O1)
 else()
-  message(STATUS "Skipping examples/denoise and its test, which need stb")
+  message(STATUS "Skipping examples/denoise, examples/waveform and their tests, which need stb")
 endif()
 
 # What denoise reads when it is given no image.
@@ -18,7 +22,6 @@ if(LAZYFUSE_PHOTO)
   lazyfuse_bundle(FILES ${CMAKE_CURRENT_BINARY_DIR}/photo.jpg)
 endif()
 
-find_package(CLI11 REQUIRED)
 find_package(ZLIB REQUIRED)
 lazyfuse_program(train_cnn train_cnn.cc)
 target_link_libraries(train_cnn PRIVATE CLI11::CLI11 ZLIB::ZLIB)

@@ -138,6 +138,7 @@ struct Ranks {
 
   // Replaces each tensor by its mean over the ranks. All travel in one buffer of the host's.
   void average(Tensor& loss, Model& gradients) {
+    if (count == 1) return;
     std::vector<Tensor*> all{&loss};
     for (auto& [w, b] : gradients) all.insert(all.end(), {&w, &b});
     std::vector<Tensor> flat;
@@ -187,6 +188,15 @@ struct Trainer {
     const Tensor order = randperm(count, {.generator = &generator});
     const Tensor corners = randint(0, 2 * kMargin + 1, {count, 2}, {.generator = &generator});
     eval(order, corners, model);
+    const auto train = [&](Model& weights, AdamW& adam, const Tensor& pixels, const Tensor& labels) {
+      auto [loss, gradients] = value_and_grad(loss_of)(weights, pixels, labels);
+      ranks.average(loss, gradients);
+      adam.step(weights, gradients);
+      return loss;
+    };
+    // Several ranks exchange values in the middle of a step, which a recording cannot do.
+    const auto replay = compile(train);
+
     for (int64_t step = 0; step < steps; ++step) {
       // The start is a number and no slice, so that every step has the same plan.
       const Tensor batch =
@@ -196,10 +206,9 @@ struct Trainer {
       const Tensor labels = of_batch(images.labels);
       eval(pixels, labels);
 
-      auto [loss, gradients] = value_and_grad(loss_of)(model, pixels, labels);
-      ranks.average(loss, gradients);
       optimizer.options.lr = kLearningRate * (1 - (epochs_done + 1.0 * step / steps) / kEpochs);
-      optimizer.step(model, gradients);
+      const Tensor loss = ranks.count == 1 ? replay(model, optimizer, pixels, labels)
+                                           : train(model, optimizer, pixels, labels);
 
       if ((step + 1) % 100 == 0) {
         std::cout << "  step " << step + 1 << " of " << steps << ": loss " << loss.item<float>()

@@ -111,7 +111,7 @@ class Explainer {
   std::string target_;
   int loops_ = 0;
   int last_ended_ = 0;
-  frontend::NodeSet computed_;               // By the plans so far.
+  frontend::NodeSet computed_;             // By the plans so far.
   std::vector<ir::expr::Function> steps_;  // They keep those nodes alive.
   std::shared_ptr<inspect::Explanation> all_;
 };

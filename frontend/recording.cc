@@ -62,7 +62,8 @@ Expr Recording::parameter(DType dtype, const Shape& shape, Device device) {
 void Recording::end(Exprs results) {
   function.results = std::move(results);
   Exprs& parameters = function.parameters;
-  for (const Stream& stream : streams) parameters.insert(parameters.end(), {stream.key, stream.offset});
+  for (const Stream& stream : streams)
+    parameters.insert(parameters.end(), {stream.key, stream.offset});
   for (const Numbers& some : numbers) {
     parameters.insert(parameters.end(), some.nodes.begin(), some.nodes.end());
   }
@@ -111,8 +112,8 @@ Counters take_counters(Generator& generator, uint64_t count, Device device) {
   const uint64_t born = Access::birth(generator).scope;
   if (is_local(Access::birth(generator))) {
     uint64_t& offset = Access::offset(generator);
-    return {scalar(Access::seed(generator), uint64, device), {},
-            std::exchange(offset, offset + count)};
+    return {
+        scalar(Access::seed(generator), uint64, device), {}, std::exchange(offset, offset + count)};
   }
   lock.unlock();
 
@@ -124,7 +125,8 @@ Counters take_counters(Generator& generator, uint64_t count, Device device) {
   std::vector<Recording::Stream>& streams = recording->streams;
   auto stream = std::ranges::find(streams, &generator, &Recording::Stream::generator);
   if (stream == streams.end()) {
-    stream = streams.insert(stream, {&generator, scalar(0, uint64, device), scalar(0, uint64, device)});
+    stream =
+        streams.insert(stream, {&generator, scalar(0, uint64, device), scalar(0, uint64, device)});
   }
   if (stream->key->device != device) refuse_in_function("use one Generator on two devices", {});
   return {stream->key, stream->offset, std::exchange(stream->counters, stream->counters + count)};

@@ -67,6 +67,7 @@ class Printer {
 };
 
 void read_as(DType as, const ir::NodeRef& node, void* values) {
+  require_readable(*node);
   if (node->dtype == as) {
     read(node, values);
   } else {

@@ -42,6 +42,9 @@ bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read) 
   if (value.numel() == 1) return false;
   const int64_t own_bytes = value.numel() * std::max<int64_t>(element_size(value.dtype), 4);
   const bool is_large = bytes_read > (int64_t{1} << 20);
+  // However small, a running total would make each of its readers a longer kernel than the last.
+  constexpr int64_t kMostTermsReread = 8;
+  if (bytes_read > kMostTermsReread * value.bytes()) return true;
   return work > kRoundTrip || (is_large && bytes_read > kMostTensorsReread * own_bytes + (1 << 20));
 }
 

@@ -43,6 +43,18 @@ struct CodeLimits {
 };
 inline constexpr size_t kMostBuffersInKernel = 64;
 
+// A loop that is written out has many roots of one form. A kernel that holds several turns is slow
+// to compile, and unlike the next. One that holds a single turn serves them all.
+inline constexpr int kFewestRootsToShareCode = 8;
+inline constexpr int64_t kLeastWorkToShareCode = 1024;  // Of them all.
+inline constexpr int64_t kMostRepeatedWork = 96;
+inline constexpr int64_t kWorkOfAnyRoot = 24;
+
+// Each mix of ragged pieces in a concat would be a kernel of its own. Where the pieces are many and
+// small, they are stored first.
+inline constexpr size_t kFewestPiecesToStore = 8;
+inline constexpr int64_t kMostElementsInSmallConcat = 1 << 16;
+
 // A map of a product's operand is stored unless it is as cheap as a scaling.
 inline constexpr int64_t kMostWorkInFactor = 4;
 inline constexpr int64_t kLeastTermsToRepayLaunch = int64_t{1} << 18;

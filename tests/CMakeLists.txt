@@ -8,7 +8,7 @@ list(TRANSFORM LAZYFUSE_TEST_FOLDERS APPEND /*.cc OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 file(GLOB support CONFIGURE_DEPENDS support/*.cc)
 list(FILTER support EXCLUDE REGEX "_test\\.cc$")
-list(APPEND sources ${support})
+list(APPEND sources ${support} ${PROJECT_SOURCE_DIR}/bench/loops.cc)
 file(GLOB own_programs fuzz/*.cc peers/*.cc releases/*/*.cc runtime/cuda/*.cc
      frontend/files/convert.cc frontend/interop/dlpack_shim.cc)
 list(REMOVE_ITEM sources ${own_programs})
@@ -63,6 +63,8 @@ if(TARGET denoise)
   set(denoise $<TARGET_FILE:denoise>)
   add_test(NAME denoise COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/examples/denoise_test.py
            ${denoise})
+  add_test(NAME waveform COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/examples/waveform_test.py
+           $<TARGET_FILE:waveform>)
 endif()
 add_test(NAME package COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/package_test.py
          ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} ${LAZYFUSE_CUDA_ROOT}/bin/nvcc)

@@ -50,13 +50,12 @@ Tensor choose(const Tensor& logits, double temperature) {
 // What the tokens after the first few cost.
 class Meter {
  public:
-  void add(Milliseconds recording, Milliseconds launching, Milliseconds waiting) {
+  void add(Milliseconds launching, Milliseconds waiting) {
     if (++tokens_ <= kWarmTokens) {
       reset_peak_bytes();
       warm_ = stats();
       return;
     }
-    recording_ += recording;
     launching_ += launching;
     waiting_ += waiting;
   }
@@ -67,9 +66,8 @@ class Meter {
     const Stats now = stats();
     out << std::fixed << std::setprecision(3) << "over the last " << count << " tokens on "
         << default_device()
-        << ":\n  ms a token: " << (recording_ + launching_ + waiting_).count() / count
-        << "\n  of that, recording: " << recording_.count() / count
-        << "\n  planning and launching (on the CPU, running too): " << launching_.count() / count
+        << ":\n  ms a token: " << (launching_ + waiting_).count() / count
+        << "\n  of that, launching (on the CPU, running too): " << launching_.count() / count
         << "\n  launches a token: " << (now.kernels_launched - warm_.kernels_launched) / count
         << "\n  kernels compiled: " << now.kernels_compiled - warm_.kernels_compiled
         << "\n  most bytes beyond the weights and the cache: "
@@ -79,7 +77,7 @@ class Meter {
  private:
   int tokens_ = 0;
   Stats warm_{};
-  Milliseconds recording_{}, launching_{}, waiting_{};
+  Milliseconds launching_{}, waiting_{};
 };
 
 void run(const Options& options) {
@@ -91,7 +89,7 @@ void run(const Options& options) {
       });
   const Tokenizer tokenizer = from_json(options.folder / "tokenizer.json",
                                         [](const nlohmann::json& file) { return Tokenizer(file); });
-  Gpt2 model(load_safetensors(options.folder / "model.safetensors"), config);
+  const Gpt2 model(load_safetensors(options.folder / "model.safetensors"), config);
 
   std::vector<int64_t> fresh = tokenizer.encode(options.prompt);
   if (fresh.empty()) fresh = {end_of_text};  // It also begins a text.
@@ -109,15 +107,21 @@ void run(const Options& options) {
 
   print();
   manual_seed(options.seed);
+  const auto next_token =
+      compile([&](const Gpt2& gpt2, const Tensor& tokens, Gpt2::Cache& cache, int64_t span) {
+        return choose(gpt2.feed(tokens, cache, span), options.temperature);
+      });
+  Gpt2::Cache cache = model.empty_cache();
+  int64_t length = 0;
   Meter meter;
   for (int i = 0; i < options.tokens; ++i) {
     const auto start = Clock::now();
-    const Tensor next = choose(model.feed(from_data(fresh, {fresh.size()})), options.temperature);
-    const auto recorded = Clock::now();
-    eval(next);
+    length += std::ssize(fresh);
+    const Tensor next =
+        next_token(model, from_data(fresh, {fresh.size()}), cache, model.span_for(length));
     const auto launched = Clock::now();
     fresh = {next.item<int64_t>()};
-    meter.add(recorded - start, launched - recorded, Clock::now() - launched);
+    meter.add(launched - start, Clock::now() - launched);
     if (fresh[0] == end_of_text) break;
     print();
   }

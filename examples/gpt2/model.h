@@ -21,31 +21,49 @@ class Gpt2 {
     double eps;
   };
 
+  // The text so far.
+  struct Cache {
+    auto tensors() { return std::tie(keys, values, length); }
+
+    std::vector<Tensor> keys, values;  // For each layer, [heads, capacity, width of a head].
+    Tensor length;
+  };
+
   Gpt2(const std::map<std::string, Tensor>& file, Config config) : config_(config) {
     for (const auto& [name, tensor] : file) {
       const std::string prefix = "transformer.";  // Fine-tuned models have it.
       weights_[name.substr(name.starts_with(prefix) ? prefix.size() : 0)] = tensor;
     }
-    const Tensor& table = weight("wpe.weight");
-    const lazyfuse::Shape shape{config.heads, capacity(), table.shape()[1] / config.heads};
-    for (int layer = 0; layer < config.layers; ++layer) {
-      caches_.push_back({.keys = zeros(shape, {.dtype = table.dtype()}),
-                         .values = zeros(shape, {.dtype = table.dtype()})});
-    }
   }
+
+  auto tensors() { return std::tie(weights_); }
 
   int64_t capacity() const { return weight("wpe.weight").shape()[0]; }
 
+  Cache empty_cache() const {
+    const Tensor& table = weight("wpe.weight");
+    const lazyfuse::Shape shape{config_.heads, capacity(), table.shape()[1] / config_.heads};
+    const std::vector<Tensor> empty(config_.layers, zeros(shape, {.dtype = table.dtype()}));
+    return {.keys = empty, .values = empty, .length = lazyfuse::tensor(0)};
+  }
+
+  // How much of the cache is read for a text of that length. New shapes need a new plan, so it grows
+  // in steps.
+  int64_t span_for(int64_t length) const {
+    constexpr int64_t kStep = 128;
+    return std::min((length + kStep - 1) / kStep * kStep, capacity());
+  }
+
   // Appends tokens to the text so far, and returns the logits of the one after them.
-  Tensor feed(const Tensor& tokens) {
+  Tensor feed(const Tensor& tokens, Cache& cache, int64_t span) const {
     using namespace lazyfuse;
-    const Tensor positions = arange(length_, length_ + tokens.numel());
-    length_ += tokens.numel();
+    const Tensor positions = cache.length + arange(tokens.numel());
+    cache.length += tokens.numel();
     Tensor x = embedding(tokens, weight("wte.weight")) + embedding(positions, weight("wpe.weight"));
     for (int layer = 0; layer < config_.layers; ++layer) {
       const std::string h = "h." + std::to_string(layer);
       const Tensor qkv = linear(norm(x, h + ".ln_1"), h + ".attn.c_attn");
-      x += linear(attend(qkv, positions, caches_[layer]), h + ".attn.c_proj");
+      x += linear(attend(qkv, positions, cache.keys[layer], cache.values[layer], span), h + ".attn.c_proj");
       const Tensor hidden = linear(norm(x, h + ".ln_2"), h + ".mlp.c_fc");
       x += linear(gelu(hidden, {.approximate = true}), h + ".mlp.c_proj");
     }
@@ -53,12 +71,6 @@ class Gpt2 {
   }
 
  private:
-  static constexpr int64_t kSpanStep = 128;
-
-  struct Cache {
-    Tensor keys, values;  // [heads, capacity, width of a head]
-  };
-
   const Tensor& weight(const std::string& name) const {
     const auto found = weights_.find(name);
     if (found == weights_.end()) throw std::runtime_error("the weights lack " + name);
@@ -75,17 +87,15 @@ class Gpt2 {
         {.weight = weight(name + ".weight"), .bias = weight(name + ".bias"), .eps = config_.eps});
   }
 
-  Tensor attend(const Tensor& qkv, const Tensor& positions, Cache& cache) const {
+  Tensor attend(const Tensor& qkv, const Tensor& positions, Tensor& all_keys, Tensor& all_values, int64_t span) const {
     using namespace lazyfuse;
     const int64_t count = positions.numel();
     const Tensor parts = permute(reshape(qkv, {count, 3, config_.heads, -1}), {1, 2, 0, 3});
     // Nothing else holds the old cache, so these write into its memory.
-    cache.keys = slice_assign(cache.keys, {Slice{}, positions}, parts(1));
-    cache.values = slice_assign(cache.values, {Slice{}, positions}, parts(2));
-    // New shapes need a new plan, so the part of the cache that is read grows in steps.
-    const int64_t span = std::min((length_ + kSpanStep - 1) / kSpanStep * kSpanStep, capacity());
-    const Tensor keys = cache.keys(Slice{}, Slice{0, span});
-    const Tensor values = cache.values(Slice{}, Slice{0, span});
+    all_keys = slice_assign(all_keys, {Slice{}, positions}, parts(1));
+    all_values = slice_assign(all_values, {Slice{}, positions}, parts(2));
+    const Tensor keys = all_keys(Slice{}, Slice{0, span});
+    const Tensor values = all_values(Slice{}, Slice{0, span});
     const Tensor scores = matmul(parts(0), transpose(keys)) / std::sqrt(keys.shape()[-1]);
     const Tensor is_later = arange(span) > positions(Slice{}, newaxis);
     const Tensor shares =
@@ -95,6 +105,4 @@ class Gpt2 {
 
   Config config_;
   std::map<std::string, Tensor> weights_;
-  std::vector<Cache> caches_;
-  int64_t length_ = 0;
 };

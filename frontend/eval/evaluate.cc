@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "frontend/eval/flush.h"
 #include "frontend/eval/loops.h"
 #include "frontend/eval/pending.h"
 #include "frontend/eval/plan_cache.h"
@@ -108,20 +109,19 @@ void evaluate(std::span<const ir::NodeRef> nodes) {
   for (const ir::NodeRef& node : nodes) {
     if (node->scope != 0) ir::expr::refuse_escaped(*node);
   }
-  while (evaluate_one_device(nodes)) {
-  }
+  while (evaluate_one_device(nodes)) begin_epoch();
 }
 
 void evaluate(const ir::NodeRef& store, const std::shared_ptr<ir::Storage>& destination) {
-  while (evaluate_one_device({&store, 1}, destination)) {
-  }
+  while (evaluate_one_device({&store, 1}, destination)) begin_epoch();
 }
 
 void refuse_in_function(const char* what, std::source_location where) {
   const Scope* scope = Scope::current();
   if (scope == nullptr) return;
-  throw ArgumentError(absl::StrCat(scope->transform, ": its function is only recorded, so it cannot ",
-                                   what, ir::expr::at_line(where.line() != 0 ? where : scope->where)));
+  throw ArgumentError(absl::StrCat(scope->transform,
+                                   ": its function is only recorded, so it cannot ", what,
+                                   ir::expr::at_line(where.line() != 0 ? where : scope->where)));
 }
 
 void refuse_lost() {

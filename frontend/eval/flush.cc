@@ -1,5 +1,10 @@
 #include "frontend/eval/flush.h"
 
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
 #include <ranges>
 #include <utility>
 #include <vector>
@@ -41,6 +46,14 @@ class Recent {
     nodes_.push_back(node);
   }
 
+  // A dead node's memory stays out of the pool until this lets it go.
+  void forget_latest_dead() {
+    const auto latest = nodes_.begin() + static_cast<int64_t>(std::min(checked_, nodes_.size()));
+    nodes_.erase(std::remove_if(latest, nodes_.end(), std::mem_fn(&std::weak_ptr<Node>::expired)),
+                 nodes_.end());
+    checked_ = nodes_.size();
+  }
+
   // Each of those that are alive, once. The caller holds ir::graph_mutex().
   std::vector<NodeRef> take() {
     std::vector<NodeRef> alive;
@@ -71,21 +84,33 @@ class Recent {
 
   std::vector<std::weak_ptr<Node>> nodes_;
   size_t limit_ = kLeastLimit;
+  size_t checked_ = 0;
 };
 
-// Stops at kFlushSize, and clears the growth of what it counts.
-int count_pending(const NodeRef& root) {
+// Counts the pending nodes and their age, which corrects the estimates of both.
+bool is_due(const NodeRef& root) {
   const uint64_t walk = new_walk();
   int count = 0;
+  int64_t largest_bytes = 0;
   const auto enter = [&](Node& node) {
+    if (node.storage) largest_bytes = std::max(largest_bytes, node.bytes());
     if (count == kFlushSize || node.storage || node.marks.walk == walk) return false;
     node.marks.walk = walk;
     node.clear_growth();
     ++count;
     return true;
   };
-  post_order(root, enter, [](const NodeRef&) {});
-  return count;
+  post_order(root, enter, [](const NodeRef& node) {
+    int age = 0;
+    for (const NodeRef& operand : node->operands) {
+      if (!operand->storage) age = std::max(age, node->age_through(*operand));
+    }
+    node->age = age;
+  });
+  if (count == kFlushSize) return true;
+  if (root->age < kFlushAge) return false;
+  root->age = 0;
+  return is_cheap_to_keep(*root, largest_bytes);
 }
 
 // The values to store so that no held tensor needs the work under a root again. The caller holds
@@ -162,11 +187,11 @@ class Frontier {
   int64_t largest_bytes_ = 0;  // Of an input. The root is stored anyway, so its like may be too.
 };
 
-// Empty unless the graph under the root is too large.
+// Empty unless one is due.
 std::vector<NodeRef> choose_cut(const NodeRef& root, Recent* recent) {
   std::vector<NodeRef> candidates;  // Released after the mutex is, as is any node.
   std::unique_lock lock(ir::graph_mutex());
-  if (count_pending(root) < kFlushSize) return {};
+  if (!is_due(root)) return {};
   if (recent != nullptr) candidates = recent->take();
   Frontier frontier(root, candidates);
   lock.unlock();
@@ -180,11 +205,12 @@ void flush_if_large(const NodeRef& node) {
   if (node->scope != 0) return;
   Recent* recent = Recent::of_thread();
   if (recent != nullptr) recent->add(node);
-  if (node->growth() < kCountInterval) return;
+  if (node->growth() < kCountInterval && node->age < kFlushAge) return;
   std::vector<NodeRef> outputs = choose_cut(node, recent);
   if (outputs.empty()) return;
 
   if (switches().log) inspect::log_flush(node->where, std::ssize(outputs));
+  const absl::Cleanup stay = [epoch = ir::current_epoch] { ir::current_epoch = epoch; };
   try {
     evaluate(outputs);
   } catch (const OutOfMemory&) {
@@ -193,6 +219,12 @@ void flush_if_large(const NodeRef& node) {
   }
   const std::scoped_lock lock(ir::graph_mutex());
   for (const NodeRef& output : outputs) output->was_flushed = true;
+}
+
+void begin_epoch() {
+  static std::atomic<uint32_t> epochs = 0;
+  ir::current_epoch = epochs.fetch_add(1, std::memory_order_relaxed) + 1;
+  if (Recent* recent = Recent::of_thread()) recent->forget_latest_dead();
 }
 
 }  // namespace lazyfuse::frontend

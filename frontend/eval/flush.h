@@ -9,9 +9,16 @@ namespace lazyfuse::frontend {
 // the growth between two counts. The gradient of a transformer of twelve layers fits.
 inline constexpr int kFlushSize = 4864;
 
+// The most evaluations that the pending history of a small tensor may span. A running average
+// would otherwise keep every value that has gone into it.
+inline constexpr int kFlushAge = 4;
+
 // To be called with each node that a public op returns, and with each cotangent. Once the pending
-// graph under one has grown too large, it cuts that graph across: it evaluates the node, and all
-// that this thread still holds of the same work. It takes constant time on average.
+// graph under one has grown too large or too old, it cuts that graph across: it evaluates the node,
+// and all that this thread still holds of the same work. It takes constant time on average.
 void flush_if_large(const ir::NodeRef& node);
+
+// To be called after each evaluation.
+void begin_epoch();
 
 }  // namespace lazyfuse::frontend

@@ -77,8 +77,8 @@ class Run {
       if (position < loop_.carries) {
         all.push_back(hand_over(all.size()));
       } else {
-        all.push_back({is_listed ? static_cast<Pieces&>(*node->storage).of_step[slice]
-                                 : node->storage});
+        all.push_back(
+            {is_listed ? static_cast<Pieces&>(*node->storage).of_step[slice] : node->storage});
       }
     }
     for (size_t i = 0; i < values_.size(); ++i) {

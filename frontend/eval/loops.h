@@ -32,7 +32,8 @@ struct LiveLoop {
   std::vector<Result> results;
 };
 
-// Evaluates its operands, and gives each result its storage. If it throws, the loop is still pending.
+// Evaluates its operands, and gives each result its storage. If it throws, the loop is still
+// pending.
 void run_loop(const ir::NodeRef& node);
 
 }  // namespace lazyfuse::frontend

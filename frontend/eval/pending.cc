@@ -38,22 +38,31 @@ class Collector {
     pending_.outputs.push_back(std::move(root));
   }
 
+  // A gradient brings its loss, and through that the other results of the same function. It does
+  // not bring the other gradients.
   void add_companions() {
-    const auto so_far = accompanied_;
-    for (const Node* node : so_far) {
-      for (const std::weak_ptr<Node>& weak : node->companions) {
-        NodeRef companion = weak.lock();
-        if (!companion || companion->storage || companion->device != node->device) continue;
-        if (companion->marks.walk == walk_ && visit_of(*companion).is_output) continue;
-        add_output(std::move(companion));
+    for (size_t next = 0, own = accompanied_.size(); next < own; ++next) {
+      const Node& node = *accompanied_[next];
+      for (const std::weak_ptr<Node>& weak : node.companions) {
+        const NodeRef companion = weak.lock();
+        if (!add_companion(companion, node.device) || companion->backward) continue;
+        for (const std::weak_ptr<Node>& further : companion->companions) {
+          const NodeRef other = further.lock();
+          if (other && !(other->backward && node.backward)) add_companion(other, node.device);
+        }
       }
     }
   }
 
+  // Besides updates, these are the gradients that other pending work uses, such as a norm that will
+  // be read after the step.
   void add_held_updates() {
     for (const int update : updates_) {
-      Visit& visit = visits_[update];
-      if (!visit.is_output && visit.ref->use_count() > visit.uses) make_output(visit);
+      if (is_held(visits_[update])) make_output(visits_[update]);
+    }
+    for (const Node* node : accompanied_) {
+      Visit& visit = visit_of(*node);
+      if (node->backward && node->users > visit.uses && is_held(visit)) make_output(visit);
     }
   }
 
@@ -124,6 +133,13 @@ class Collector {
   };
 
   Visit& visit_of(const Node& node) { return visits_[node.marks.visit]; }
+
+  bool add_companion(const NodeRef& node, Device device) {
+    if (!node || node->storage || node->device != device) return false;
+    if (node->marks.walk == walk_ && visit_of(*node).is_output) return false;
+    add_output(node);
+    return true;
+  }
 
   bool is_input(const Node& node) const {
     return node.storage || node.op == Op::input || node.op == Op::result ||

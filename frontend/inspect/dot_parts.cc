@@ -53,7 +53,8 @@ std::string cluster_start(size_t kernel, const KernelFacts& facts) {
     labeljust=l; style="rounded,filled"; fillcolor="#f8fafc"; color="#94a3b8";
 )",
                          kernel, kernel + 1, kernel + 1, ir::name(facts.group.kernel_shape),
-                         bytes_text(facts.bytes()), facts.stage.empty() ? "" : "\\l" + facts.stage + "\\l", facts.name);
+                         bytes_text(facts.bytes()),
+                         facts.stage.empty() ? "" : "\\l" + facts.stage + "\\l", facts.name);
 }
 
 std::string graph(const std::string& statements) {

@@ -118,10 +118,11 @@ void log_plan(int number, const Explanation& explanation, Device device, bool fu
                 counted(std::ssize(explanation.kernels), "kernel"), device_text(device),
                 time_since(start), why_plan_is_new(plan));
   if (!source.empty() && ++history().plans_of_line[source] == kPlansToWarn) {
-    absl::FPrintF(stderr,
-                  "lazyfuse: warning: %s has needed %d plans. If it is in a loop, give each turn the "
-                  "same shapes and slices: pad them, and take what moves by an index tensor\n",
-                  source, kPlansToWarn);
+    absl::FPrintF(
+        stderr,
+        "lazyfuse: warning: %s has needed %d plans. If it is in a loop, give each turn the "
+        "same shapes and slices: pad them, and take what moves by an index tensor\n",
+        source, kPlansToWarn);
   }
   history().plans.push_front(std::move(plan));
   if (history().plans.size() > kPlansRemembered) history().plans.pop_back();

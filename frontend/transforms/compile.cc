@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "frontend/eval/evaluate.h"
+#include "frontend/eval/flush.h"
 #include "frontend/eval/routine.h"
 #include "frontend/inspect/log.h"
 #include "frontend/recording.h"
@@ -41,7 +42,7 @@ struct Compiled::Entry {
   std::vector<Recording::Numbers> numbers;
   std::vector<Source> of_arguments;
   std::vector<Source> of_result;
-  std::vector<bool> is_replaced;  // By argument: nothing has its old value afterwards.
+  std::vector<bool> is_replaced;     // By argument: nothing has its old value afterwards.
   std::vector<int64_t> steps_taken;  // By count.
   std::shared_ptr<const void> result_tree;
 };
@@ -188,12 +189,14 @@ void deliver(const Entry& entry, Storages values, const Inventory& given, const 
     for (size_t i = 0; i < leaves.size(); ++i) {
       const auto [position, is_result] = sources[i];
       if (!is_result && leaves[i] == given.leaves[position]) continue;
-      changes.emplace_back(leaves[i], is_result ? made[position] : node_of(*given.leaves[position]));
+      changes.emplace_back(leaves[i],
+                           is_result ? made[position] : node_of(*given.leaves[position]));
     }
   };
   note(state.leaves, entry.of_arguments);
   note(result.leaves, entry.of_result);
   for (auto& [leaf, node] : changes) Access::node(*leaf) = std::move(node);
+  begin_epoch();
 }
 
 // ---- Recording

@@ -5,6 +5,7 @@
 
 #include "frontend/call.h"
 #include "frontend/eval/flush.h"
+#include "frontend/eval/walk.h"
 #include "frontend/transforms/leaves.h"
 #include "passes/autodiff/autodiff.h"
 
@@ -49,12 +50,13 @@ Trace::Trace(const char* op, Leaves inputs)
     : op_(op),
       inputs_(std::move(inputs)),
       tape_(std::allocate_shared<ir::Tape>(ir::Pooled<ir::Tape>())) {
-  for (const Leaf& leaf : inputs_) *leaf.tensor = wrap(passes::watch(*tape_, value_of(*leaf.tensor)).node);
+  for (const Leaf& leaf : inputs_)
+    *leaf.tensor = wrap(passes::watch(*tape_, value_of(*leaf.tensor)).node);
 }
 
 Trace::~Trace() { tape_->close(); }
 
-void Trace::differentiate(Tensor& value) {
+void Trace::differentiate(Tensor& value, const std::vector<Tensor*>& others) {
   Call call(op_, value.defined() ? node_of(value)->where : Here{});
   const Expr y = call.take(value);
   call.require(ir::is_float(y->dtype) && y->numel() == 1,
@@ -69,6 +71,15 @@ void Trace::differentiate(Tensor& value) {
     gradient = apply(Op::identity, gradient);
     gradient.node->companions.push_back(held_value.node);
     held_value.node->companions.push_back(gradient.node);
+  }
+  for (Tensor* other : others) {
+    const Expr x{node_of(*other)};
+    if (x->op == Op::blob || x->op == Op::input || !is_cheap_to_keep(*x.node, 0)) continue;
+    const Origin origin(x->where);
+    const Expr held = apply(Op::identity, x);
+    held.node->companions.push_back(held_value.node);
+    held_value.node->companions.push_back(held.node);
+    *other = wrap(held.node);
   }
   value = wrap(held_value.node);
   rebind(inputs_, std::move(gradients));

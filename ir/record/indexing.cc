@@ -21,6 +21,30 @@ Expr extend(const Expr& x, const Shape& shape, int dim, double fill) {
   return padding == none ? x : pad(x, padding, literal(fill, x));
 }
 
+// Converting a large base costs more than sorting a few values.
+bool touches_few(const Expr& x, const Expr& positions) {
+  constexpr int64_t kFewestElements = 1 << 16;
+  return x->numel() >= kFewestElements && 0 < positions->numel() &&
+         positions->numel() <= x->numel() / 32;
+}
+
+// The same scatter along dim 1, which takes out only the elements that it changes, and puts them
+// back. Each run of equal positions combines in the place of its first.
+Expr scatter_few(Op combine, const Expr& x, const Expr& targets, const Expr& values) {
+  const int64_t count = targets->shape[1];
+  const Expr order = argsort(cast(targets + 1, uint64), count, 1);
+  const Expr sorted = gather(targets, 1, order);
+  Padding shift = Padding::none(Border::constant, 3);
+  shift.set(1, 1, -1);
+  const Expr is_first = sorted != pad(sorted, shift, literal(-1, sorted));
+  const Expr turn = positions(sorted->shape, only(1), x->device);
+  const Expr first_turn = scan(Op::max, where(is_first, turn, -1), 1);
+  const Expr changed = where(is_first, sorted, -1);
+  const Expr combined =
+      scatter(combine, gather(x, 1, changed), 1, first_turn, gather(values, 1, order));
+  return scatter(Op::identity, x, 1, changed, combined);
+}
+
 }  // namespace
 
 Expr check_index(const Expr& index, int64_t extent, bool negatives_wrap) {
@@ -43,9 +67,12 @@ Expr scatter(Op combine, const Expr& x, int dim, const Expr& positions, const Ex
   const DType dtype = combine == Op::identity ? x->dtype : accumulator_dtype(x->dtype);
   if (x->dtype == bool_ && combine == Op::add) combine = Op::max;
   const auto lines = [dim](const Expr& each) { return reshape(each, around(each->shape, dim)); };
-  const Expr base = lines(cast(x, dtype));
   const Expr targets = lines(extend(positions, x->shape, dim, -1));
   const Expr terms = lines(extend(cast(values, dtype), x->shape, dim, 0));
+  if (dtype != x->dtype && touches_few(x, targets)) {
+    return reshape(scatter_few(combine, lines(x), targets, terms), x->shape);
+  }
+  const Expr base = lines(cast(x, dtype));
   const Expr result = record(Op::scatter, {&base, &targets, &terms}, Combining{combine});
   return cast(reshape(result, x->shape), x->dtype);
 }

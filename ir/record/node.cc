@@ -16,6 +16,7 @@ NodeRefs Node::settle(std::shared_ptr<Storage> computed) {
   storage = std::move(computed);
   companions.clear();
   clear_growth();
+  age.store(-1, kRelaxed);  // Its users start afresh, whatever their epoch.
   return std::exchange(operands, {});
 }
 

@@ -40,6 +40,9 @@ enum class Claim : uint8_t {
   lost,  // That evaluation overwrote it, and then failed.
 };
 
+// Names the time since this thread last asked for an evaluation. No two threads use one name.
+inline thread_local constinit uint32_t current_epoch = 0;
+
 struct Node : Operation {
   Device device;
   Bits value = 0;              // Of an Op::scalar.
@@ -51,9 +54,9 @@ struct Node : Operation {
   // stored.
   bool follows_memory = false;
 
-  uint64_t scope = 0;  // Of the recorded function that it is part of, or 0.
+  uint64_t scope = 0;                // Of the recorded function that it is part of, or 0.
   std::shared_ptr<const Loop> loop;  // Of an Op::loop.
-  bool is_listed = false;  // Of an Op::result, as in Loop. Its storage is no buffer.
+  bool is_listed = false;            // Of an Op::result, as in Loop. Its storage is no buffer.
 
   // One for each trace that the node depended on when it was made. They never change afterwards.
   absl::InlinedVector<TapeEntry, 1> tape_entries;
@@ -63,8 +66,8 @@ struct Node : Operation {
   std::shared_ptr<Storage> storage;
 
   // Nodes to store along with this one, if tensors still hold them: a loss and its gradients name
-  // each other, so that reading one does not leave the others to repeat the forward pass. The
-  // companions of a companion are not added. graph_mutex() guards the list once it is shared.
+  // each other, so that reading one does not leave the others to repeat the forward pass.
+  // graph_mutex() guards the list once it is shared.
   // Those of a loop are its results, in order.
   absl::InlinedVector<std::weak_ptr<Node>, 1> companions;
 
@@ -91,6 +94,16 @@ struct Node : Operation {
   std::atomic<int> depth = 1;
   std::atomic<int> credit = 1;
 
+  // How many changes of epoch lie on one path under it. This too is an estimate until it is
+  // counted.
+  const uint32_t epoch = current_epoch;
+  std::atomic<int> age = 0;
+  int age_through(const Node& operand) const {
+    return operand.age.load(std::memory_order_relaxed) + (operand.epoch != epoch ? 1 : 0);
+  }
+
+  std::atomic<int> users = 0;  // How many nodes have ever taken it as an operand.
+
   void add_operand(const NodeRef& operand);  // While no other thread knows this node.
   // Gives it its value. Returns the operands, for the caller to free outside graph_mutex().
   NodeRefs settle(std::shared_ptr<Storage> computed);
@@ -106,6 +119,8 @@ inline void Node::add_operand(const NodeRef& operand) {
   depth.store(std::max(depth.load(kRelaxed), operand->depth.load(kRelaxed) + 1), kRelaxed);
   credit.store(credit.load(kRelaxed) + operand->credit.load(kRelaxed), kRelaxed);
   operand->credit.store(0, kRelaxed);
+  age.store(std::max(age.load(kRelaxed), age_through(*operand)), kRelaxed);
+  operand->users.store(operand->users.load(kRelaxed) + 1, kRelaxed);
 }
 
 // As make_shared, but from the pool.

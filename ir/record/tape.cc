@@ -35,7 +35,8 @@ void Tape::append(expr::Step step) {
   int result = 0;
   for (const expr::Expr& y : step.results) {
     if (is_float(y->dtype)) {
-      y.node->tape_entries.push_back({shared_from_this(), static_cast<int>(steps_.size()), result, step.rule != nullptr});
+      y.node->tape_entries.push_back(
+          {shared_from_this(), static_cast<int>(steps_.size()), result, step.rule != nullptr});
     }
     ++result;
   }

@@ -24,7 +24,7 @@ using Rule = std::function<Exprs(const Pullback&)>;
 struct Step {
   Exprs operands{};
   absl::InlinedVector<Expr, 1> results{};
-  Rule rule{};  // Without one, the only result is a primitive, whose own rule applies.
+  Rule rule{};            // Without one, the only result is a primitive, whose own rule applies.
   bool is_users = false;  // The rule is that of a custom_vjp, or of a loop with one inside.
 };
 

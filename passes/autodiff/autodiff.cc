@@ -212,7 +212,6 @@ Exprs primitive_rule(const Pullback& at) {
   if (is_elementwise(op)) return at.elementwise([&](int operand) { return partial(at, operand); });
   if (op == Op::concat) return concat_cotangents(at);
   if (op == Op::matmul) return matmul_cotangents(at);
-  if (op == Op::assign_slice) return assign_slice_cotangents(at);
   if (op == Op::gather) return {gather_cotangent(at)};
   if (op == Op::scatter) return scatter_cotangents(at);
   return {adjoint(at.dy(), at.x(), at.y())};
@@ -248,6 +247,103 @@ ir::PooledVector<int> needed_steps(const ir::Tape& tape, const ir::Steps& steps,
   return order;
 }
 
+// Closes a tape, and goes back along it.
+class Walk {
+ public:
+  Walk(ir::Tape& tape, void (*recorded)(const ir::NodeRef&))
+      : tape_(tape), recorded_(recorded), steps_(tape.close()), cotangents_(steps_.size()) {}
+
+  void run(absl::Span<const Seed> seeds) {
+    for (const Seed& seed : seeds) add_to(seed.output, seed.cotangent);
+    const ir::PooledVector<int> order = needed_steps(tape_, steps_, seeds);
+    for (const int index : order) {
+      if (is_band(steps_[index])) ++band_counts_[steps_[index].operands.front().node.get()];
+    }
+    for (const int index : order | std::views::reverse) step_back(index);
+  }
+
+  Expr cotangent_of(const Expr& input) const {
+    const Origin origin(input->where, /*backward=*/true);
+    const ir::TapeEntry* entry = tape_.find(input);
+    const bool reached = entry != nullptr && !cotangents_[entry->step].empty();
+    return reached ? broadcast(cotangents_[entry->step].front(), input->shape) : zeros_like(input);
+  }
+
+ private:
+  void add_to(const Expr& x, Expr cotangent) {
+    const ir::TapeEntry* entry = tape_.find(x);
+    if (entry == nullptr || !cotangent.defined()) return;
+    cotangents_[entry->step].resize(steps_[entry->step].results.size());
+    Expr& total = cotangents_[entry->step][entry->result];
+    total = total.defined() ? total + cotangent : std::move(cotangent);
+    recorded_(total.node);
+  }
+
+  void add_bands(const Expr& x) {
+    auto found = bands_.extract(x.node.get());
+    if (!found) return;
+    const Origin origin(x->where, /*backward=*/true);
+    for (Expr& layer : join_bands(std::move(found.mapped()), x)) add_to(x, std::move(layer));
+  }
+
+  bool is_assignment(const Expr& x) const {
+    const ir::TapeEntry* entry = tape_.find(x);
+    return entry != nullptr && !entry->has_rule && x->op == Op::assign_slice;
+  }
+
+  void step_back(int index) {
+    const Step& step = steps_[index];
+    for (const Expr& result : step.results) add_bands(result);
+    if (step.operands.empty()) return;
+    const Origin origin(step.results.front()->where, /*backward=*/true);
+    if (is_assignment(step.results.front())) {
+      undo_assignment(step, cotangents_[index]);
+    } else if (!cotangents_[index].empty()) {
+      apply_rule({tape_, step, cotangents_[index]});
+    }
+    steps_.drop(index);
+    cotangents_[index].clear();
+  }
+
+  void apply_rule(const Pullback& at) {
+    if (is_band(at.step) && band_counts_[at.x().node.get()] >= kFewestBandsToJoin) {
+      bands_[at.x().node.get()].emplace_back(at);
+      return;
+    }
+    Exprs shares = at.step.rule ? at.step.rule(at) : primitive_rule(at);
+    for (size_t operand = 0; operand < shares.size(); ++operand) {
+      add_to(at.step.operands[operand], std::move(shares[operand]));
+    }
+  }
+
+  void undo_assignment(const Step& step, const absl::InlinedVector<Expr, 1>& own) {
+    const Expr& y = step.results.front();
+    auto later = overwritten_.extract(y.node.get());
+    if (!later && own.empty()) return;
+    if (later && !own.empty()) add_to(y, later.mapped().whole());
+    Overwritten rest =
+        own.empty() ? std::move(later.mapped()) : Overwritten(broadcast(own[0], y->shape));
+    Expr share = rest.undo(step);
+
+    const Expr& base = step.operands[0];
+    if (is_assignment(base) && !overwritten_.contains(base.node.get())) {
+      overwritten_.emplace(base.node.get(), std::move(rest));
+    } else if (tape_.find(base) != nullptr) {
+      add_to(base, rest.whole());
+    }
+    add_to(step.operands[1], std::move(share));
+  }
+
+  ir::Tape& tape_;
+  void (*recorded_)(const ir::NodeRef&);
+  ir::Steps steps_;
+  ir::PooledVector<absl::InlinedVector<Expr, 1>> cotangents_;  // By step and result.
+  // These are by the tensor that is sliced or assigned to.
+  absl::flat_hash_map<const ir::Node*, int> band_counts_;
+  absl::flat_hash_map<const ir::Node*, std::vector<Band>> bands_;
+  absl::flat_hash_map<const ir::Node*, Overwritten> overwritten_;
+};
+
 }  // namespace
 
 Expr watch(ir::Tape& tape, const Expr& x) {
@@ -259,58 +355,10 @@ Expr watch(ir::Tape& tape, const Expr& x) {
 
 Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const Expr> inputs,
                 void (*recorded)(const ir::NodeRef&)) {
-  ir::Steps steps = tape.close();
-  ir::PooledVector<absl::InlinedVector<Expr, 1>> cotangents(steps.size());  // By step and result.
-  const auto add_to = [&](const Expr& x, Expr cotangent) {
-    const ir::TapeEntry* entry = tape.find(x);
-    if (entry == nullptr || !cotangent.defined()) return;
-    cotangents[entry->step].resize(steps[entry->step].results.size());
-    Expr& total = cotangents[entry->step][entry->result];
-    total = total.defined() ? total + cotangent : std::move(cotangent);
-    recorded(total.node);
-  };
-  for (const Seed& seed : seeds) add_to(seed.output, seed.cotangent);
-
-  const ir::PooledVector<int> order = needed_steps(tape, steps, seeds);
-  absl::flat_hash_map<const ir::Node*, int> band_counts;  // By the tensor that is sliced.
-  absl::flat_hash_map<const ir::Node*, std::vector<Band>> bands;
-  for (const int index : order) {
-    if (is_band(steps[index])) ++band_counts[steps[index].operands.front().node.get()];
-  }
-  const auto add_bands = [&](const Expr& x) {
-    auto found = bands.extract(x.node.get());
-    if (!found) return;
-    const Origin origin(x->where, /*backward=*/true);
-    for (Expr& layer : join_bands(std::move(found.mapped()), x)) add_to(x, std::move(layer));
-  };
-
-  for (const int index : order | std::views::reverse) {
-    const Step& step = steps[index];
-    for (const Expr& result : step.results) add_bands(result);
-    if (step.operands.empty() || cotangents[index].empty()) continue;
-    const Origin origin(step.results.front()->where, /*backward=*/true);
-    const Pullback at{tape, step, cotangents[index]};
-    Exprs shares;
-    if (is_band(step) && band_counts[at.x().node.get()] >= kFewestBandsToJoin) {
-      bands[at.x().node.get()].emplace_back(at);
-    } else {
-      shares = step.rule ? step.rule(at) : primitive_rule(at);
-    }
-    for (size_t operand = 0; operand < shares.size(); ++operand) {
-      add_to(step.operands[operand], std::move(shares[operand]));
-    }
-    steps.drop(index);
-    cotangents[index].clear();
-  }
-
+  Walk walk(tape, recorded);
+  walk.run(seeds);
   Exprs result;
-  for (const Expr& input : inputs) {
-    const Origin origin(input->where, /*backward=*/true);
-    const ir::TapeEntry* entry = tape.find(input);
-    const bool reached = entry != nullptr && !cotangents[entry->step].empty();
-    result.push_back(reached ? broadcast(cotangents[entry->step].front(), input->shape)
-                             : zeros_like(input));
-  }
+  for (const Expr& input : inputs) result.push_back(walk.cotangent_of(input));
   return result;
 }
 

@@ -60,15 +60,6 @@ Exprs extreme_cotangents(const Pullback& at, const Expr& dy) {
 
 }  // namespace
 
-Exprs assign_slice_cotangents(const Pullback& at) {
-  const Window window(at.x(1)->shape, at.y()->as<ir::Slicing>());
-  const Expr dy = broadcast(at.dy(), at.y()->shape);
-  Exprs result(2);
-  if (at.wants(0)) result[0] = assign_slice(dy, window, zeros_like(at.x(1)));
-  if (at.wants(1)) result[1] = slice(dy, window);
-  return result;
-}
-
 Expr gather_cotangent(const Pullback& at) {
   const int dim = at.y()->as<ir::Along>().dim;
   const Expr& chosen = at.x(1);

@@ -5,7 +5,6 @@
 
 namespace lazyfuse::passes {
 
-ir::expr::Exprs assign_slice_cotangents(const ir::expr::Pullback& at);
 ir::expr::Expr gather_cotangent(const ir::expr::Pullback& at);
 ir::expr::Exprs scatter_cotangents(const ir::expr::Pullback& at);
 

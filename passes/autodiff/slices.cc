@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/record/indexing.h"
+
 namespace lazyfuse::passes {
 namespace {
 
@@ -61,6 +63,35 @@ Exprs join_bands(std::vector<Band> bands, const Expr& whole) {
     joined.push_back(concat(std::move(layer.parts), layer.dim, [](const ir::NodeRef&) {}));
   }
   return joined;
+}
+
+Expr Overwritten::undo(const Step& assignment) {
+  const Window window(assignment.operands[1]->shape, assignment.results[0]->as<ir::Slicing>());
+  ir::Ints low = window.slicing.starts;
+  ir::Ints high = low;
+  bool is_apart = false;
+  for (int dim = 0; dim < ir::rank(window.shape); ++dim) {
+    const int64_t reach = (window.shape[dim] - 1) * window.slicing.steps[dim];
+    (reach < 0 ? low : high)[dim] += reach;
+    is_apart = is_apart || windows_.empty() || high[dim] < lowest_[dim] || highest_[dim] < low[dim];
+  }
+  if (!is_apart) *this = Overwritten(whole());
+  for (int dim = 0; dim < ir::rank(window.shape) && !windows_.empty(); ++dim) {
+    low[dim] = std::min(low[dim], lowest_[dim]);
+    high[dim] = std::max(high[dim], highest_[dim]);
+  }
+  lowest_ = low;
+  highest_ = high;
+  windows_.push_back(window);
+  return slice(cotangent_, window);
+}
+
+Expr Overwritten::whole() const {
+  Expr rest = cotangent_;
+  for (const Window& window : windows_) {
+    rest = assign_slice(rest, window, literal(0, rest->dtype, rest->device, window.shape));
+  }
+  return rest;
 }
 
 }  // namespace lazyfuse::passes

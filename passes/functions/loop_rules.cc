@@ -177,7 +177,8 @@ Exprs stand_ins(const std::shared_ptr<const Loop>& loop, const Pullback& at) {
     step.results.push_back(untraced_copy(zeros_like(operand)));
   }
   step.rule = [loop, operands = at.step.operands, used](const Pullback& back) {
-    const Exprs found = tangent_loop(*loop, operands, {back.cotangents.begin(), back.cotangents.end()});
+    const Exprs found =
+        tangent_loop(*loop, operands, {back.cotangents.begin(), back.cotangents.end()});
     Exprs shares(used.size());
     for (int i = 0; i < std::ssize(used); ++i) {
       const Expr& tangent = found[used[i]];

@@ -104,11 +104,12 @@ Batcheds batch_steps(const Loop& loop, Batcheds operands, const std::vector<bool
 }  // namespace
 
 LoopBuilder::LoopBuilder(const Scope& like, Loop::Form form, Exprs firsts, const Exprs& sequences)
-    : loop_{.form = form,
-            .carries = static_cast<int>(firsts.size()),
-            .sequences = static_cast<int>(sequences.size()),
-            .body = {std::make_shared<Scope>(like.transform, like.where, Scope::Keeps::derivatives)},
-            .is_listed = {}},
+    : loop_{
+          .form = form,
+          .carries = static_cast<int>(firsts.size()),
+          .sequences = static_cast<int>(sequences.size()),
+          .body = {std::make_shared<Scope>(like.transform, like.where, Scope::Keeps::derivatives)},
+          .is_listed = {}},
       operands_(std::move(firsts)),
       inside_(std::in_place, loop_.body.scope.get()) {
   Function& body = loop_.body;

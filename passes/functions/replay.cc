@@ -12,7 +12,9 @@ namespace {
 using ir::Op;
 using namespace ir::expr;
 
-bool any_stacked(const Batcheds& values) { return std::ranges::any_of(values, &Batched::is_stacked); }
+bool any_stacked(const Batcheds& values) {
+  return std::ranges::any_of(values, &Batched::is_stacked);
+}
 
 // Knows the twin of each node that it has replayed. The rules that it leaves on tapes keep it.
 class Replay : public std::enable_shared_from_this<Replay> {
@@ -131,8 +133,8 @@ class Replay : public std::enable_shared_from_this<Replay> {
     }
     for (int i = 0; i < std::ssize(shares); ++i) {
       if (!shares[i].defined()) continue;
-      shares[i] = at.wants(i) ? gather_share(twin_of(shares[i]), original.operands[i], is_stacked)
-                              : Expr{};
+      shares[i] =
+          at.wants(i) ? gather_share(twin_of(shares[i]), original.operands[i], is_stacked) : Expr{};
     }
     return shares;
   }

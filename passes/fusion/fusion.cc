@@ -11,6 +11,7 @@
 #include "passes/fusion/domain.h"
 #include "passes/fusion/kernel_order.h"
 #include "passes/memory/in_place.h"
+#include "passes/memory/order.h"
 
 namespace lazyfuse::passes {
 namespace {
@@ -25,7 +26,17 @@ struct Cluster {
   absl::btree_set<Id> buffers;  // What it reads, and its outputs.
   int64_t work = 0;
   int64_t guards = 0;
+  // The work of one root of each common fingerprint, and of all the others that repeat those.
+  absl::flat_hash_map<uint64_t, int64_t> common{};
+  int64_t repeated_work = 0;
 };
+
+int64_t repeated_work(const Cluster& a, const Cluster& b) {
+  int64_t work = a.repeated_work + b.repeated_work;
+  for (const auto& [fingerprint, each] : b.common)
+    work += a.common.contains(fingerprint) ? each : 0;
+  return work;
+}
 
 struct Candidate {
   int64_t bytes_saved;
@@ -51,8 +62,18 @@ class Fuser {
         readers_(graph.size()),
         is_output_(graph.size()) {
     for (const Id output : graph.outputs) is_output_[output] = true;
+    absl::flat_hash_map<uint64_t, int> counts;
     for (Id id = 0; id < graph.size(); ++id) {
-      if (is_root_[id]) add_root(id, roots.work[id], roots.guards[id]);
+      if (is_root_[id]) ++counts[fingerprints_[id]];
+    }
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (!is_root_[id]) continue;
+      add_root(id, roots.work[id], roots.guards[id]);
+      const int count = counts[fingerprints_[id]];
+      const int64_t work = roots.work[id] + kWorkOfAnyRoot;
+      if (count >= kFewestRootsToShareCode && count * work >= kLeastWorkToShareCode) {
+        clusters_.at(id).common[fingerprints_[id]] = work;
+      }
     }
   }
 
@@ -164,7 +185,8 @@ class Fuser {
 
   bool is_too_much_code(const Cluster& a, const Cluster& b) const {
     return a.work + b.work > limits_.work_in_kernel ||
-           a.guards + b.guards > limits_.guards_in_kernel;
+           a.guards + b.guards > limits_.guards_in_kernel ||
+           repeated_work(a, b) > kMostRepeatedWork;
   }
 
   // The two clusters as one, or why they cannot be. The order of kernels is checked apart.
@@ -202,6 +224,8 @@ class Fuser {
     Cluster absorbed = std::move(clusters_.extract(gone).mapped());
     Cluster& cluster = clusters_.at(kept);
     cluster.domain = std::get<Domain>(std::move(joined));
+    cluster.repeated_work = repeated_work(cluster, absorbed);
+    cluster.common.merge(absorbed.common);
     cluster.work += absorbed.work;
     cluster.guards += absorbed.guards;
     cluster.buffers.merge(absorbed.buffers);
@@ -218,6 +242,7 @@ class Fuser {
     const auto ids = std::views::keys(clusters_);
     std::vector<Id> sorted(ids.begin(), ids.end());
     std::ranges::sort(sorted, {}, [this](Id id) { return order_.position(id); });
+    sorted = in_frugal_order(sorted);
     std::vector<int> position_of(graph_.size());
     std::vector<KernelSketch> sketches;
     for (const Id id : sorted) {
@@ -230,6 +255,23 @@ class Fuser {
       for (Id& member : combo) member = sorted[member];
     }
     return combos;
+  }
+
+  std::vector<Id> in_frugal_order(const std::vector<Id>& names) const {
+    std::vector<KernelBuffers> kernels;
+    for (const Id name : names) {
+      KernelBuffers& kernel = kernels.emplace_back();
+      const Cluster& cluster = clusters_.at(name);
+      std::ranges::copy_if(cluster.roots, std::back_inserter(kernel.writes),
+                           [&](Id id) { return is_stored(id); });
+      std::ranges::copy_if(cluster.buffers, std::back_inserter(kernel.reads),
+                           [&](Id id) { return is_read_by(name, id); });
+    }
+    std::vector<Id> ordered;
+    for (const int position : order_to_free_memory(graph_, kernels)) {
+      ordered.push_back(names[position]);
+    }
+    return ordered;
   }
 
   KernelSketch sketch(const Cluster& cluster, const std::vector<int>& position_of) const {

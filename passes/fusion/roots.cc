@@ -92,6 +92,7 @@ class RootChooser {
       const ir::Value& value = graph_[id];
       if (value.op == Op::matmul) store_costly_factors(id);
       if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
+      if (value.op == Op::concat) store_ragged_pieces(value);
       build_bounded_cone(id);
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
       const bool is_reused = uses[id] > 1;
@@ -202,6 +203,14 @@ class RootChooser {
     if (graph_[terms].op != Op::mul || graph_[terms].numel() < kLeastTermsToRepayLaunch) return;
     for (const Id factor : graph_[terms].operands) {
       if (graph_[factor].op == Op::expand) store_costly_factors(factor);
+    }
+  }
+
+  void store_ragged_pieces(const ir::Value& concat) {
+    if (concat.operands.size() < kFewestPiecesToStore) return;
+    if (concat.numel() > kMostElementsInSmallConcat) return;
+    for (const Id piece : concat.operands) {
+      if (guards_to_get(piece) > 0) cut(piece);
     }
   }
 

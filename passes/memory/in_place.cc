@@ -14,6 +14,9 @@ namespace {
 using ir::Id;
 using ir::Op;
 
+// A fused chain of assignments tests every element against each slice.
+constexpr int kLongestFusedChain = 16;
+
 // A scatter takes a launch of its own and stores scalars, whereas a copy fuses.
 bool pays_in_place(const ir::Value& whole, const ir::Value& slice) {
   constexpr int64_t kFewestBytes = 16 << 10;
@@ -79,13 +82,16 @@ Id base_of(const ir::Graph& graph, Id update) {
 
 void assign_in_place(ir::Plan& plan) {
   const ir::Graph& old = plan.graph;
-  if (std::ranges::none_of(old.values, &ir::Value::dead)) return;
   if (!contains(old, Op::assign_slice)) return;
   const std::vector<bool> only_assigned = find_only_assigned(old);
   std::vector<bool> has_free_buffer(old.size());
+  std::vector<int> chain_length(old.size());
   rewrite(plan, [&](GraphBuilder& graph, Id id, const ir::Value& value) {
     has_free_buffer[id] = (value.dead && only_assigned[id]) || value.op == Op::scatter;
-    if (value.op != Op::assign_slice || !has_free_buffer[base_of(old, id)]) return graph.add(value);
+    if (value.op != Op::assign_slice) return graph.add(value);
+    chain_length[id] = chain_length[base_of(old, id)] + 1;
+    const bool is_long = chain_length[id] > kLongestFusedChain;
+    if (!has_free_buffer[base_of(old, id)] && !is_long) return graph.add(value);
     const ir::Value fresh = graph[value.operands[1]];
     if (!pays_in_place(value, fresh)) return graph.add(value);
     has_free_buffer[id] = true;

@@ -11,7 +11,8 @@ namespace lazyfuse::passes {
 // The value that holds the bytes of the first operand.
 ir::Id base_of(const ir::Graph& graph, ir::Id update);
 
-// Turns the assignments of small slices of large dead inputs into scatters.
+// Turns the assignments of small slices of large tensors into scatters, where the tensor is a
+// dead input, or the assignments are many.
 void assign_in_place(ir::Plan& plan);
 
 // Whether a root of a map could be stored in the buffer of that read.

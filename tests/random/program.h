@@ -27,8 +27,8 @@ struct RandomProgram {
   // of the others are added to `used`.
   std::vector<Tensor> record(std::set<std::string>* used = nullptr) const;
 
-  // The program as a function: `inputs`, or others like them, give its results. Its draws go on from
-  // the default generator.
+  // The program as a function: `inputs`, or others like them, give its results. Its draws go on
+  // from the default generator.
   std::vector<Tensor> inputs() const;
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
 

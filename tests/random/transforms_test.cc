@@ -80,8 +80,8 @@ struct Batch {
   std::vector<bool> is_stacked;
 };
 
-// A transform may add up a gradient in another order than the ops written out do, and round at other
-// points. So this allows some roundings of the coarsest dtype in the graph.
+// A transform may add up a gradient in another order than the ops written out do, and round at
+// other points. So this allows some roundings of the coarsest dtype in the graph.
 void expect_close(const Tensors& actual, const Tensors& model, const Tensors& cotangents) {
   double tolerance = 0;
   for (const ir::Value& value : frontend::capture(model).graph.values) {
@@ -99,8 +99,10 @@ void expect_close(const Tensors& actual, const Tensors& model, const Tensors& co
         if (std::isfinite(each)) scale = std::max(scale, std::abs(each));
       }
     }
+    // Near the end of the range, one order of a sum may overflow where another does not.
+    const bool may_overflow = std::isinf(rounded(2 * scale, model[i].dtype()));
     for (size_t at = 0; at < wanted.size(); ++at) {
-      if (!std::isfinite(wanted[at])) continue;
+      if (!std::isfinite(wanted[at]) || (may_overflow && std::isinf(found[at]))) continue;
       ASSERT_NEAR(found[at], wanted[at], tolerance * scale) << "Gradient " << i << " at " << at;
     }
   }
@@ -121,7 +123,8 @@ void expect_same(const TreeFunction& transformed, const TreeFunction& written,
   Draw draw(program.seed, program.setting);
   Tensors cotangents;
   for (const Tensor& y : model) {
-    cotangents.push_back(ir::is_float(y.dtype()) ? draw.input(y.shape(), y.dtype()) : zeros_like(y));
+    cotangents.push_back(ir::is_float(y.dtype()) ? draw.input(y.shape(), y.dtype())
+                                                 : zeros_like(y));
   }
   expect_close(vjp(seeded(transformed), inputs, cotangents).second,
                vjp(seeded(written), inputs, cotangents).second, cotangents);

@@ -104,15 +104,17 @@ auto call_compiled(Compiled& compiled, const F& f, Arguments&... arguments) {
 /// - A tree, optimiser or Generator that `f` takes by mutable reference is state: each call updates
 ///   it. An optimiser's options are read at each call, and the default generator advances.
 /// - Other shapes, dtypes or devices, or another value of a plain argument (a number, an enum, a
-///   string), record again. The latest 64 recordings are kept, and LAZYFUSE_LOG says why one was made.
+///   string), record again. The latest 64 recordings are kept, and LAZYFUSE_LOG says why one was
+///   made.
 /// - Using a tensor, optimiser or Generator that is neither an argument nor made inside `f`, or
 ///   reading a value, throws ArgumentError with that line. A C++ number that `f` captures is a
 ///   constant of the recording, so pass one that changes as a tensor.
-/// - Results are ordinary values, which no later call overwrites. Under another transform it calls `f`.
+/// - Results are ordinary values, which no later call overwrites. Under another transform it calls
+/// `f`.
 template <class F>
 auto compile(F f, Here where = Here::current()) {
-  return [f = std::move(f), compiled = std::make_shared<detail::Compiled>(where)]<class... Arguments>(
-             Arguments&&... arguments) {
+  return [f = std::move(f), compiled = std::make_shared<detail::Compiled>(
+                                where)]<class... Arguments>(Arguments&&... arguments) {
     if constexpr (std::is_void_v<std::invoke_result_t<F&, detail::passed_t<Arguments>...>>) {
       const auto returning = [&f](detail::passed_t<Arguments>... given) {
         F own = f;

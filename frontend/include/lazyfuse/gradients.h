@@ -28,8 +28,9 @@ class Trace {
   Trace& operator=(const Trace&) = delete;
   ~Trace();
 
-  /// Rebinds the inputs to the gradients of `value`, which is then evaluated together with them.
-  void differentiate(Tensor& value);
+  /// Rebinds the inputs to the gradients of `value`. It and the function's other results are then
+  /// evaluated together with them.
+  void differentiate(Tensor& value, const std::vector<Tensor*>& others = {});
   /// Rebinds the inputs to their cotangents.
   void pull_back(const Leaves& outputs, const Leaves& cotangents);
   /// Rebinds the outputs to their tangents.
@@ -65,7 +66,13 @@ auto value_and_grad(const char* op, F f, const Tree& x, Rest&... rest) {
   if constexpr (std::same_as<decltype(result), Tensor>) {
     trace.differentiate(result);
   } else {
-    trace.differentiate(std::get<0>(result));
+    std::vector<Tensor*> others;
+    const auto found = [&](Tensor* leaf, NoPath) { others.push_back(leaf); };
+    const auto add = [&]<class Other>(const Other& other) {
+      if constexpr (is_tree<Other>()) collect(other, NoPath(), found);
+    };
+    std::apply([&](const Tensor&, const auto&... other) { (add(other), ...); }, result);
+    trace.differentiate(std::get<0>(result), others);
   }
   return std::pair(std::move(result), std::move(own));
 }
@@ -77,7 +84,8 @@ auto value_and_grad(const char* op, F f, const Tree& x, Rest&... rest) {
 /// Integer leaves get zeros.
 ///
 /// Evaluating the value also computes the gradients that are still held, and the other way round,
-/// so reading the loss never splits a fused kernel.
+/// so reading the loss never splits a fused kernel. The same goes for the other results of `f`, up
+/// to 16 MB each.
 template <class F>
 auto value_and_grad(F f) {
   return [f = std::move(f)](const auto& x, auto&&... rest) {

@@ -71,10 +71,11 @@ struct Inventory {
     } else if constexpr (requires { std::tuple_size<T>::value; }) {
       std::apply([this](const auto&... member) { (this->add(member), ...); }, value);
     } else {
-      static_assert(std::is_trivially_copyable_v<T> &&
-                        (!std::is_pointer_v<T> || std::is_function_v<std::remove_pointer_t<T>>),
-                    "compile takes trees, optimisers, generators and plain values, but no pointers; "
-                    "give a struct a tensors() that ties its members");
+      static_assert(
+          std::is_trivially_copyable_v<T> &&
+              (!std::is_pointer_v<T> || std::is_function_v<std::remove_pointer_t<T>>),
+          "compile takes trees, optimisers, generators and plain values, but no pointers; "
+          "give a struct a tensors() that ties its members");
       plain.append(reinterpret_cast<const char*>(std::addressof(value)), sizeof(T));
     }
   }

@@ -93,6 +93,23 @@ void collect(const Tree& tree, const Path& path, Found& found) {
   }
 }
 
+template <class T>
+constexpr bool is_tree() {
+  if constexpr (std::same_as<T, Tensor> || requires(T& owner) { owner.tensors(); }) {
+    return true;
+  } else if constexpr (requires { typename T::mapped_type; }) {
+    return is_tree<typename T::mapped_type>();
+  } else if constexpr (std::ranges::range<T>) {
+    return is_tree<std::ranges::range_value_t<T>>();
+  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    return []<size_t... I>(std::index_sequence<I...>) {
+      return (is_tree<std::remove_cvref_t<std::tuple_element_t<I, T>>>() && ...);
+    }(std::make_index_sequence<std::tuple_size_v<T>>());
+  } else {
+    return false;
+  }
+}
+
 template <class... Trees>
 Leaves leaves_of(const Trees&... trees) {
   Leaves found;

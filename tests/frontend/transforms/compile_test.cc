@@ -125,7 +125,8 @@ TEST(Compile, IsItsFunctionUnderAnotherTransform) {
 }
 
 TEST(Compile, ReportsABadIndexOfAReplay) {
-  const auto pick = compile([](const Tensor& x, const Tensor& at) { return index_select(x, 0, at); });
+  const auto pick =
+      compile([](const Tensor& x, const Tensor& at) { return index_select(x, 0, at); });
   const Tensor x = vector_of({5, 6});
   EXPECT_THAT(values_of(pick(x, vector_of({1}, int64))), ElementsAre(6));
   EXPECT_THAT(error_of<IndexError>([&] { values_of(pick(x, vector_of({9}, int64))); }),

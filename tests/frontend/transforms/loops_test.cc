@@ -42,7 +42,9 @@ Tensor written_out(const Tensor& w, const Tensor& xs) {
 }
 
 TEST(Scan, GivesTheLastCarryAndTheStackedResults) {
-  const auto step = [](const Tensor& total, const Tensor& x) { return std::pair(total + x, total); };
+  const auto step = [](const Tensor& total, const Tensor& x) {
+    return std::pair(total + x, total);
+  };
   const auto [last, before] = scan(step, zeros({}), vector_of({1, 2, 3, 4}));
   EXPECT_THAT(values_of(before), ElementsAre(0, 1, 3, 6));
   EXPECT_EQ(last.item<float>(), 10);
@@ -142,7 +144,9 @@ TEST(Scan, JvpKeepsNoSteps) {
   const Tensor x = noise({4096});
   const auto bytes_for = [&](int steps) {
     const auto f = [&](const Tensor& first) {
-      const auto step = [](const Tensor& u, const Tensor&) { return std::pair(sin(u), std::tuple()); };
+      const auto step = [](const Tensor& u, const Tensor&) {
+        return std::pair(sin(u), std::tuple());
+      };
       return scan(step, first, arange(steps)).first;
     };
     return Cost([&] { eval(jvp(f, x, x).second); }).bytes;
@@ -245,7 +249,7 @@ TEST(RecordedFunctions, NameAMisuseAndItsLine) {
   const auto run = [&](const Function& f) {
     return scan([&](const Tensor& c, const Tensor&) { return std::pair(f(c), c); }, x, x).first;
   };
-  const auto reads = [](const Tensor& c) { return c * sum(c).item<float>(); };
+  const auto reads = [](const Tensor& c) { return c * sum(c * c).item<float>(); };
   const std::string line = "loops_test.cc:" + std::to_string(__LINE__ - 1);
   EXPECT_REFUSED(run(reads), "scan: its function is only recorded, so it cannot read");
   EXPECT_REFUSED(vmap(reads)(x), line);
