@@ -193,22 +193,42 @@ void many_blobs(int count) {
   for (int i = 0; i < count; ++i) eval_into(blobs[i], results[i]);
 }
 
+// Each takes its input apart, and joins it again, at each of eight levels.
+void fourier_transform(int count) {
+  constexpr int64_t kSize = 256;
+  for (int i = 0; i < count; ++i) {
+    Tensor real = data({1, kSize});
+    Tensor imaginary = data({1, kSize});
+    for (int64_t rows = 1; rows < kSize; rows *= 2) {
+      const Tensor angle = unsqueeze(arange(rows), 1) * (-std::numbers::pi / rows);
+      const Slice even{0, kSize / rows / 2};
+      const Slice odd{kSize / rows / 2};
+      const Tensor a = real(Slice{}, odd) * cos(angle) - imaginary(Slice{}, odd) * sin(angle);
+      const Tensor b = real(Slice{}, odd) * sin(angle) + imaginary(Slice{}, odd) * cos(angle);
+      real = cat({real(Slice{}, even) + a, real(Slice{}, even) - a});
+      imaginary = cat({imaginary(Slice{}, even) + b, imaginary(Slice{}, even) - b});
+    }
+    eval(real, imaginary);
+  }
+}
+
 constexpr std::array kLoops{
-    PlainLoop{"deep_model", deep_model, 100},
-    PlainLoop{"wave_gradient", wave_gradient, 100},
-    PlainLoop{"reads_its_test", reads_its_test, 100},
-    PlainLoop{"conjugate_gradients", conjugate_gradients, 24},
-    PlainLoop{"growing_cache", growing_cache, 60},
-    PlainLoop{"running_averages", running_averages, 40},
-    PlainLoop{"collecting_rnn", collecting_rnn, 100},
-    PlainLoop{"greeks", greeks, 25},
-    PlainLoop{"lorenz_gradient", lorenz_gradient, 10},
-    PlainLoop{"stack_of_sums", stack_of_sums, 100},
-    PlainLoop{"padded_requests", padded_requests, 60},
-    PlainLoop{"moving_window", moving_window, 100},
-    PlainLoop{"forward_mode", forward_mode, 100},
-    PlainLoop{"micro_batches", micro_batches, 2},
-    PlainLoop{"many_blobs", many_blobs, 1000},
+    PlainLoop{"deep_model", deep_model, 100, false},
+    PlainLoop{"wave_gradient", wave_gradient, 200, true},
+    PlainLoop{"reads_its_test", reads_its_test, 100, false},
+    PlainLoop{"conjugate_gradients", conjugate_gradients, 100, false},
+    PlainLoop{"growing_cache", growing_cache, 60, true},
+    PlainLoop{"running_averages", running_averages, 20, false},
+    PlainLoop{"collecting_rnn", collecting_rnn, 200, true},
+    PlainLoop{"greeks", greeks, 250, true},
+    PlainLoop{"lorenz_gradient", lorenz_gradient, 100, true},
+    PlainLoop{"fourier_transform", fourier_transform, 10, false},
+    PlainLoop{"stack_of_sums", stack_of_sums, 100, true},
+    PlainLoop{"padded_requests", padded_requests, 60, false},
+    PlainLoop{"moving_window", moving_window, 100, true},
+    PlainLoop{"forward_mode", forward_mode, 100, true},
+    PlainLoop{"micro_batches", micro_batches, 2, false},
+    PlainLoop{"many_blobs", many_blobs, 3000, true},
 };
 
 }  // namespace

@@ -9,7 +9,8 @@ namespace lazyfuse::bench {
 struct PlainLoop {
   const char* name;
   void (*run)(int steps);
-  int steps;  // The shorter of the two lengths that are compared.
+  int steps;         // The shorter of the two lengths that are compared.
+  bool keeps_steps;  // It needs memory for each step, as a gradient or a growing result does.
 };
 
 std::span<const PlainLoop> plain_loops();

@@ -19,11 +19,11 @@
 #include "runtime/backend.h"
 
 ABSL_FLAG(std::string, first_call, "", "Time only each first call, with this disk cache");
-ABSL_FLAG(std::string, set, "tuned", "The rows: tuned, everyday or models");
+ABSL_FLAG(std::string, set, "tuned", "The rows: tuned, everyday, models or replays");
 ABSL_FLAG(bool, check, true, "Compare the results with those without fusion");
 ABSL_FLAG(bool, cold, true, "Leave the disk caches alone, so that each first call compiles");
 ABSL_FLAG(bool, sweep, false, "Run the awkward sizes and dtypes instead of the main rows");
-ABSL_FLAG(bool, scaling, false, "Time the host on ever larger graphs instead");
+ABSL_FLAG(bool, scaling, false, "Time ever larger graphs and longer loops instead");
 ABSL_FLAG(bool, products, false, "Run a matrix product in each dtype instead of the main rows");
 
 namespace lazyfuse::bench {
@@ -166,9 +166,10 @@ int run_all(bool first_call_only) {
   const int64_t shrink = default_device().is_cuda() ? 1 : 16;
   Session session((int64_t{1} << 28) / shrink, first_call_only);
   const std::map<std::string, decltype(&tuned)> sets{
-      {"tuned", tuned}, {"everyday", everyday}, {"models", models}};
+      {"tuned", tuned}, {"everyday", everyday}, {"models", models}, {"replays", replays}};
   const auto set = sets.find(absl::GetFlag(FLAGS_set));
-  if (set == sets.end()) throw std::runtime_error("--set must be tuned, everyday or models");
+  if (set == sets.end())
+    throw std::runtime_error("--set must be tuned, everyday, models or replays");
   auto* rows = absl::GetFlag(FLAGS_sweep) ? sweep : set->second;
   if (absl::GetFlag(FLAGS_products)) rows = products;
   for (const Workload& workload : rows(shrink)) {

@@ -49,15 +49,21 @@ using Loss = std::function<Tensor(const Take& take, const Tensor& x, const Tenso
 // One step of AdamW. The inputs are x, y and the parameters' first values. A check also sees the
 // running means of all the gradients, as one vector. Its learning rate is 0, since Adam's first
 // step follows the sign of a gradient, however much of that is rounding.
-Job training_step(const Loss& loss, bool is_checked) {
-  return [=, optimizer = AdamW({.lr = is_checked ? 0 : 1e-3}),
-          parameters = Tensors()](const Tensors& in) mutable {
-    if (parameters.empty()) parameters.assign(in.begin() + 2, in.end());
+Job training_step(const Loss& loss, bool is_checked, bool is_compiled) {
+  const auto step = [loss](Tensors& parameters, AdamW& optimizer, const Tensor& x,
+                           const Tensor& y) {
     const auto [value, gradients] = value_and_grad([&](const Tensors& all) {
       auto next = all.begin();
-      return loss([&](const Shape&) { return *next++; }, in[0], in[1]);
+      return loss([&](const Shape&) { return *next++; }, x, y);
     })(parameters);
     optimizer.step(parameters, gradients);
+    return value;
+  };
+  return [=, replay = compile(step), optimizer = AdamW({.lr = is_checked ? 0 : 1e-3}),
+          parameters = Tensors()](const Tensors& in) mutable {
+    if (parameters.empty()) parameters.assign(in.begin() + 2, in.end());
+    const Tensor value = is_compiled ? replay(parameters, optimizer, in[0], in[1])
+                                     : step(parameters, optimizer, in[0], in[1]);
     if (!is_checked) return Tensors{value};
     Tensors means;
     for (const auto& [key, tensor] : optimizer.state()) {
@@ -68,7 +74,7 @@ Job training_step(const Loss& loss, bool is_checked) {
 }
 
 Workload training(const char* name, const Loss& loss, const std::function<Tensors()>& make_data,
-                  double tolerance, const Loss& checked_loss) {
+                  double tolerance, const Loss& checked_loss, bool is_compiled = false) {
   const auto make_inputs = [=] {
     const Tensors data = make_data();
     Tensors inputs = data;
@@ -76,12 +82,13 @@ Workload training(const char* name, const Loss& loss, const std::function<Tensor
                data[0], data[1]);
     return inputs;
   };
-  return {
-      .name = name,
-      .fewest_bytes = 0,
-      .make_inputs = make_inputs,
-      .job = training_step(loss, false),
-      .check = {.tolerance = tolerance, .on_cpu = false, .job = training_step(checked_loss, true)}};
+  return {.name = name,
+          .fewest_bytes = 0,
+          .make_inputs = make_inputs,
+          .job = training_step(loss, false, is_compiled),
+          .check = {.tolerance = tolerance,
+                    .on_cpu = false,
+                    .job = training_step(checked_loss, true, is_compiled)}};
 }
 
 Tensor gpt2_loss(const Take& take, const Tensor& tokens, const Tensor& targets, int layers) {
@@ -136,6 +143,8 @@ Tensor resnet50_checked_loss(const Take& take, const Tensor& images, const Tenso
   return resnet50_loss(take, images(some).to(float32), labels(some));
 }
 
+Tensors points() { return {randn({256, 16}), randn({256, 1})}; }
+
 Tensor small_mlp_loss(const Take& take, const Tensor& x, const Tensor& y) {
   Tensor h = x;
   for (const int64_t outputs : {64, 64, 64, 1}) {
@@ -161,6 +170,8 @@ class Llama {
     }
     return inputs;
   }
+
+  auto tensors() { return std::tie(layers_); }
 
   Tensor logits(const Tensors& in, const Tensor& token) {
     if (layers_.empty()) {
@@ -193,6 +204,8 @@ class Llama {
 
  private:
   struct Layer {
+    auto tensors() { return std::tie(norm1, qkv, out, norm2, up, down, keys, values); }
+
     Tensor norm1, qkv, out, norm2, up, down, keys, values;
   };
 
@@ -218,33 +231,24 @@ Workload llama_decode(int layers) {
           .check = {.tolerance = 0.05, .on_cpu = false, .job = logits}};
 }
 
-// ---- A simulation
-
-Tensor wave_misfit(const Tensor& speed, const Tensor& start) {
-  const Slice low{0, -2};
-  const Slice mid{1, -1};
-  const Slice high{2};
-  Tensor before = start;
-  Tensor now = start;
-  Tensor misfit = zeros({});
-  for (int step = 0; step < 500; ++step) {
-    const Tensor p = pad(now, {1, 1, 1, 1});
-    const Tensor laplacian = p(low, mid) + p(high, mid) + p(mid, low) + p(mid, high) - 4 * now;
-    before = std::exchange(now, 2 * now - before + speed * speed * laplacian);
-    misfit += sum(square(now(2)));
-  }
-  return misfit;
-}
-
-Workload wave_grad(int64_t side) {
-  const auto make_inputs = [=] {
-    return Tensors{0.4 + 0.01 * randn({side, side}), randn({side, side})};
+// The same through `compile`.
+Workload llama_replay(int layers) {
+  const auto next = compile([](Llama& model, const Tensors& in, const Tensor& token) {
+    return argmax(model.logits(in, token), 1);
+  });
+  Workload workload = llama_decode(layers);
+  workload.name = "llama_replay";
+  workload.job = [next, model = Llama(), token = Tensor()](const Tensors& in) mutable {
+    token = next(model, in, token.defined() ? token : tensor({1}));
+    (void)token.item<int64_t>();
+    return Tensors{token};
   };
-  return {.name = "wave_grad",
-          .fewest_bytes = 0,
-          .make_inputs = make_inputs,
-          .job = loss_and_gradient(wave_misfit),
-          .check = {.tolerance = 2e-5, .on_cpu = false}};
+  const auto logits =
+      compile([](Llama& model, const Tensors& in) { return model.logits(in, tensor({1})); });
+  workload.check.job = [logits, model = Llama()](const Tensors& in) mutable {
+    return Tensors{logits(model, in)};
+  };
+  return workload;
 }
 
 }  // namespace
@@ -266,7 +270,6 @@ std::vector<Workload> models(int64_t shrink) {
     return Tensors{randn({count, 3, 224, 224}, {.dtype = is_full ? bfloat16 : float32}),
                    randint(0, 1000, {count})};
   };
-  const auto points = [] { return Tensors{randn({256, 16}), randn({256, 1})}; };
 
   return {
       layer("attention_64", attention_layer, std::vector(4, narrow_heads)),
@@ -278,6 +281,20 @@ std::vector<Workload> models(int64_t shrink) {
       llama_decode(is_full ? 22 : 2),
       training("small_mlp_train", small_mlp_loss, points, 2e-5, small_mlp_loss),
       wave_grad(is_full ? 1024 : 256),
+  };
+}
+
+std::vector<Workload> replays(int64_t shrink) {
+  const bool is_full = shrink == 1;
+  Workload small = tuned(shrink).back();
+  small.name = "small_replay";
+  small.job = compile(small.job);
+  return {
+      small,
+      training("small_mlp_replay", small_mlp_loss, points, 2e-5, small_mlp_loss, true),
+      llama_replay(is_full ? 22 : 2),
+      wave_scan(is_full ? 1024 : 256),
+      greeks_scan(),
   };
 }
 

@@ -25,7 +25,17 @@ from peer_rows import everyday, tuned  # noqa: E402 (they read the arguments)
 from peer_rows.common import DEVICE, PEER, Run, Workload, wait  # noqa: E402
 
 
+# A peer always compiles, so these rows are the same work for it as others.
+SAME_AS = {
+    "small_replay": "small",
+    "small_mlp_replay": "small_mlp_train",
+    "llama_replay": "llama_decode",
+    "wave_scan": "wave_grad",
+}
+
+
 def find(name: str) -> Workload | None:
+    name = SAME_AS.get(name, name)
     if kernel := (tuned.ROWS | tuned.PRODUCTS | everyday.ROWS).get(name):
         return kernel
     # Importing PyTorch's models changes its settings, so the kernels are timed without them.

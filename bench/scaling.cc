@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <ctime>
 #include <iostream>
 #include <utility>
 #include <vector>
 
+#include "bench/loops.h"
 #include "bench/workloads.h"
 #include "lazyfuse/lazyfuse.h"
 
@@ -86,6 +88,35 @@ std::vector<double> median_seconds(const Graph& graph) {
   return medians;
 }
 
+// The first run of a length plans and compiles, and later ones do not.
+std::array<double, 2> first_and_later_ms(const PlainLoop& loop, int steps) {
+  std::array<double, 1 + kRounds> times{};
+  for (double& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    loop.run(steps);
+    synchronize();
+    time =
+        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::sort(times.begin() + 1, times.end());
+  return {times[0], times[1 + kRounds / 2]};
+}
+
+void print_loops() {
+  std::cout
+      << "\nms for a loop        steps    first  10 times  growth    later  10 times  growth\n";
+  for (const PlainLoop& loop : plain_loops()) {
+    const auto few = first_and_later_ms(loop, loop.steps);
+    const auto many = first_and_later_ms(loop, 10 * loop.steps);
+    std::cout << absl::StreamFormat("%-19s %6d", loop.name, loop.steps);
+    for (const int run : {0, 1}) {
+      std::cout << absl::StreamFormat(" %8.1f  %8.1f  %6.1f", few[run], many[run],
+                                      many[run] / few[run]);
+    }
+    std::cout << "\n" << std::flush;
+  }
+}
+
 }  // namespace
 
 void print_scaling() {
@@ -97,6 +128,7 @@ void print_scaling() {
                                     times[1] / times[0], times[2] / times[1])
               << std::flush;
   }
+  print_loops();
 }
 
 }  // namespace lazyfuse::bench

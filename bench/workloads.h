@@ -40,6 +40,14 @@ std::vector<Workload> tuned(int64_t shrink);     // The kernels that lazyfuse wa
 std::vector<Workload> everyday(int64_t shrink);  // Other kernels that users write.
 std::vector<Workload> models(int64_t shrink);    // Layers, training steps and loops.
 
+// Some of those with `compile` or `scan`.
+std::vector<Workload> replays(int64_t shrink);
+
+// Rows of the last two sets.
+Workload wave_grad(int64_t side);
+Workload wave_scan(int64_t side);
+Workload greeks_scan();
+
 // A large matrix product in each dtype.
 std::vector<Workload> products(int64_t shrink);
 

@@ -23,6 +23,19 @@ def wave_grad() -> Run:
     return loss_and_grad(misfit, 1, 0.4 + 0.01 * normal(side, side), normal(side, side))
 
 
+def greeks_scan() -> Run:
+    def price(spot: Any, rate: Any, volatility: Any, key: Any) -> Any:
+        def step(s: Any, own: Any) -> Any:
+            v = volatility * jnp.sqrt(100 / s)
+            noise = jax.random.normal(own, (4096,))
+            return s * jnp.exp((rate - v * v / 2) / 250 + v * 250**-0.5 * noise), None
+
+        last = jax.lax.scan(step, spot * jnp.ones(4096), jax.random.split(key, 250))[0]
+        return jnp.exp(-rate) * jax.nn.relu(last - 100).mean()
+
+    return loss_and_grad(price, 3, *map(jnp.float32, (100, 0.03, 0.2)), jax.random.key(0))
+
+
 def small_mlp_train() -> Run:
     def loss(p: Any, h: Any, y: Any) -> Any:
         for i in range(0, 8, 2):
@@ -52,4 +65,4 @@ def small_mlp_train() -> Run:
     return run
 
 
-ROWS = {"small_mlp_train": Workload(small_mlp_train), "wave_grad": Workload(wave_grad)}
+ROWS = {"small_mlp_train": Workload(small_mlp_train), "wave_grad": Workload(wave_grad), "greeks_scan": Workload(greeks_scan)}

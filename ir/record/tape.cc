@@ -14,6 +14,15 @@ void count_references(const expr::Step& step, int change) {
   for (const expr::Expr& y : step.results) count(y);
 }
 
+// A node that a tape knows as `x`, but which keeps no value alive.
+expr::Expr outline_of(const expr::Expr& x) {
+  const NodeRef outline = expr::make_node(x->op, x->dtype, x->shape, x->device);
+  outline->attributes = x->attributes;
+  outline->where = x->where;
+  outline->tape_entries = x->tape_entries;
+  return {outline};
+}
+
 }  // namespace
 
 void Steps::add(expr::Step step) {
@@ -39,6 +48,11 @@ void Tape::append(expr::Step step) {
           {shared_from_this(), static_cast<int>(steps_.size()), result, step.rule != nullptr});
     }
     ++result;
+  }
+  // A loop that fills a tensor would otherwise keep each version of it that is evaluated.
+  if (!step.rule && step.results[0]->op == Op::assign_slice) {
+    step.operands[0] = outline_of(step.operands[0]);
+    step.results[0] = outline_of(step.results[0]);
   }
   if (step.is_users) has_users_rule_ = true;
   steps_.add(std::move(step));

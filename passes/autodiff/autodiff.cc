@@ -257,7 +257,7 @@ class Walk {
     for (const Seed& seed : seeds) add_to(seed.output, seed.cotangent);
     const ir::PooledVector<int> order = needed_steps(tape_, steps_, seeds);
     for (const int index : order) {
-      if (is_band(steps_[index])) ++band_counts_[steps_[index].operands.front().node.get()];
+      if (is_band(steps_[index])) ++band_counts_[key_of(steps_[index].operands.front())];
     }
     for (const int index : order | std::views::reverse) step_back(index);
   }
@@ -270,6 +270,12 @@ class Walk {
   }
 
  private:
+  using Key = std::pair<int, int>;  // A step, and one of its results.
+  Key key_of(const Expr& x) const {
+    const ir::TapeEntry* entry = tape_.find(x);
+    return entry != nullptr ? Key(entry->step, entry->result) : Key(ir::kNone, 0);
+  }
+
   void add_to(const Expr& x, Expr cotangent) {
     const ir::TapeEntry* entry = tape_.find(x);
     if (entry == nullptr || !cotangent.defined()) return;
@@ -280,7 +286,8 @@ class Walk {
   }
 
   void add_bands(const Expr& x) {
-    auto found = bands_.extract(x.node.get());
+    if (bands_.empty()) return;
+    auto found = bands_.extract(key_of(x));
     if (!found) return;
     const Origin origin(x->where, /*backward=*/true);
     for (Expr& layer : join_bands(std::move(found.mapped()), x)) add_to(x, std::move(layer));
@@ -306,8 +313,8 @@ class Walk {
   }
 
   void apply_rule(const Pullback& at) {
-    if (is_band(at.step) && band_counts_[at.x().node.get()] >= kFewestBandsToJoin) {
-      bands_[at.x().node.get()].emplace_back(at);
+    if (is_band(at.step) && band_counts_[key_of(at.x())] >= kFewestBandsToJoin) {
+      bands_[key_of(at.x())].emplace_back(at);
       return;
     }
     Exprs shares = at.step.rule ? at.step.rule(at) : primitive_rule(at);
@@ -318,7 +325,7 @@ class Walk {
 
   void undo_assignment(const Step& step, const absl::InlinedVector<Expr, 1>& own) {
     const Expr& y = step.results.front();
-    auto later = overwritten_.extract(y.node.get());
+    auto later = overwritten_.extract(key_of(y));
     if (!later && own.empty()) return;
     if (later && !own.empty()) add_to(y, later.mapped().whole());
     Overwritten rest =
@@ -326,8 +333,8 @@ class Walk {
     Expr share = rest.undo(step);
 
     const Expr& base = step.operands[0];
-    if (is_assignment(base) && !overwritten_.contains(base.node.get())) {
-      overwritten_.emplace(base.node.get(), std::move(rest));
+    if (is_assignment(base) && !overwritten_.contains(key_of(base))) {
+      overwritten_.emplace(key_of(base), std::move(rest));
     } else if (tape_.find(base) != nullptr) {
       add_to(base, rest.whole());
     }
@@ -339,9 +346,9 @@ class Walk {
   ir::Steps steps_;
   ir::PooledVector<absl::InlinedVector<Expr, 1>> cotangents_;  // By step and result.
   // These are by the tensor that is sliced or assigned to.
-  absl::flat_hash_map<const ir::Node*, int> band_counts_;
-  absl::flat_hash_map<const ir::Node*, std::vector<Band>> bands_;
-  absl::flat_hash_map<const ir::Node*, Overwritten> overwritten_;
+  absl::flat_hash_map<Key, int> band_counts_;
+  absl::flat_hash_map<Key, std::vector<Band>> bands_;
+  absl::flat_hash_map<Key, Overwritten> overwritten_;
 };
 
 }  // namespace

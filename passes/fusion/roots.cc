@@ -113,24 +113,29 @@ class RootChooser {
   int64_t work_to_get(Id id) const { return is_read(id) ? 1 : roots_.work[id]; }
   int64_t guards_to_get(Id id) const { return is_read(id) ? 0 : roots_.guards[id]; }
 
+  void take_path(Cone& cone, Id through, int64_t times) const {
+    for (Step& step : cone) {
+      if (graph_[step.id].numel() == 1) continue;  // One element is the same on every path.
+      step.path = step.path * 0x9e3779b97f4a7c15 + through;
+      step.work *= times;
+    }
+    std::ranges::sort(cone, std::less{});
+  }
+
   void build_cone(Id id) {
     const ir::Value& value = graph_[id];
     Cone cone;
     for (const Id operand : value.operands) {
       const Cone read{{operand, 0, 1}};
+      // Each piece of a concat is read at a place of its own.
+      if (value.op == Op::concat) take_path(cone, id, 1);
       Cone merged;
       std::ranges::set_union(cone, is_read(operand) ? read : cones_[operand],
                              std::back_inserter(merged), std::less{});
       cone = std::move(merged);
     }
     if (!ir::is_elementwise(value.op) && value.op != Op::reshape) {
-      const int64_t times = times_written_out(value);
-      for (Step& step : cone) {
-        if (graph_[step.id].numel() == 1) continue;  // One element is the same on every path.
-        step.path = step.path * 0x9e3779b97f4a7c15 + id;
-        step.work *= times;
-      }
-      std::ranges::sort(cone, std::less{});
+      take_path(cone, id, times_written_out(value));
     }
     cone.push_back({id, 0, ir::info(value.op).work, guards_of(graph_, value)});
     roots_.work[id] = total(cone, &Step::work);

@@ -1,0 +1,108 @@
+// Plain programs cost what their work costs, however long they run.
+#include <gmock/gmock.h>
+
+#include "bench/loops.h"
+#include "frontend/eval/flush.h"
+#include "tests/support/expect.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+class PlainLoops : public ::testing::TestWithParam<bench::PlainLoop> {};
+
+INSTANTIATE_TEST_SUITE_P(Each, PlainLoops, ::testing::ValuesIn(bench::plain_loops()),
+                         [](const auto& each) { return each.param.name; });
+
+TEST_P(PlainLoops, GrowWithTheirLength) {
+  const bench::PlainLoop& loop = GetParam();
+  const Cost few([&] { loop.run(loop.steps); });
+  const Cost many([&] { loop.run(4 * loop.steps); });
+  EXPECT_LE(many.launches, 5 * few.launches);
+  EXPECT_LE(many.bytes, (loop.keeps_steps ? 5 : 1.5) * few.bytes);
+  EXPECT_LE(many.compiles, many.launches / 16);
+  const Cost again([&] { loop.run(4 * loop.steps); });
+  EXPECT_EQ(again.compiles, 0);
+}
+
+TEST(History, IsEvaluatedOnceItSpansSeveralEvaluations) {
+  Tensor total = noise({8});
+  int turns = 0;
+  do {
+    total += 1;
+    eval(noise({8}) * 2);
+    ++turns;
+  } while (is_pending(total));
+  EXPECT_EQ(turns, frontend::kFlushAge + 1);
+}
+
+TEST(History, StaysLazyIfItsValueIsHuge) {
+  const Tensor x = noise({1 << 17});
+  Tensor gaps = unsqueeze(x, 1) - x;
+  for (int turn = 0; turn < 20; ++turn) {
+    gaps += 1;
+    eval(x * 2);
+  }
+  EXPECT_NEAR(gaps(5, 5).item<float>(), 20, 1e-5);
+}
+
+TEST(Step, LeavesNoSecondPassToWhatIsReadAfterIt) {
+  const Tensor x = noise({64, 32});
+  Tensor w = noise({32, 32});
+  const auto loss = [&](const Tensor& v) {
+    const Tensor hidden = tanh(matmul(tanh(matmul(x, v)), v));
+    return std::tuple(mean(square(hidden)), mean(hidden, 0), "no tensor");
+  };
+  const auto [results, gradient] = value_and_grad(loss)(w);
+  const Tensor norm = sqrt(sum(square(gradient)));
+  Sgd().step(w, gradient);
+  EXPECT_FALSE(is_pending(std::get<1>(results)));
+  EXPECT_EQ(Cost([&] { eval(norm); }).launches, 1);
+}
+
+TEST(NarrowScatter, TouchesOnlyItsRows) {
+  for (const DType dtype : {float16, int8}) {
+    const Tensor rows = vector_of({70000, 3, 70000, 0}, int64);
+    const Tensor values = noise({4, 16}, dtype);
+    Tensor base = noise({100000, 16}, dtype);
+    const Values wanted =
+        values_of(index_add(base.to(float32), 0, rows, values.to(float32)).to(dtype));
+    const Cost cost([&] { eval(base = index_add(base, 0, rows, values)); });
+    EXPECT_LT(cost.bytes, 1 << 16);
+    EXPECT_TRUE(values_of(base) == wanted);
+  }
+}
+
+TEST(NarrowScatter, HasTheGradientsOfAWideOne) {
+  const Tensor rows = vector_of({9, 3, 9, 0, 9}, int64);
+  const std::pair inputs(noise({1 << 14, 4}, float16), noise({5, 4}, float16));
+  const Tensor weights = noise({1 << 14, 4}, float16, 1);
+  const auto gradients_in = [&](DType dtype) {
+    const auto f = [&](const std::pair<Tensor, Tensor>& x) {
+      return index_add(x.first.to(dtype), 0, rows, x.second.to(dtype)).to(float16);
+    };
+    return bytes_of(
+        leaves(tree_map([](const Tensor& x) { return x + 0; }, vjp(f, inputs, weights))));
+  };
+  EXPECT_TRUE(gradients_in(float16) == gradients_in(float32));
+}
+
+TEST(Assignments, InAChainHaveTheGradientOfTheLastThatWrote) {
+  const auto slope_of = [](const std::vector<Slice>& slices, bool reads_between) {
+    return values_of(grad([&](const Tensor& x) {
+      Tensor out = x(0) * ones({6});
+      Tensor extra = zeros({});
+      for (size_t i = 0; i < slices.size(); ++i) {
+        out = slice_assign(out, {slices[i]}, x(i + 1));
+        if (reads_between && i == 0) extra = 100 * sum(out);
+      }
+      return sum(out * vector_of({1, 2, 4, 8, 16, 32})) + extra;
+    })(zeros({4})));
+  };
+  EXPECT_EQ(slope_of({{0, 1}, {1, 3}, {4, 5}}, false), Values({40, 1, 6, 16}));
+  EXPECT_EQ(slope_of({{0, 1}, {1, 3}, {4, 5}}, true), Values({540, 101, 6, 16}));
+  EXPECT_EQ(slope_of({{0, 4}, {4, 5}, {2, 3}}, false), Values({32, 11, 16, 4}));
+  EXPECT_EQ(slope_of({{1, 2}, {5, 0, -2}, {0, 0}}, false), Values({21, 0, 42, 0}));
+}
+
+}  // namespace
+}  // namespace lazyfuse::testing
