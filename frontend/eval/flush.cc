@@ -92,8 +92,10 @@ bool is_due(const NodeRef& root) {
   const uint64_t walk = new_walk();
   int count = 0;
   int64_t largest_bytes = 0;
+  bool reads_blob = false;  // A program may count on that being read late.
   const auto enter = [&](Node& node) {
     if (node.storage) largest_bytes = std::max(largest_bytes, node.bytes());
+    reads_blob = reads_blob || node.follows_memory;
     if (count == kFlushSize || node.storage || node.marks.walk == walk) return false;
     node.marks.walk = walk;
     node.clear_growth();
@@ -110,7 +112,7 @@ bool is_due(const NodeRef& root) {
   if (count == kFlushSize) return true;
   if (root->age < kFlushAge) return false;
   root->age = 0;
-  return is_cheap_to_keep(*root, largest_bytes);
+  return !reads_blob && is_cheap_to_keep(*root, largest_bytes);
 }
 
 // The values to store so that no held tensor needs the work under a root again. The caller holds

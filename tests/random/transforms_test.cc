@@ -156,6 +156,7 @@ void check_vmap(const RandomProgram& program) {
     return batch.stack_each(all, [&](const Tensors& slices) { return batch.run(all, slices); });
   };
   expect_same(mapped, written, batch.inputs, program);
+  expect_fused_equals_unfused(mapped(batch.inputs));  // On a simulated GPU.
 }
 
 void check_scan(const RandomProgram& program) {
