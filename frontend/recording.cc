@@ -84,8 +84,9 @@ void Recording::leave() {
   innermost = outer_;
 }
 
-void require_local(const detail::Birth& birth, const char* use) {
-  if (!is_local(birth)) refuse_in_function(absl::StrCat(use, " from outside it").c_str(), {});
+void require_local(const detail::Birth& birth, const char* use, const char* remedy) {
+  if (!is_local(birth))
+    refuse_in_function(absl::StrCat(use, " from outside it", remedy).c_str(), {});
 }
 
 Generator& default_generator() {

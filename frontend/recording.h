@@ -62,6 +62,7 @@ class Recording {
   std::vector<Stream> streams;
   std::vector<Optimizer> optimizers;
   std::vector<Numbers> numbers;
+  bool sets_options = false;  // A step had other options than the optimiser came with.
 
  private:
   void leave();
@@ -71,7 +72,7 @@ class Recording {
 };
 
 // Throws ArgumentError if a function is being recorded, and the object is not its own.
-void require_local(const detail::Birth& birth, const char* use);
+void require_local(const detail::Birth& birth, const char* use, const char* remedy = "");
 
 // ---- Generators
 

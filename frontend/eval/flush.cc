@@ -13,6 +13,7 @@
 #include "frontend/eval/walk.h"
 #include "frontend/inspect/log.h"
 #include "frontend/settings.h"
+#include "ir/record/loop.h"
 #include "lazyfuse/error.h"
 
 namespace lazyfuse::frontend {
@@ -96,10 +97,10 @@ bool is_due(const NodeRef& root) {
   const auto enter = [&](Node& node) {
     if (node.storage) largest_bytes = std::max(largest_bytes, node.bytes());
     reads_blob = reads_blob || node.follows_memory;
-    if (count == kFlushSize || node.storage || node.marks.walk == walk) return false;
+    if (count >= kFlushSize || node.storage || node.marks.walk == walk) return false;
     node.marks.walk = walk;
     node.clear_growth();
-    ++count;
+    count += node.loop ? node.loop->size() : 1;
     return true;
   };
   post_order(root, enter, [](const NodeRef& node) {
@@ -109,7 +110,7 @@ bool is_due(const NodeRef& root) {
     }
     node->age = age;
   });
-  if (count == kFlushSize) return true;
+  if (count >= kFlushSize) return true;
   if (root->age < kFlushAge) return false;
   root->age = 0;
   return !reads_blob && is_cheap_to_keep(*root, largest_bytes);

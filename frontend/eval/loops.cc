@@ -41,10 +41,11 @@ class Run {
   // The value of each live result.
   Storages finish() && {
     const Routine step(live_.step());
+    Progress progress;
     const auto [kind, steps, reversed] = loop_.form;
     for (int64_t i = 0; kind == Loop::Kind::while_loop ? goes_on() : i < steps; ++i) {
       const int64_t slice = reversed ? steps - 1 - i : i;
-      take(step.run(arguments(slice)), slice);
+      take(step.run(arguments(slice), progress), slice);
     }
     return std::move(values_);
   }

@@ -18,12 +18,17 @@ namespace lazyfuse::frontend {
 
 using Storages = ir::PooledVector<std::shared_ptr<ir::Storage>>;
 
+// What runs leave behind besides their results. The steps of a loop share it.
+struct Progress {
+  bool has_overwritten = false;  // Set by the first launch that writes over an input.
+  std::shared_ptr<runtime::IndexChecks> started_checks;
+};
+
 // What one run of a program is given.
-struct Bindings {
+struct Bindings : Progress {
   Storages inputs;  // And last the destination, if the output is an Op::store_into.
   ir::PooledVector<ir::Bits> scalars;
   std::vector<runtime::IndexCheck> checks;
-  bool has_overwritten = false;  // Set by the first launch that writes over an input.
 };
 
 // A snapshot of pending work. It stays valid when other threads evaluate the same nodes.

@@ -113,8 +113,10 @@ Program::Results Program::run(Bindings& bindings, std::span<const Pending::Held>
     const bool is_stored = slot != ir::kNone && !runtime::buffer_of(*slots[slot]).loan;
     results.push_back(is_stored ? slots[slot] : nullptr);
   }
-  const std::shared_ptr<runtime::IndexChecks> checks =
-      runtime::IndexChecks::start(backend_, turn.stream(), std::move(bindings.checks));
+  std::shared_ptr<runtime::IndexChecks>& checks = bindings.started_checks;
+  if (!checks) {
+    checks = runtime::IndexChecks::start(backend_, turn.stream(), std::move(bindings.checks));
+  }
 
   for (const Slot slot : written_slots_) {
     runtime::Buffer& buffer = runtime::buffer_of(*slots[slot]);

@@ -40,11 +40,13 @@ Routine::Routine(Function function) : function_(std::move(function)) {
   for (const Expr& parameter : function_.parameters) {
     const auto found = place_of.find(parameter.node.get());
     places_.push_back(found == place_of.end() ? ir::kNone : found->second);
+    if (found != place_of.end() && parameter->op == ir::Op::scalar) body.scalars[found->second] = 0;
   }
+  key_ = std::move(body.key);
   constants_ = std::move(static_cast<Bindings&>(body));
 }
 
-Storages Routine::run(Arguments arguments, bool* has_overwritten) const {
+Storages Routine::run(Arguments arguments, Progress& progress) const {
   if (results_.empty()) return {};
   if (!is_one_plan_) return replay(std::move(arguments));
 
@@ -58,10 +60,14 @@ Storages Routine::run(Arguments arguments, bool* has_overwritten) const {
       bindings.scalars[places_[i]] = arguments[i].number;
     }
   }
-  const absl::Cleanup tell = [&] {
-    if (has_overwritten != nullptr) *has_overwritten = bindings.has_overwritten;
-  };
+  std::swap<Progress>(bindings, progress);
+  const absl::Cleanup give_back = [&] { std::swap<Progress>(bindings, progress); };
   return program->run(bindings);
+}
+
+bool Routine::is_like(const Routine& other) const {
+  return key_ == other.key_ && places_ == other.places_ &&
+         constants_.scalars == other.constants_.scalars;
 }
 
 std::shared_ptr<const Program> Routine::program_for(const Arguments& arguments) const {

@@ -25,8 +25,11 @@ class Routine {
   explicit Routine(ir::expr::Function function);
 
   // The value of each result. It uses up the arguments, and launches nothing unless there is memory
-  // for everything. `has_overwritten` says whether a failure has harmed the dead ones.
-  Storages run(Arguments arguments, bool* has_overwritten = nullptr) const;
+  // for everything. `progress` says whether a failure has harmed the dead ones.
+  Storages run(Arguments arguments, Progress& progress) const;
+
+  // Whether both have the same ops and numbers, outside their loops.
+  bool is_like(const Routine& other) const;
 
  private:
   // A program for one choice of dead arguments.
@@ -41,6 +44,7 @@ class Routine {
   ir::expr::Function function_;
   std::vector<ir::NodeRef> results_;
   bool is_one_plan_ = true;  // It has no loops, and its results share a device.
+  ir::GraphKey key_;
   Bindings constants_;       // With gaps for the arguments.
   std::vector<int> places_;  // Of each argument among the inputs or the scalars, or kNone.
   mutable std::mutex mutex_;

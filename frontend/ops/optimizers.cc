@@ -72,7 +72,9 @@ class Update {
   Update(const char* op, const Optimizer& optimizer)
       : op_(op), call_(op), optimizer_(optimizer), argument_(Recording::argument_for(&optimizer)) {
     check(call_, optimizer.options);
-    if (!argument_) require_local(Access::birth(optimizer), "step an optimiser");
+    if (!argument_)
+      require_local(Access::birth(optimizer), "step an optimiser",
+                    "; only compile can, if its function takes that by mutable reference");
   }
 
   // The optimiser as it was when a compiled function was called with it.
@@ -113,7 +115,11 @@ class Update {
         const std::array<double, Count> now = formula(optimizer.options, optimizer);
         return Recording::Doubles(now.begin(), now.end());
       };
-      if (argument_) Recording::current()->numbers.push_back({argument_->position, again, nodes});
+      if (argument_) {
+        Recording& recording = *Recording::current();
+        recording.numbers.push_back({argument_->position, again, nodes});
+        if (optimizer_.options != at_start().options) recording.sets_options = true;
+      }
     }
     std::array<Expr, Count> result;
     std::ranges::copy(nodes, result.begin());

@@ -4,48 +4,23 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <bit>
 #include <list>
 #include <mutex>
 #include <sstream>
 #include <utility>
 
 #include "frontend/eval/evaluate.h"
-#include "frontend/eval/flush.h"
-#include "frontend/eval/routine.h"
 #include "frontend/inspect/log.h"
 #include "frontend/recording.h"
 #include "frontend/settings.h"
+#include "frontend/transforms/compiled_call.h"
 #include "lazyfuse/runtime.h"
-#include "runtime/trace.h"
 
 namespace lazyfuse::detail {
 
 using namespace frontend;
 using namespace ir::expr;
-
-// A recording, and how its parameters and results correspond to those of a call.
-struct Compiled::Entry {
-  // A leaf after the call is one of the routine's results, or else an argument as it was.
-  struct Source {
-    int position;
-    bool is_result;
-  };
-  struct Stream {
-    int generator;  // Among the arguments, or kNone for the default one.
-    uint64_t counters;
-  };
-
-  std::string signature;
-  Function function;
-  std::unique_ptr<const Routine> routine;
-  std::vector<Stream> streams;
-  std::vector<Recording::Numbers> numbers;
-  std::vector<Source> of_arguments;
-  std::vector<Source> of_result;
-  std::vector<bool> is_replaced;     // By argument: nothing has its old value afterwards.
-  std::vector<int64_t> steps_taken;  // By count.
-  std::shared_ptr<const void> result_tree;
-};
 
 struct Compiled::Cache {
   Here where;
@@ -79,7 +54,27 @@ void complete_signature(std::string& signature, const std::vector<Tensor*>& leav
 std::string fixed_part(const Inventory& inventory) {
   std::string text = inventory.plain;
   complete_signature(text, inventory.leaves);
-  return text + inventory.options;
+  for (const double option : inventory.options)
+    absl::StrAppend(&text, " ", std::bit_cast<uint64_t>(option));
+  return text;
+}
+
+bool serves(const Entry& entry, const Inventory& arguments) {
+  if (entry.signature != arguments.plain) return false;
+  for (size_t i = 0; i < entry.options.size(); ++i) {
+    if (!entry.is_free[i] && entry.options[i] != arguments.options[i]) return false;
+  }
+  return true;
+}
+
+// Whether `entry` can take the place of an earlier recording, which had other options.
+bool absorb(Entry& entry, const Entry& earlier) {
+  if (entry.signature != earlier.signature || !entry.routine->is_like(*earlier.routine))
+    return false;
+  for (size_t i = 0; i < entry.options.size(); ++i) {
+    if (earlier.is_free[i] || earlier.options[i] != entry.options[i]) entry.is_free[i] = true;
+  }
+  return true;
 }
 
 std::string why_recorded(const Inventory& arguments, const Entry* latest) {
@@ -95,111 +90,9 @@ std::string why_recorded(const Inventory& arguments, const Entry* latest) {
          << then->device;
     return text.str();
   }
-  return "a plain argument, the structure of a tree or the default device has changed";
+  return "a plain argument, an optimiser's option, the structure of a tree or the default device "
+         "has changed";
 }
-
-// ---- Running
-
-// A dense and aligned blob is read where it is.
-bool is_plain_memory(const ir::Node& blob) {
-  const auto& [first, strides] = blob.as<ir::Strided>();
-  int64_t dense = 1;
-  for (int dim = ir::rank(blob.shape) - 1; dim >= 0; dense *= blob.shape[dim--]) {
-    if (blob.shape[dim] > 1 && strides[dim] != dense) return false;
-  }
-  return first == 0;
-}
-
-Routine::Arguments tensor_arguments(const Entry& entry, const std::vector<Tensor*>& leaves) {
-  ir::PooledVector<ir::NodeRef> nodes;
-  nodes.reserve(leaves.size());
-  for (const Tensor* leaf : leaves) {
-    const ir::NodeRef& node = node_of(*leaf);
-    nodes.push_back(is_blob(*node) && is_plain_memory(*node) ? node : value_of(*leaf).node);
-  }
-  evaluate(nodes);
-
-  Routine::Arguments arguments;
-  arguments.reserve(entry.function.parameters.size());
-  const std::scoped_lock lock(ir::graph_mutex());
-  for (const ir::NodeRef& node : nodes) {
-    if (node->claim == ir::Claim::lost) refuse_lost();
-    arguments.push_back({is_blob(*node) ? storage_of_blob(*node) : node->storage});
-  }
-  // Both counts are of the leaf's own reference, and of the one that was made here.
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    arguments[i].is_dead =
-        entry.is_replaced[i] && nodes[i].use_count() == 2 && is_spare(arguments[i].storage, 2);
-  }
-  return arguments;
-}
-
-// `for_replay` computes the optimisers' numbers anew. Otherwise they are those that were recorded.
-Storages run(const Entry& entry, const Inventory& given, bool for_replay) {
-  const runtime::TraceRange range("lazyfuse: replay");
-  Routine::Arguments arguments = tensor_arguments(entry, given.leaves);
-  const size_t first_stream = arguments.size();
-  arguments.resize(first_stream + 2 * entry.streams.size());
-  for (const auto& [optimizer, compute, nodes] : entry.numbers) {
-    const runtime::StandardFloatMode mode;
-    const Recording::Doubles values =
-        for_replay ? compute(given.optimizers[optimizer]) : Recording::Doubles();
-    for (size_t i = 0; i < nodes.size(); ++i) {
-      arguments.push_back(
-          {.number = for_replay ? ir::from_double(values[i], nodes[i]->dtype) : nodes[i]->value});
-    }
-  }
-  auto next = arguments.begin() + static_cast<int64_t>(first_stream);
-  for (const auto [position, counters] : entry.streams) {
-    Generator& generator =
-        position == ir::kNone ? default_generator() : *given.generators[position];
-    const std::scoped_lock lock(generators_mutex());
-    next++->number = Access::seed(generator);
-    next++->number = std::exchange(Access::offset(generator), Access::offset(generator) + counters);
-  }
-
-  ir::PooledVector<ir::Node*> dead;
-  for (size_t i = 0; i < first_stream; ++i) {
-    if (arguments[i].is_dead) dead.push_back(node_of(*given.leaves[i]).get());
-  }
-  bool has_overwritten = false;
-  try {
-    return entry.routine->run(std::move(arguments), &has_overwritten);
-  } catch (...) {
-    const std::scoped_lock lock(ir::graph_mutex());
-    for (ir::Node* node : dead) node->claim = has_overwritten ? ir::Claim::lost : ir::Claim::none;
-    throw;
-  }
-}
-
-// Gives the leaves of `state` and `result` their values after the call. `state` may be `given`.
-void deliver(const Entry& entry, Storages values, const Inventory& given, const Inventory& state,
-             const Inventory& result) {
-  ir::PooledVector<ir::NodeRef> made;
-  made.reserve(values.size());
-  for (const Expr& like : entry.function.results) {
-    const Origin origin(like->where);
-    ir::NodeRef node = make_node(Op::input, like->dtype, like->shape, like->device);
-    node->storage = std::move(values[made.size()]);
-    made.push_back(std::move(node));
-  }
-  ir::PooledVector<std::pair<Tensor*, ir::NodeRef>> changes;
-  changes.reserve(state.leaves.size() + result.leaves.size());
-  const auto note = [&](const std::vector<Tensor*>& leaves, const auto& sources) {
-    for (size_t i = 0; i < leaves.size(); ++i) {
-      const auto [position, is_result] = sources[i];
-      if (!is_result && leaves[i] == given.leaves[position]) continue;
-      changes.emplace_back(leaves[i],
-                           is_result ? made[position] : node_of(*given.leaves[position]));
-    }
-  };
-  note(state.leaves, entry.of_arguments);
-  note(result.leaves, entry.of_result);
-  for (auto& [leaf, node] : changes) Access::node(*leaf) = std::move(node);
-  begin_epoch();
-}
-
-// ---- Recording
 
 // The results, in the order in which the function has evaluated them, since that is how a call of
 // the function itself would plan them.
@@ -239,7 +132,24 @@ void refuse_captures(const Scope& scope) {
   const Expr& used = scope.captures()[0].parameter;
   Call("compile", used->where.line() != 0 ? used->where : scope.where)
       .fail("its function uses a tensor from outside, ", used,
-            ", which a replay would not follow; pass it as an argument");
+            ", which a replay would not follow; pass it as an argument, or tie it in its struct's "
+            "tensors()");
+}
+
+// A recording is made on a copy of each argument, and replays rebind only tensors.
+void refuse_unfaithful_state(const Entry& entry, const Recording& recording, const Inventory& given,
+                             const Compiled::Outcome& outcome) {
+  const Call call("compile", recording.scope().where);
+  const auto has_host_state = [](const Inventory& inventory) {
+    return !inventory.optimizers.empty() || !inventory.generators.empty();
+  };
+  call.require(!has_host_state(given) || !has_host_state(outcome.result),
+               "its function returns an optimiser or a Generator; take that by mutable reference");
+  const bool changes = std::ranges::any_of(entry.of_arguments, &Entry::Source::is_result) ||
+                       (!given.generators.empty() && !recording.streams.empty());
+  call.require(!given.overlaps || !changes,
+               "one object is passed twice, or beside a part of it, to a function that changes its "
+               "arguments; pass a copy");
 }
 
 std::vector<Entry::Stream> streams_of(const Recording& recording, const Inventory& copies) {
@@ -282,7 +192,8 @@ std::shared_ptr<const Entry> Compiled::find(Inventory& arguments) {
   complete_signature(arguments.plain, arguments.leaves);
   const std::scoped_lock lock(cache_->mutex);
   auto& entries = cache_->entries;
-  const auto found = std::ranges::find(entries, arguments.plain, &Entry::signature);
+  const auto found =
+      std::ranges::find_if(entries, [&](const auto& entry) { return serves(*entry, arguments); });
   if (found != entries.end()) {
     entries.splice(entries.begin(), entries, found);
     return entries.front();
@@ -294,10 +205,21 @@ std::shared_ptr<const Entry> Compiled::find(Inventory& arguments) {
   return nullptr;
 }
 
+void Compiled::finish_plain_call(const Inventory& all) const {
+  if (switches().log) {
+    inspect::log_recording(cache_->where,
+                           "no replay can follow memory that a struct's tensors() leaves out");
+  }
+  std::vector<ir::NodeRef> nodes;
+  nodes.reserve(all.leaves.size());
+  for (const Tensor* leaf : all.leaves) nodes.push_back(node_of(*leaf));
+  evaluate(nodes);
+}
+
 const void* Compiled::result_tree(const Entry& entry) { return entry.result_tree.get(); }
 
 void Compiled::replay(const Entry& entry, const Inventory& arguments, const Inventory& result) {
-  deliver(entry, run(entry, arguments, true), arguments, arguments, result);
+  deliver(entry, run_entry(entry, arguments, true), arguments, arguments, result);
   for (size_t i = 0; i < entry.steps_taken.size(); ++i) {
     if (entry.steps_taken[i] != 0) *arguments.counts[i] += entry.steps_taken[i];
   }
@@ -319,16 +241,19 @@ bool Compiled::record(const Inventory& arguments, const Inventory& copies,
   recording.end(order_results(*entry, recording, outcome));
   recording.function.scope->evaluated.clear();
   refuse_captures(recording.scope());
+  refuse_unfaithful_state(*entry, recording, arguments, outcome);
 
   entry->signature = arguments.plain;
+  entry->options = arguments.options;
+  entry->is_free.resize(arguments.options.size());
   entry->function = recording.function;
   entry->routine = std::make_unique<const Routine>(recording.function);
   entry->streams = streams_of(recording, copies);
   entry->numbers = std::move(recording.numbers);
   entry->result_tree = outcome.result_tree;
 
-  const bool can_replay = fixed_part(outcome.arguments) == before;
-  Storages values = run(*entry, arguments, false);
+  const bool can_replay = fixed_part(outcome.arguments) == before && !recording.sets_options;
+  Storages values = run_entry(*entry, arguments, false);
   deliver(*entry, std::move(values), arguments, can_replay ? arguments : outcome.arguments,
           outcome.result);
   if (!can_replay) {
@@ -341,6 +266,7 @@ bool Compiled::record(const Inventory& arguments, const Inventory& copies,
   }
 
   const std::scoped_lock lock(cache_->mutex);
+  std::erase_if(cache_->entries, [&](const auto& earlier) { return absorb(*entry, *earlier); });
   cache_->entries.push_front(entry);
   if (cache_->entries.size() > kMostEntries) cache_->entries.pop_back();
   return true;

@@ -1,19 +1,14 @@
 #include "lazyfuse/inventory.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
+#include <new>
 
 #include "frontend/record.h"
 #include "frontend/recording.h"
 
 namespace lazyfuse::detail {
-namespace {
-
-void append_bytes(std::string& to, const auto& value) {
-  to.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
-
-}  // namespace
 
 bool Inventory::matches(const Inventory& other) const {
   const auto node = [](const Tensor* leaf) { return Access::node(*leaf).get(); };
@@ -28,6 +23,21 @@ bool Inventory::matches(const Inventory& other) const {
          std::ranges::equal(generators, other.generators, {}, place, place);
 }
 
+void Inventory::note_overlaps(std::span<const Extent> extents) {
+  for (size_t i = 0; i < extents.size(); ++i) {
+    for (const auto& [start, size] : extents.first(i)) {
+      overlaps |= start < extents[i].first + extents[i].second && extents[i].first < start + size;
+    }
+  }
+  add(overlaps);
+}
+
+std::shared_ptr<void> Inventory::scratch(size_t bytes, size_t alignment) {
+  const std::align_val_t aligned{alignment};
+  return {std::memset(operator new(bytes, aligned), 0, bytes),
+          [aligned](void* memory) { operator delete(memory, aligned); }};
+}
+
 // Its birth shows whether a function has assigned to it.
 void Inventory::add(const Generator& generator) {
   add(Access::birth(generator).scope);
@@ -36,7 +46,8 @@ void Inventory::add(const Generator& generator) {
 
 void Inventory::add(const Sgd& optimizer) {
   optimizers.push_back(&optimizer);
-  append_bytes(options, optimizer.options);
+  const auto [lr, momentum, weight_decay] = optimizer.options;
+  options.insert(options.end(), {lr, momentum, weight_decay});
   add(optimizer.birth_.scope);
   add(optimizer.options.momentum != 0);
   add(optimizer.velocities_);
@@ -45,7 +56,8 @@ void Inventory::add(const Sgd& optimizer) {
 // Leaves with the same count of steps share their numbers, so a recording depends on which do.
 void Inventory::add(const AdamW& optimizer) {
   optimizers.push_back(&optimizer);
-  append_bytes(options, optimizer.options);
+  const auto [lr, beta1, beta2, eps, weight_decay] = optimizer.options;
+  options.insert(options.end(), {lr, beta1, beta2, eps, weight_decay});
   add(optimizer.birth_.scope);
   add(optimizer.means_);
   for (const auto& [path, square] : optimizer.squares_) add(square);

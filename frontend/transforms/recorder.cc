@@ -17,10 +17,6 @@ using ir::Loop;
 
 namespace {
 
-// The length of a while loop is not known when it is recorded, so its generator skips this far. An
-// odd number keeps many such loops apart, though the count wraps.
-constexpr uint64_t kCountersOfAnyLoop = 0x9e3779b97f4a7c15;
-
 std::string name_of(const char* tree, const std::string& path) {
   return path.empty() ? tree : "the leaf \"" + path + "\" of " + tree;
 }
@@ -44,6 +40,16 @@ std::pair<Expr, Expr> take_for_calls(const Recording::Stream& stream, int64_t ca
   const Counters taken = take_counters(*stream.generator, stream.counters * calls, device);
   const Expr turns = cast(positions({calls}, only(0), device), uint64);
   return {taken.key, taken.offset() + turns * scalar(stream.counters, uint64, device)};
+}
+
+// The same for a while loop. Its length is not known, so it cannot reserve counters. It draws a
+// place to start from instead, where it is all but sure to be far from any other draw.
+std::pair<Expr, Expr> take_for_any_calls(const Recording::Stream& stream) {
+  const Counters taken = take_counters(*stream.generator, 1, stream.key->device);
+  const Expr offset = taken.offset();
+  const Expr words = cast(record(Op::random_bits, uint32, {2}, {&taken.key, &offset}), uint64);
+  const auto word = [&](int64_t i) { return reshape(slice(words, Window({1}, {{i}, {1}})), {}); };
+  return {taken.key, (word(0) << 32) | word(1)};
 }
 
 }  // namespace
@@ -166,9 +172,9 @@ void Recorder::while_loop(const Recorder& test, const Leaves& carry) {
   const std::vector<Recording::Stream>& streams = state.recording->streams;
   Exprs keys;
   for (const Recording::Stream& stream : streams) {
-    const Counters taken = take_counters(*stream.generator, kCountersOfAnyLoop, stream.key->device);
-    keys.push_back(taken.key);
-    firsts.push_back(taken.offset());
+    auto [key, offset] = take_for_any_calls(stream);
+    keys.push_back(std::move(key));
+    firsts.push_back(std::move(offset));
   }
 
   passes::LoopBuilder loop(state.scope(), {Loop::Kind::while_loop}, firsts);

@@ -41,6 +41,7 @@ std::vector<bool> Loop::needed_operands(const std::vector<bool>& wanted) const {
 Exprs expr::record_loop(std::shared_ptr<const Loop> loop, const Exprs& operands) {
   const NodeRef node = make_node(Op::loop, loop->body.results[0]->device);
   for (const Expr& operand : operands) node->add_operand(operand.node);
+  node->depth += loop->size();
   Exprs results;
   for (int i = 0; i < loop->results(); ++i) {
     const Expr& each = loop->body.results[i];
@@ -54,6 +55,20 @@ Exprs expr::record_loop(std::shared_ptr<const Loop> loop, const Exprs& operands)
   }
   node->loop = std::move(loop);
   return results;
+}
+
+bool expr::contains(const Function& function, bool (*is_sought)(const Node&)) {
+  std::vector<const Node*> stack;
+  for (const Expr& result : function.results) stack.push_back(result.node.get());
+  absl::flat_hash_set<const Node*> seen;
+  while (!stack.empty()) {
+    const Node& node = *stack.back();
+    stack.pop_back();
+    if (!seen.insert(&node).second) continue;
+    if (is_sought(node) || (node.loop && contains(node.loop->body, is_sought))) return true;
+    for (const NodeRef& operand : node.operands) stack.push_back(operand.get());
+  }
+  return false;
 }
 
 Shape expr::stacked(int64_t extent, const Shape& shape) {

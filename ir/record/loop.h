@@ -29,6 +29,10 @@ struct Loop {
   // scan can read it, as a sequence.
   std::vector<bool> is_listed;
 
+  // How many pending ops it counts as. One with steps stands for many, and keeps its sequences
+  // alive.
+  int size() const { return form.kind == Kind::call ? 1 : 256; }
+
   int operands() const { return static_cast<int>(body.parameters.size()); }
   int results() const { return static_cast<int>(body.results.size()); }
   bool is_sequence(int operand) const {
@@ -44,6 +48,9 @@ namespace expr {
 
 // The nodes of a loop's results. No tape notes them.
 Exprs record_loop(std::shared_ptr<const Loop> loop, const Exprs& operands);
+
+// Whether the results need such a node, in the function itself or in a loop of it.
+bool contains(const Function& function, bool (*is_sought)(const Node&));
 
 // `shape` with a new first dim. Throws ArgumentError if no tensor can have that.
 Shape stacked(int64_t extent, const Shape& shape);

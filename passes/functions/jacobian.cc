@@ -1,7 +1,5 @@
 #include "passes/functions/jacobian.h"
 
-#include <absl/container/flat_hash_set.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -13,26 +11,16 @@ namespace {
 
 using namespace ir::expr;
 
-bool has_while_loop(const Function& function) {
-  std::vector<Expr> stack(function.results.begin(), function.results.end());
-  absl::flat_hash_set<const ir::Node*> seen;
-  while (!stack.empty()) {
-    const Expr x = std::move(stack.back());
-    stack.pop_back();
-    if (!seen.insert(x.node.get()).second) continue;
-    if (const ir::Loop* loop = x->loop.get()) {
-      if (loop->form.kind == ir::Loop::Kind::while_loop || has_while_loop(loop->body)) return true;
-    }
-    for (const ir::NodeRef& operand : x->operands) stack.push_back({operand});
-  }
-  return false;
+bool is_while_loop(const ir::Node& node) {
+  return node.loop && node.loop->form.kind == ir::Loop::Kind::while_loop;
 }
 
 // The smaller batch is the cheaper. But only reverse mode takes a user's rule as it is written, and
 // only forward mode passes a while loop.
 bool goes_forward(const Function& function) {
   if (function.scope->tape().has_users_rule()) return false;
-  return function.parameters[0]->numel() < function.results[0]->numel() || has_while_loop(function);
+  return function.parameters[0]->numel() < function.results[0]->numel() ||
+         contains(function, is_while_loop);
 }
 
 // A stack of tensors like `x`, each with a single 1.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/record/indexing.h"
 #include "passes/functions/loop_rules.h"
 #include "passes/functions/replay.h"
 
@@ -28,6 +29,23 @@ Expr rows(const Expr& x, int64_t start, int64_t count) {
   return slice(x, window);
 }
 
+// A step beyond an item's end could meet a bad index, or a loop that never ends. Where the body has
+// either, such items take the arguments of one that goes on.
+Batcheds for_live_items(const Loop& loop, Batcheds arguments) {
+  const auto may_fail = [](const ir::Node& node) {
+    return node.op == ir::Op::check_index || node.loop;
+  };
+  if (!contains(loop.body, may_fail)) return arguments;
+  const Expr goes_on = arguments[0].x;
+  const Expr own = positions(goes_on->shape, only(0), goes_on->device);
+  const Expr last_live = reshape(reduce(ir::Op::max, where(goes_on, own, 0), only(0)), {});
+  const Expr chosen = where(goes_on, own, last_live);
+  for (auto& [x, is_stacked] : arguments) {
+    if (is_stacked) x = gather(x, 0, spread_items(chosen, without_first(x->shape)));
+  }
+  return arguments;
+}
+
 // A batch of while loops runs until none goes on. Those that have ended keep their carries.
 Batcheds batch_while(const Loop& loop, const Batcheds& operands, int64_t items) {
   const auto any = [](const Expr& tests) {
@@ -42,7 +60,7 @@ Batcheds batch_while(const Loop& loop, const Batcheds& operands, int64_t items) 
     arguments.push_back(i < loop.carries ? Batched{all.parameters()[i + 1], true}
                                          : Batched{bring(operands[i].x), operands[i].is_stacked});
   }
-  const Batcheds nexts = replay(loop.body, arguments, items);
+  const Batcheds nexts = replay(loop.body, for_live_items(loop, arguments), items);
   Exprs results(1);
   for (int i = 0; i < loop.carries; ++i) {
     const Expr goes_on = spread_items(arguments[0].x, loop.body.parameters[i]->shape);

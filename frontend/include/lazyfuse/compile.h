@@ -38,6 +38,9 @@ class Compiled {
   /// Updates the arguments, and rebinds the leaves of the result.
   static void replay(const Entry& entry, const Inventory& arguments, const Inventory& result);
 
+  /// Evaluates the arguments and results of a call that could not be recorded.
+  void finish_plain_call(const Inventory& all) const;
+
   /// Records `call`, which is of the copies, and does as `replay`. But if the call has changed more
   /// than a replay can, this updates the copies instead, and returns false.
   bool record(const Inventory& arguments, const Inventory& copies,
@@ -68,6 +71,12 @@ auto call_compiled(Compiled& compiled, const F& f, Arguments&... arguments) {
   if (const std::shared_ptr<const Compiled::Entry> entry = compiled.find(given)) {
     Result result = *static_cast<const Result*>(Compiled::result_tree(*entry));
     Compiled::replay(*entry, given, Inventory::of(result));
+    return result;
+  }
+
+  if (Inventory::hide_memory(arguments...)) {
+    Result result = call(arguments...);
+    compiled.finish_plain_call(Inventory::of(arguments..., result));
     return result;
   }
 
@@ -109,6 +118,8 @@ auto call_compiled(Compiled& compiled, const F& f, Arguments&... arguments) {
 /// - Using a tensor, optimiser or Generator that is neither an argument nor made inside `f`, or
 ///   reading a value, throws ArgumentError with that line. A C++ number that `f` captures is a
 ///   constant of the recording, so pass one that changes as a tensor.
+/// - A struct that owns memory which its `tensors()` leaves out, such as a string or a vector of
+///   numbers, makes each call an ordinary one. Pass that part as an argument of its own.
 /// - Results are ordinary values, which no later call overwrites. Under another transform it calls
 /// `f`.
 template <class F>

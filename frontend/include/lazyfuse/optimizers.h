@@ -25,6 +25,8 @@ struct SgdOptions {
   double lr = 1e-3;
   double momentum = 0;
   double weight_decay = 0;
+
+  bool operator==(const SgdOptions&) const = default;
 };
 
 /// Gradient descent, with momentum and weight decay.
@@ -61,6 +63,8 @@ struct AdamWOptions {
   double beta2 = 0.999;
   double eps = 1e-8;
   double weight_decay = 1e-2;
+
+  bool operator==(const AdamWOptions&) const = default;
 };
 
 /// Adam, with weight decay apart from the gradient.

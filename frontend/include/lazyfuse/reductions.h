@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 
 #include "lazyfuse/tensor.h"
 
@@ -38,6 +39,8 @@ Tensor argmin(In x, Dims dims = {}, ReduceOptions options = {});
 struct ValuesIndices {
   Tensor values;
   Tensor indices;
+
+  auto tensors() { return std::tie(values, indices); }
 };
 
 /// The extreme and its position. The gradient goes to that position alone.

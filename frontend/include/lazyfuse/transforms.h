@@ -60,6 +60,9 @@ auto scan(F f, const Carry& first, const Xs& xs, LoopOptions options = {},
   owned_t<Carry> carry = first;
   owned_t<Xs> x = xs;
   detail::Recorder step("scan", where, detail::leaves_of(carry), detail::leaves_of(x));
+  static_assert(
+      !std::same_as<detail::result_t<F, const owned_t<Carry>&, const owned_t<Xs>&>, Tensor>,
+      "a step returns std::pair(carry, y), and y may be std::tuple()");
   auto [next, y] = f(std::as_const(carry), std::as_const(x));
   std::pair<owned_t<Carry>, owned_t<std::decay_t<decltype(y)>>> results(next, y);
   step.scan(detail::leaves_of(results.first), detail::leaves_of(results.second), options);

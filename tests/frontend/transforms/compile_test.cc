@@ -37,7 +37,8 @@ void expect_same_training(const Optimizer& first) {
     return loss;
   };
   const std::vector<std::string> replayed = train(compile(step));
-  EXPECT_EQ(calls, 2);  // The first step makes the optimiser's state.
+  // The first step makes the optimiser's state, and the third shows that the rate may change.
+  EXPECT_EQ(calls, 3);
   EXPECT_TRUE(replayed == train(step));
 }
 
@@ -72,6 +73,45 @@ TEST(Compile, FollowsThePlainMembersOfAStruct) {
   EXPECT_EQ(f(Layer{vector_of({3}), 3}).item<float>(), 27);
 }
 
+TEST(Compile, FollowsMemoryThatAStructOwns) {
+  struct Layer {
+    auto tensors() { return std::tie(w); }
+    Tensor w;
+    std::vector<double> scales;
+  };
+  const auto f = compile([](Layer& layer) { return layer.w * layer.scales[0]++; });
+  Layer layer{vector_of({2}), {3}};
+  EXPECT_EQ(f(layer).item<float>(), 6);
+  EXPECT_EQ(f(layer).item<float>(), 8);
+  layer.scales[0] = 10;
+  EXPECT_EQ(f(layer).item<float>(), 20);
+}
+
+TEST(Compile, FollowsOptionsThatItsFunctionSetsOrReads) {
+  const auto expect_same = [](const auto& f) {
+    const auto run = [](const auto& step) {
+      Sgd optimizer({.lr = 1});
+      Tensor w = zeros({});
+      for (const double rate : {1, 1, 100, 1, 3, 3, 7}) {
+        step(w, optimizer, rate);
+        if (rate != 100) optimizer.options.lr = rate;
+      }
+      return w.item<float>();
+    };
+    EXPECT_EQ(run(compile(f)), run(f));
+  };
+  expect_same([](Tensor& w, Sgd& sgd, double rate) {
+    sgd.options.lr = rate;
+    sgd.step(w, ones({}));
+  });
+  expect_same([](Tensor& w, Sgd& sgd, double /*rate*/) {
+    sgd.options.lr *= 8;
+    sgd.step(w, ones({}));
+    sgd.options.lr /= 8;
+  });
+  expect_same([](Tensor& w, Sgd& sgd, double /*rate*/) { w -= sgd.options.lr; });
+}
+
 TEST(Compile, UpdatesStateInPlaceUnlessItIsShared) {
   const auto advance = compile([](Tensor& state) { state = state * 2; });
   Tensor state = ones({1 << 16});
@@ -92,7 +132,7 @@ TEST(Compile, NeverOverwritesAResult) {
   const Tensor x = vector_of({10});
   const Tensors first = f(count, x);
   f(count, x);
-  EXPECT_THAT(values_of(cat(f(count, count))), ElementsAre(3, 2, 5));
+  EXPECT_THAT(values_of(cat(f(count, Tensor(count)))), ElementsAre(3, 2, 5));
   EXPECT_THAT(values_of(cat(first)), ElementsAre(1, 10, 11));
 }
 
@@ -162,6 +202,10 @@ TEST(Compile, RefusesWhatAReplayWouldNotFollow) {
   Sgd optimizer;
   Tensor w = x;
   EXPECT_REFUSED(compile([&](Tensor& v) { optimizer.step(v, v); })(w), "step an optimiser");
+  EXPECT_REFUSED(compile([](Tensor& a, Tensor& b) { a = b + 1; })(w, w), "passed twice");
+  EXPECT_REFUSED(compile([](Generator& given) { return given; })(generator),
+                 "returns an optimiser");
+  EXPECT_EQ(values_of(compile(std::minus())(w, w)), Values(3, 0));
   EXPECT_EQ(values_of(w), values_of(x));
 }
 

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "tests/support/expect.h"
@@ -160,8 +161,26 @@ TEST(Scan, ReportsABadIndexOfAnyStep) {
     return std::pair(total + index_select(table, 0, unsqueeze(at, 0)), std::tuple());
   };
   const Tensor total = scan(step, zeros({1}), vector_of({0, 7, 1}, int64)).first;
-  EXPECT_THAT(error_of<IndexError>([&] { values_of(total); }), HasSubstr("7"));
+  for (int read = 0; read < 2; ++read) {
+    EXPECT_THAT(error_of<IndexError>([&] { values_of(total); }), HasSubstr("index 7"));
+  }
   EXPECT_EQ(scan(step, zeros({1}), vector_of({0, 2, 1}, int64)).first.item<float>(), 6);
+}
+
+TEST(Scan, InAChainKeepsFewOfItsSequences) {
+  const auto bytes_for = [](int chunks) {
+    const auto step = [](const Tensor& h, const Tensor& x) {
+      return std::pair(h + x, std::tuple());
+    };
+    const std::vector<float> chunk(1024);
+    const auto run = [&] {
+      Tensor h = zeros({64});
+      for (int i = 0; i < chunks; ++i) h = scan(step, h, from_data(chunk, {16, 64})).first;
+      eval(h);
+    };
+    return Cost(run).bytes;
+  };
+  EXPECT_LE(bytes_for(200), 1.5 * bytes_for(50));
 }
 
 TEST(Scan, AppearsInReports) {
@@ -188,6 +207,36 @@ TEST(WhileLoop, RunsUntilItsTestFails) {
   expect_near(jacobian(square_root)(a(1)), 0.5 / sqrt(a(1)));
   expect_near(compile(square_root)(a(2)), sqrt(a(2)));
   EXPECT_REFUSED(grad(square_root)(a(1)), "use scan");
+}
+
+TEST(WhileLoop, NeverRepeatsADraw) {
+  const auto rare = [](const Tensor& /*item*/) {
+    return while_loop([](const Tensor& u) { return u < 0.9; },
+                      [](const Tensor&) { return rand({}, {.dtype = float64}); },
+                      zeros({}, {.dtype = float64}));
+  };
+  const auto three = [&] {
+    const auto add = [&](const Tensor& all) {
+      return cat({all(Slice{1}), unsqueeze(rare(all), 0)});
+    };
+    return while_loop([](const Tensor& all) { return all(0) == 0; }, add,
+                      zeros({3}, {.dtype = float64}));
+  };
+  const Values drawn = values_of(cat({three(), three(), vmap(rare)(zeros({20})), three()}));
+  EXPECT_EQ(std::set(drawn.begin(), drawn.end()).size(), drawn.size());
+}
+
+TEST(WhileLoop, TakesNoStepBeyondAnItemsEnd) {
+  const Tensor table = vector_of({1, 2, 4, 8});
+  const auto rest_from = [&](const Tensor& start) {
+    const auto add = [&](const std::pair<Tensor, Tensor>& state) {
+      const Tensor term = index_select(table, 0, unsqueeze(state.first, 0));
+      return std::pair(state.first + 1, state.second + sum(term));
+    };
+    const auto goes_on = [](const auto& state) { return state.first < 4; };
+    return while_loop(goes_on, add, std::pair(start, zeros({}))).second;
+  };
+  EXPECT_THAT(values_of(vmap(rest_from)(vector_of({0, 9, 2}, int64))), ElementsAre(15, 0, 12));
 }
 
 TEST(WhileLoop, TakesACustomDerivative) {
