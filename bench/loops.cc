@@ -183,11 +183,14 @@ void micro_batches(int count) {
 }
 
 void many_blobs(int count) {
-  std::vector<float> memory(size_t{8} * count);
+  struct alignas(64) Slot {
+    std::array<float, 8> values;
+  };
+  std::vector<Slot> memory(count);
   Tensors blobs;
   Tensors results;
-  for (int64_t i = 0; i < count; ++i) {
-    blobs.push_back(from_blob(&memory[8 * i], {8}, Device::cpu()));
+  for (Slot& slot : memory) {
+    blobs.push_back(from_blob(slot.values.data(), {8}, Device::cpu()));
     results.push_back(blobs.back() + 1);
   }
   for (int i = 0; i < count; ++i) eval_into(blobs[i], results[i]);
