@@ -24,7 +24,6 @@ if len(sys.argv) < 3 or sys.argv[1] not in PEERS or sys.argv[2] not in ("cuda", 
 from peer_rows import everyday, tuned  # noqa: E402 (they read the arguments)
 from peer_rows.common import DEVICE, PEER, Run, Workload, wait  # noqa: E402
 
-
 # A peer always compiles, so these rows are the same work for it as others.
 SAME_AS = {
     "small_replay": "small",

@@ -188,7 +188,8 @@ struct Trainer {
     const Tensor order = randperm(count, {.generator = &generator});
     const Tensor corners = randint(0, 2 * kMargin + 1, {count, 2}, {.generator = &generator});
     eval(order, corners, model);
-    const auto train = [&](Model& weights, AdamW& adam, const Tensor& pixels, const Tensor& labels) {
+    const auto train = [&](Model& weights, AdamW& adam, const Tensor& pixels,
+                           const Tensor& labels) {
       auto [loss, gradients] = value_and_grad(loss_of)(weights, pixels, labels);
       ranks.average(loss, gradients);
       adam.step(weights, gradients);

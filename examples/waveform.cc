@@ -21,7 +21,8 @@ constexpr int64_t kSide = 64;
 constexpr int64_t kSteps = 2000;
 constexpr int64_t kShots = 6;
 constexpr int64_t kReceivers = 36;
-constexpr double kRing = 22;  // Sources and receivers lie on this circle, and waves fade outside it.
+constexpr double kRing =
+    22;  // Sources and receivers lie on this circle, and waves fade outside it.
 constexpr double kSpeed = 0.04;
 constexpr double kPeriod = 300;
 
@@ -69,8 +70,8 @@ Tensor record_shot(const Tensor& source, const Tensor& map, const Survey& survey
     const auto& [height, rate] = wave;
     const Tensor p = pad(height, {1, 1, 1, 1});
     const Slice mid{1, -1};
-    const Tensor curvature =
-        p(Slice{0, -2}, mid) + p(Slice{2}, mid) + p(mid, Slice{0, -2}) + p(mid, Slice{2}) - 4 * height;
+    const Tensor curvature = p(Slice{0, -2}, mid) + p(Slice{2}, mid) + p(mid, Slice{0, -2}) +
+                             p(mid, Slice{2}) - 4 * height;
     const Tensor next_rate = (1 - survey.damping) * rate + stiffness * curvature + push * source;
     return std::pair(std::pair(height + next_rate, next_rate),
                      index_select(flatten(height), 0, survey.receivers));

@@ -65,4 +65,8 @@ def small_mlp_train() -> Run:
     return run
 
 
-ROWS = {"small_mlp_train": Workload(small_mlp_train), "wave_grad": Workload(wave_grad), "greeks_scan": Workload(greeks_scan)}
+ROWS = {
+    "small_mlp_train": Workload(small_mlp_train),
+    "wave_grad": Workload(wave_grad),
+    "greeks_scan": Workload(greeks_scan),
+}

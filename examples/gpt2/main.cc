@@ -65,8 +65,7 @@ class Meter {
     if (count <= 0) return;
     const Stats now = stats();
     out << std::fixed << std::setprecision(3) << "over the last " << count << " tokens on "
-        << default_device()
-        << ":\n  ms a token: " << (launching_ + waiting_).count() / count
+        << default_device() << ":\n  ms a token: " << (launching_ + waiting_).count() / count
         << "\n  of that, launching (on the CPU, running too): " << launching_.count() / count
         << "\n  launches a token: " << (now.kernels_launched - warm_.kernels_launched) / count
         << "\n  kernels compiled: " << now.kernels_compiled - warm_.kernels_compiled

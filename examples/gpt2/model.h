@@ -47,8 +47,8 @@ class Gpt2 {
     return {.keys = empty, .values = empty, .length = lazyfuse::tensor(0)};
   }
 
-  // How much of the cache is read for a text of that length. New shapes need a new plan, so it grows
-  // in steps.
+  // How much of the cache is read for a text of that length. New shapes need a new plan, so it
+  // grows in steps.
   int64_t span_for(int64_t length) const {
     constexpr int64_t kStep = 128;
     return std::min((length + kStep - 1) / kStep * kStep, capacity());
@@ -63,7 +63,8 @@ class Gpt2 {
     for (int layer = 0; layer < config_.layers; ++layer) {
       const std::string h = "h." + std::to_string(layer);
       const Tensor qkv = linear(norm(x, h + ".ln_1"), h + ".attn.c_attn");
-      x += linear(attend(qkv, positions, cache.keys[layer], cache.values[layer], span), h + ".attn.c_proj");
+      x += linear(attend(qkv, positions, cache.keys[layer], cache.values[layer], span),
+                  h + ".attn.c_proj");
       const Tensor hidden = linear(norm(x, h + ".ln_2"), h + ".mlp.c_fc");
       x += linear(gelu(hidden, {.approximate = true}), h + ".mlp.c_proj");
     }
@@ -87,7 +88,8 @@ class Gpt2 {
         {.weight = weight(name + ".weight"), .bias = weight(name + ".bias"), .eps = config_.eps});
   }
 
-  Tensor attend(const Tensor& qkv, const Tensor& positions, Tensor& all_keys, Tensor& all_values, int64_t span) const {
+  Tensor attend(const Tensor& qkv, const Tensor& positions, Tensor& all_keys, Tensor& all_values,
+                int64_t span) const {
     using namespace lazyfuse;
     const int64_t count = positions.numel();
     const Tensor parts = permute(reshape(qkv, {count, 3, config_.heads, -1}), {1, 2, 0, 3});

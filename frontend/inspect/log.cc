@@ -130,7 +130,8 @@ void log_plan(int number, const Explanation& explanation, Device device, bool fu
 
 void log_flush(std::source_location where, int64_t tensors) {
   const std::string source = short_text({where.file_name(), static_cast<int>(where.line())});
-  absl::FPrintF(stderr, "lazyfuse: evaluating %s unasked%s%s: the pending graph has grown long or old\n",
+  absl::FPrintF(stderr,
+                "lazyfuse: evaluating %s unasked%s%s: the pending graph has grown long or old\n",
                 counted(tensors, "tensor"), source.empty() ? "" : " at ", source);
 }
 

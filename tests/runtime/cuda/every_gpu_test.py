@@ -83,7 +83,8 @@ class EveryGpuTest(unittest.TestCase):
         self.check_kernels(30)
 
     def test_benchmark(self):
-        for rows in ["--set=tuned", "--set=everyday", "--set=models", "--set=replays", "--products"]:
+        sets = ["tuned", "everyday", "models", "replays"]
+        for rows in [*(f"--set={name}" for name in sets), "--products"]:
             self.compile(BENCH, rows, f"--first_call={self.folder}/cache")
         self.check_kernels(150)
 
