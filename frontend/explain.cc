@@ -65,6 +65,7 @@ class Explainer {
     if (live.results.empty()) return;
     const int number = ++loops_;
     std::vector<ir::NodeRef> operands;
+    operands.reserve(live.operands.size());
     for (const auto& operand : live.operands) operands.push_back(operand.node);
     add_plan(collect(operands, frontend::Purpose::roots_only),
              inside(absl::StrCat("before loop ", number), within));

@@ -21,7 +21,6 @@ namespace {
 
 using ir::Node;
 using ir::NodeRef;
-using ir::Op;
 
 // Pending nodes are counted again after this much growth.
 constexpr int kCountInterval = 256;

@@ -41,8 +41,9 @@ class Collector {
   // A gradient brings its loss, and through that the other results of the same function. It does
   // not bring the other gradients.
   void add_companions() {
-    for (size_t next = 0, own = accompanied_.size(); next < own; ++next) {
-      const Node& node = *accompanied_[next];
+    const auto so_far = accompanied_;
+    for (const Node* accompanied : so_far) {
+      const Node& node = *accompanied;
       for (const std::weak_ptr<Node>& weak : node.companions) {
         const NodeRef companion = weak.lock();
         if (!add_companion(companion, node.device) || companion->backward) continue;

@@ -46,6 +46,12 @@ class Recorder {
   std::unique_ptr<State> state_;
 };
 
+// A mutable lambda can be called only through one.
+template <class F>
+F callable_copy(const F& f) {
+  return f;
+}
+
 template <class F, class... Arguments>
 using result_t = owned_t<std::decay_t<std::invoke_result_t<F&, Arguments...>>>;
 
@@ -88,7 +94,7 @@ owned_t<Carry> while_loop(Test test, Body body, const Carry& first, Here where =
 template <class F>
 auto checkpoint(F f, Here where = Here::current()) {
   return [f = std::move(f), where](const auto& x, auto&&... rest) {
-    F own = f;
+    F own = detail::callable_copy(f);
     detail::Recorder call("checkpoint", where, {});
     detail::result_t<F, decltype(x), decltype(rest)&...> results = own(x, rest...);
     call.checkpoint(detail::leaves_of(results));
@@ -101,7 +107,7 @@ auto checkpoint(F f, Here where = Here::current()) {
 template <class F>
 auto vmap(F f, Here where = Here::current()) {
   return [f = std::move(f), where]<class Tree>(const Tree& xs, auto&&... rest) {
-    F own = f;
+    F own = detail::callable_copy(f);
     owned_t<Tree> x = xs;
     detail::Recorder item("vmap", where, {}, detail::leaves_of(x));
     detail::result_t<F, const owned_t<Tree>&, decltype(rest)&...> results =
@@ -116,7 +122,7 @@ auto vmap(F f, Here where = Here::current()) {
 template <class F>
 auto jacobian(F f, Here where = Here::current()) {
   return [f = std::move(f), where](Tensor x, auto&&... rest) {
-    F own = f;
+    F own = detail::callable_copy(f);
     detail::Recorder call("jacobian", where, {{&x, ""}});
     Tensor result = own(std::as_const(x), rest...);
     call.jacobian(result);
