@@ -100,7 +100,12 @@ constexpr bool is_tree() {
   } else if constexpr (requires { typename T::mapped_type; }) {
     return is_tree<typename T::mapped_type>();
   } else if constexpr (std::ranges::range<T>) {
-    return is_tree<std::ranges::range_value_t<T>>();
+    using Child = std::ranges::range_value_t<T>;  // That of a path, or of JSON, is its own type.
+    if constexpr (std::same_as<Child, T>) {
+      return false;
+    } else {
+      return is_tree<Child>();
+    }
   } else if constexpr (requires { std::tuple_size<T>::value; }) {
     return []<size_t... I>(std::index_sequence<I...>) {
       return (is_tree<std::remove_cvref_t<std::tuple_element_t<I, T>>>() && ...);

@@ -1,6 +1,8 @@
 // What keeps the cost of a plain program in proportion to its work.
 #include <gmock/gmock.h>
 
+#include <filesystem>
+
 #include "frontend/eval/flush.h"
 #include "tests/support/expect.h"
 
@@ -33,7 +35,8 @@ TEST(Step, LeavesNoSecondPassToWhatIsReadAfterIt) {
   Tensor w = noise({32, 32});
   const auto loss = [&](const Tensor& v) {
     const Tensor hidden = tanh(matmul(tanh(matmul(x, v)), v));
-    return std::tuple(mean(square(hidden)), mean(hidden, 0), "no tensor");
+    return std::tuple(mean(square(hidden)), mean(hidden, 0), "no tensor",
+                      std::filesystem::path("a/b"));
   };
   const auto [results, gradient] = value_and_grad(loss)(w);
   const Tensor norm = sqrt(sum(square(gradient)));
