@@ -6,6 +6,7 @@
 
 #include "frontend/eval/evaluate.h"
 #include "frontend/eval/routine.h"
+#include "frontend/eval/walk.h"
 #include "ir/record/indexing.h"
 #include "passes/functions/replay.h"
 #include "runtime/trace.h"

@@ -194,9 +194,7 @@ class Collector {
     const bool is_held = node.use_count() > visit.uses;  // Here a tape counts too.
     if (node->storage) {
       constexpr int kOwnReferences = 2;  // The node's, and that among the inputs.
-      if (is_held || visit.survives || node->storage.use_count() > kOwnReferences) return;
-      const runtime::Buffer& buffer = runtime::buffer_of(*node->storage);
-      if (buffer.loan || buffer.exported) return;
+      if (is_held || visit.survives || !is_spare(node->storage, kOwnReferences)) return;
       pending_.dead.push_back(node);
       key_.mark_dead(visit.id);
       return;

@@ -112,9 +112,4 @@ Storages Routine::replay(Arguments arguments) const {
   return values;
 }
 
-bool is_spare(const std::shared_ptr<ir::Storage>& storage, int owners) {
-  const runtime::Buffer& buffer = runtime::buffer_of(*storage);
-  return storage.use_count() == owners && !buffer.loan && !buffer.exported;
-}
-
 }  // namespace lazyfuse::frontend

@@ -51,7 +51,4 @@ class Routine {
   mutable std::deque<Variant> variants_;
 };
 
-// Whether a buffer that has `owners` references in all may be overwritten by those.
-bool is_spare(const std::shared_ptr<ir::Storage>& storage, int owners);
-
 }  // namespace lazyfuse::frontend

@@ -1,10 +1,11 @@
-// What the walks over pending nodes share. All of it needs ir::graph_mutex().
+// What the walks over pending nodes share. The walks need ir::graph_mutex().
 #pragma once
 
 #include <algorithm>
 
 #include "ir/pool.h"
 #include "ir/record/node.h"
+#include "runtime/allocator.h"
 
 namespace lazyfuse::frontend {
 
@@ -48,6 +49,12 @@ inline bool is_cheap_to_keep(const ir::Node& node, int64_t largest_input_bytes) 
   constexpr int64_t kSmallBytes = 16 << 20;
   constexpr int64_t kWidestCast = 4;
   return node.bytes() <= std::max(kSmallBytes, kWidestCast * largest_input_bytes);
+}
+
+// Whether a buffer that has `owners` references in all may be overwritten by those.
+inline bool is_spare(const std::shared_ptr<ir::Storage>& storage, int owners) {
+  const runtime::Buffer& buffer = runtime::buffer_of(*storage);
+  return storage.use_count() == owners && !buffer.loan && !buffer.exported;
 }
 
 }  // namespace lazyfuse::frontend

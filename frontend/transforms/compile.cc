@@ -177,6 +177,13 @@ void catch_up(const Inventory& given, const Inventory& before, const Inventory& 
   }
 }
 
+// An optimiser that takes no step may be const, so it is not written.
+void count_steps(const Entry& entry, const Inventory& arguments) {
+  for (size_t i = 0; i < entry.steps_taken.size(); ++i) {
+    if (entry.steps_taken[i] != 0) *arguments.counts[i] += entry.steps_taken[i];
+  }
+}
+
 }  // namespace
 
 Compiled::Compiled(Here where) : cache_(new Cache{where}) {}
@@ -220,9 +227,7 @@ const void* Compiled::result_tree(const Entry& entry) { return entry.result_tree
 
 void Compiled::replay(const Entry& entry, const Inventory& arguments, const Inventory& result) {
   deliver(entry, run_entry(entry, arguments, true), arguments, arguments, result);
-  for (size_t i = 0; i < entry.steps_taken.size(); ++i) {
-    if (entry.steps_taken[i] != 0) *arguments.counts[i] += entry.steps_taken[i];
-  }
+  count_steps(entry, arguments);
 }
 
 bool Compiled::record(const Inventory& arguments, const Inventory& copies,
@@ -262,8 +267,8 @@ bool Compiled::record(const Inventory& arguments, const Inventory& copies,
   }
   for (size_t i = 0; i < arguments.counts.size(); ++i) {
     entry->steps_taken.push_back(*outcome.arguments.counts[i] - *arguments.counts[i]);
-    if (entry->steps_taken[i] != 0) *arguments.counts[i] += entry->steps_taken[i];
   }
+  count_steps(*entry, arguments);
 
   const std::scoped_lock lock(cache_->mutex);
   std::erase_if(cache_->entries, [&](const auto& earlier) { return absorb(*entry, *earlier); });

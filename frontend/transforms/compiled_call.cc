@@ -5,6 +5,7 @@
 
 #include "frontend/eval/evaluate.h"
 #include "frontend/eval/flush.h"
+#include "frontend/eval/walk.h"
 #include "runtime/trace.h"
 
 namespace lazyfuse::detail {

@@ -1,5 +1,4 @@
 // Random programs over every op, against the oracle, and random calls against their model.
-#include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 
 #include <filesystem>
@@ -69,29 +68,14 @@ void check(RandomProgram program) {
   expect_correct(results);
 }
 
-std::string fault_of(const RandomProgram& program) {
-  return fault_in([&] { check(program); });
-}
-
-bool fails(const RandomProgram& program) {
-  const std::string fault = fault_of(program);
-  return !fault.empty() && fault != kInconclusive;
-}
-
 // Of each eight seeds, two are sequences of calls, one a chain of views and one a large program.
 std::string fault_of_seed(uint64_t seed) {
   if (seed % 4 == 1) return fault_of_calls(seed);
   const RandomProgram program(seed, seed % 8 == 3   ? Kind::views
                                     : seed % 8 == 7 ? Kind::large
                                                     : Kind::ops);
-  std::string fault = fault_of(program);
-  if (fault.empty() || fault == kInconclusive) return fault;
-
-  const RandomProgram least = shrink(program, fails);
-  std::string names;
-  for (const RandomProgram::Step& step : least.steps) absl::StrAppend(&names, " ", step.op->name);
-  return absl::StrCat("Shrunk to", names, " with ", least.gradients,
-                      " gradients: ", fault_of(least), "\n", as_lf(least.record()));
+  return shrunk_fault(program, check,
+                      [](const RandomProgram& least) { return as_lf(least.record()); });
 }
 
 // In parts, which the shards of a run share out.

@@ -1,5 +1,6 @@
 #include "tests/random/seeds.h"
 
+#include <absl/strings/str_cat.h>
 #include <gtest/gtest-spi.h>
 #include <gtest/gtest.h>
 
@@ -16,12 +17,6 @@ uint64_t setting(const char* name, uint64_t otherwise) {
   return text != nullptr ? std::stoull(text) : otherwise;
 }
 
-}  // namespace
-
-uint64_t program_count() { return setting("LAZYFUSE_TEST_PROGRAMS", 320); }
-
-uint64_t first_seed() { return setting("LAZYFUSE_TEST_SEED", 0); }
-
 std::string fault_in(const std::function<void()>& check) {
   ::testing::TestPartResultArray failures;
   try {
@@ -35,6 +30,30 @@ std::string fault_in(const std::function<void()>& check) {
     if (message.find(kInconclusive) == std::string::npos) return message;
   }
   return failures.size() == 0 ? "" : kInconclusive;
+}
+
+}  // namespace
+
+uint64_t program_count() { return setting("LAZYFUSE_TEST_PROGRAMS", 320); }
+
+uint64_t first_seed() { return setting("LAZYFUSE_TEST_SEED", 0); }
+
+std::string shrunk_fault(const RandomProgram& program,
+                         const std::function<void(const RandomProgram&)>& check,
+                         std::string (*describe)(const RandomProgram&)) {
+  const auto fault_of = [&](const RandomProgram& each) { return fault_in([&] { check(each); }); };
+  const auto is_failure = [](const std::string& fault) {
+    return !fault.empty() && fault != kInconclusive;
+  };
+  if (std::string fault = fault_of(program); !is_failure(fault)) return fault;
+
+  const RandomProgram least =
+      shrink(program, [&](const RandomProgram& each) { return is_failure(fault_of(each)); });
+  std::string names;
+  for (const RandomProgram::Step& step : least.steps) absl::StrAppend(&names, " ", step.op->name);
+  return absl::StrCat("Shrunk to", names, " with ", least.gradients,
+                      " gradients: ", fault_of(least), "\n",
+                      describe != nullptr ? describe(least) : "");
 }
 
 void expect_no_faults(uint64_t first, uint64_t count,

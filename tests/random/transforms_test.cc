@@ -1,5 +1,4 @@
 // Random programs under each transform, against the same thing written out.
-#include <absl/strings/str_cat.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -182,23 +181,10 @@ void check_scan(const RandomProgram& program) {
 }
 
 void check_programs(void (*check)(const RandomProgram&), int most_gradients) {
-  const auto fault_of = [&](const RandomProgram& program) {
-    return fault_in([&] { check(program); });
-  };
-  const auto fails = [&](const RandomProgram& program) {
-    const std::string fault = fault_of(program);
-    return !fault.empty() && fault != kInconclusive;
-  };
   expect_no_faults(first_seed(), program_count() / 8, [&](uint64_t seed) {
     RandomProgram program(seed);
     program.gradients = std::min(program.gradients, most_gradients);
-    std::string fault = fault_of(program);
-    if (fault.empty() || fault == kInconclusive) return fault;
-    const RandomProgram least = shrink(program, fails);
-    std::string names;
-    for (const RandomProgram::Step& step : least.steps) absl::StrAppend(&names, " ", step.op->name);
-    return absl::StrCat("Shrunk to", names, " with ", least.gradients,
-                        " gradients: ", fault_of(least));
+    return shrunk_fault(program, check);
   });
 }
 
