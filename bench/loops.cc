@@ -229,7 +229,7 @@ constexpr std::array kLoops{
     PlainLoop{"stack_of_sums", stack_of_sums, 100, true},
     PlainLoop{"padded_requests", padded_requests, 60, false},
     PlainLoop{"moving_window", moving_window, 100, true},
-    PlainLoop{"forward_mode", forward_mode, 100, true},
+    PlainLoop{"forward_mode", forward_mode, 100, false},
     PlainLoop{"micro_batches", micro_batches, 2, false},
     PlainLoop{"many_blobs", many_blobs, 3000, true},
 };

@@ -46,6 +46,20 @@ double median_seconds(const std::function<void()>& call) {
   return samples[samples.size() / 2];
 }
 
+// Until a call returns, from an idle device.
+double host_seconds(const std::function<void()>& call, const std::function<void()>& finish) {
+  std::array<double, 7> samples{};
+  for (double& sample : samples) {
+    synchronize();
+    const auto start = std::chrono::steady_clock::now();
+    call();
+    sample = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    finish();
+  }
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
 // Counts bytes both read and written.
 double copy_bytes_per_second(int64_t bytes) {
   runtime::Backend& backend = runtime::backend(default_device());
@@ -57,6 +71,7 @@ double copy_bytes_per_second(int64_t bytes) {
 
 struct Measurement {
   double seconds = 0;
+  double host_seconds = 0;
   double first_seconds = 0;
   int64_t launches = 0;
   int64_t fewest_bytes = 0;
@@ -66,14 +81,23 @@ struct Measurement {
 Measurement measure(const Workload& workload, const Tensors& inputs) {
   const Job job = workload.job;
   Tensors results;
-  const auto call = [&] {
+  const auto start = [&] {
     if (workload.returns_state) results.clear();
     results = job(inputs);
     eval(results);
   };
+  const auto finish = [&] {
+    if (workload.is_read_back) (void)results[0].item<int64_t>();
+  };
+  const auto call = [&] {
+    start();
+    finish();
+  };
   Measurement measurement;
   measurement.first_seconds = seconds_per_call(call, 1);
   measurement.seconds = median_seconds(call);
+  const bool is_host = !default_device().is_cuda();
+  measurement.host_seconds = is_host ? measurement.seconds : host_seconds(start, finish);
 
   results.clear();
   reset_peak_bytes();
@@ -129,7 +153,8 @@ class Session {
       std::cerr << "\n"
                 << default_device()
                 << absl::StrFormat(", where a copy moves %.1f GB/s\n", ceiling_ / 1e9)
-                << "workload                            us   share  launches   peak MB  first ms\n"
+                << "workload                            us    host us   share  launches   peak MB  "
+                   "first ms\n"
                 << table_;
     }
     return failed_ ? 1 : 0;
@@ -140,13 +165,15 @@ class Session {
     const double share = measured.fewest_bytes / measured.seconds / ceiling_;
     while (state.KeepRunning()) state.SetIterationTime(measured.seconds);
     state.counters["share"] = share;
+    state.counters["host_us"] = 1e6 * measured.host_seconds;
     state.counters["copy_gb_s"] = ceiling_ / 1e9;
     state.counters["launches"] = measured.launches;
     state.counters["peak_bytes"] = measured.peak_bytes;
     state.counters["first_ms"] = 1e3 * measured.first_seconds;
-    absl::StrAppendFormat(&table_, "%-27s %10.1f %6.1f%% %9d %9.1f %9.1f", workload.name,
-                          1e6 * measured.seconds, 100 * share, measured.launches,
-                          measured.peak_bytes / 1e6, 1e3 * measured.first_seconds);
+    absl::StrAppendFormat(&table_, "%-27s %10.1f %10.1f %6.1f%% %9d %9.1f %9.1f", workload.name,
+                          1e6 * measured.seconds, 1e6 * measured.host_seconds, 100 * share,
+                          measured.launches, measured.peak_bytes / 1e6,
+                          1e3 * measured.first_seconds);
     if (workload.flops > 0) {
       const double tflops = workload.flops / measured.seconds / 1e12;
       state.counters["tflop_s"] = tflops;

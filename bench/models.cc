@@ -216,7 +216,6 @@ class Llama {
 Workload llama_decode(int layers) {
   const auto decode = [model = Llama(), token = Tensor()](const Tensors& in) mutable {
     token = argmax(model.logits(in, token.defined() ? token : tensor({1})), 1);
-    (void)token.item<int64_t>();
     return Tensors{token};
   };
   const auto logits = [model = Llama()](const Tensors& in) mutable {
@@ -228,7 +227,8 @@ Workload llama_decode(int layers) {
           .fewest_bytes = 0,
           .make_inputs = [=] { return Llama::make_inputs(layers); },
           .job = decode,
-          .check = {.tolerance = 0.05, .on_cpu = false, .job = logits}};
+          .check = {.tolerance = 0.05, .on_cpu = false, .job = logits},
+          .is_read_back = true};
 }
 
 // The same through `compile`.
@@ -240,7 +240,6 @@ Workload llama_replay(int layers) {
   workload.name = "llama_replay";
   workload.job = [next, model = Llama(), token = Tensor()](const Tensors& in) mutable {
     token = next(model, in, token.defined() ? token : tensor({1}));
-    (void)token.item<int64_t>();
     return Tensors{token};
   };
   const auto logits =

@@ -33,6 +33,7 @@ struct Workload {
   int64_t flops = 0;           // Given where arithmetic bounds the job, and not memory.
   bool returns_state = false;  // Its results must be let go, or its next call copies them.
   Check check{};
+  bool is_read_back = false;  // Each call ends by reading its one result.
 };
 
 // The three sets. `shrink` divides each leading dim, and makes the models smaller.

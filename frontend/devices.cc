@@ -12,6 +12,7 @@ namespace lazyfuse {
 void synchronize() {
   for (runtime::Backend* backend : runtime::open_backends()) backend->synchronize();
   runtime::IndexChecks::throw_if_failed();
+  runtime::IndexChecks::throw_if_replay_failed();
 }
 
 Stats stats(std::optional<Device> device) {

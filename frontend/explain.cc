@@ -6,12 +6,9 @@
 #include <ostream>
 #include <sstream>
 
-#include "frontend/eval/capture.h"
-#include "frontend/eval/loops.h"
+#include "frontend/explainer.h"
 #include "frontend/inspect/forms.h"
-#include "frontend/inspect/stages.h"
 #include "frontend/record.h"
-#include "frontend/settings.h"
 #include "runtime/float_mode.h"
 
 namespace lazyfuse {
@@ -33,90 +30,6 @@ Device common_device(const std::vector<Tensor>& tensors) {
   return tensors.empty() ? Device::cpu() : tensors[0].device();
 }
 
-// Follows an evaluation: the operands of each loop, then its step, and last what was asked for.
-class Explainer {
- public:
-  Explainer(Device device, std::string target) : device_(device), target_(std::move(target)) {}
-
-  std::shared_ptr<const inspect::Explanation> explain(std::span<const ir::NodeRef> roots) && {
-    add(roots, frontend::Purpose::explain, "");
-    return std::move(all_);
-  }
-
- private:
-  frontend::Pending collect(std::span<const ir::NodeRef> roots, frontend::Purpose purpose) const {
-    const std::scoped_lock lock(ir::graph_mutex());
-    return frontend::collect(roots, purpose, &computed_);
-  }
-
-  // `within` is empty, or says which step the roots are the results of.
-  void add(std::span<const ir::NodeRef> roots, frontend::Purpose purpose,
-           const std::string& within) {
-    const std::vector<ir::NodeRef> loops = collect(roots, purpose).loops;
-    for (const ir::NodeRef& loop : loops) add_loop(*loop, within);
-    add_plan(collect(roots, purpose),
-             loops.empty() ? within : inside(absl::StrCat("after loop ", last_ended_), within));
-  }
-
-  void add_loop(const ir::Node& node, const std::string& within) {
-    std::unique_lock lock(ir::graph_mutex());
-    const frontend::LiveLoop live(node);
-    lock.unlock();
-    if (live.results.empty()) return;
-    const int number = ++loops_;
-    std::vector<ir::NodeRef> operands;
-    operands.reserve(live.operands.size());
-    for (const auto& operand : live.operands) operands.push_back(operand.node);
-    add_plan(collect(operands, frontend::Purpose::roots_only),
-             inside(absl::StrCat("before loop ", number), within));
-    for (const ir::NodeRef& operand : operands) computed_.insert(operand.get());
-
-    std::vector<ir::NodeRef> results;
-    for (const ir::expr::Expr& result : steps_.emplace_back(live.step()).results) {
-      results.push_back(result.node);
-    }
-    add(results, frontend::Purpose::roots_only, inside(step_text(*live.loop, number), within));
-    last_ended_ = number;
-  }
-
-  void add_plan(const frontend::Pending& pending, const std::string& stage) {
-    const ir::Listing listing = frontend::listing_of(pending);
-    const ir::Target target =
-        target_.empty() ? frontend::planning_target(runtime::backend(device_), listing.graph)
-                        : inspect::named_target(target_);
-    inspect::Explanation plan(listing, target, frontend::fusion_enabled());
-    if (stage.empty()) {
-      all_ = std::make_shared<inspect::Explanation>(std::move(plan));
-      return;
-    }
-    if (!all_) all_ = std::make_shared<inspect::Explanation>(ir::Listing{}, target, true);
-    inspect::append_stage(*all_, std::move(plan), stage);
-  }
-
-  static std::string inside(const std::string& stage, const std::string& within) {
-    return within.empty() ? stage : absl::StrCat(stage, ", in ", within);
-  }
-
-  static std::string step_text(const ir::Loop& loop, int number) {
-    const std::string name = absl::StrCat("loop ", number, " (", loop.body.scope->transform, ")");
-    switch (loop.form.kind) {
-      case ir::Loop::Kind::scan:
-        return absl::StrCat("each of the ", loop.form.steps, " steps of ", name);
-      case ir::Loop::Kind::while_loop: return "each step of " + name;
-      case ir::Loop::Kind::call: return "the one step of " + name;
-    }
-    ir::fail("a loop is of no kind");
-  }
-
-  Device device_;
-  std::string target_;
-  int loops_ = 0;
-  int last_ended_ = 0;
-  frontend::NodeSet computed_;             // By the plans so far.
-  std::vector<ir::expr::Function> steps_;  // They keep those nodes alive.
-  std::shared_ptr<inspect::Explanation> all_;
-};
-
 }  // namespace
 
 Report explain(const std::vector<Tensor>& tensors, ExplainOptions options) {
@@ -126,7 +39,7 @@ Report explain(const std::vector<Tensor>& tensors, ExplainOptions options) {
 
   Report report;
   report.source_lines_ = options.source_lines;
-  report.explanation_ = Explainer(device, options.target).explain(roots);
+  report.explanation_ = frontend::explain_nodes(roots, device, options.target);
   for (const inspect::KernelFacts& facts : report.explanation_->kernels) {
     report.kernels.push_back({facts.name, facts.bytes_read, facts.bytes_written});
   }

@@ -50,6 +50,12 @@ inline constexpr int64_t kLeastWorkToShareCode = 1024;  // Of them all.
 inline constexpr int64_t kMostRepeatedWork = 96;
 inline constexpr int64_t kWorkOfAnyRoot = 24;
 
+// In a simulation that is written out, each step stores what it passes on, unless that is as cheap
+// as a product of two tensors. All steps then have the same roots. A short one has few kernels to
+// compile anyway, and saves launches by joining its steps.
+inline constexpr int kFewestStepsInRecurrence = 32;
+inline constexpr int64_t kMostReadsInRecurrence = 2;
+
 // Each mix of ragged pieces in a concat would be a kernel of its own. Where the pieces are many and
 // small, they are stored first.
 inline constexpr size_t kFewestPiecesToStore = 8;

@@ -19,8 +19,8 @@ constexpr int64_t kBeyondAnyDevice = int64_t{1} << 56;
 constexpr int64_t kCacheFactor = 4;
 constexpr int64_t kCacheSlack = 256 * kMiB;
 
-// Its blocks are never reused, but go back to the system with the rest of the cache.
-constexpr StreamId kNoStream = ~StreamId{0};
+// How far down a free list a certain block is looked for.
+constexpr int64_t kLongestSearch = 256;
 
 // Eight sizes for each power of two, so that nearby requests share blocks and waste little.
 int64_t block_size(int64_t bytes) {
@@ -50,6 +50,17 @@ std::shared_ptr<Buffer> Allocator::allocate(int64_t bytes, StreamId stream) {
     address = reserve(size);
   }
   if (address == 0) throw OutOfMemory(describe_failure(bytes));
+  return hand_out(stream, address, size);
+}
+
+std::shared_ptr<Buffer> Allocator::allocate_again(Address address, int64_t bytes, StreamId stream) {
+  if (address == 0) return nullptr;
+  const int64_t size = block_size(bytes);
+  const std::scoped_lock lock(mutex_);
+  return reuse(stream, size, address) == 0 ? nullptr : hand_out(stream, address, size);
+}
+
+std::shared_ptr<Buffer> Allocator::hand_out(StreamId stream, Address address, int64_t size) {
   usage_.in_use += size;
   usage_.peak = std::max(usage_.peak, usage_.in_use);
   most_ever_ = std::max(most_ever_, usage_.in_use);
@@ -60,6 +71,15 @@ std::shared_ptr<Buffer> Allocator::borrow(Address address, Loan loan) {
   auto buffer = std::make_shared<Buffer>(*this, kDefaultStream, address, 0);
   buffer->loan = std::make_unique<const Loan>(std::move(loan));
   return buffer;
+}
+
+std::shared_ptr<Buffer> Allocator::part_of(const std::shared_ptr<ir::Storage>& whole,
+                                           int64_t offset) {
+  const Buffer& all = buffer_of(*whole);
+  auto part = std::allocate_shared<Buffer>(ir::Pooled<Buffer>(), *this, all.stream(),
+                                           all.address() + offset, 0);
+  part->whole = whole;
+  return part;
 }
 
 Allocator::Usage Allocator::usage() const {
@@ -83,6 +103,16 @@ void Allocator::set_limit(int64_t bytes) {
   if (usage_.in_use + usage_.cached > limit_) release_cached();
 }
 
+void Allocator::pin(StreamId stream) {
+  const std::scoped_lock lock(mutex_);
+  pinned_.insert(stream);
+}
+
+void Allocator::unpin(StreamId stream) {
+  const std::scoped_lock lock(mutex_);
+  pinned_.erase(stream);
+}
+
 void Allocator::recycle(StreamId stream, Address address, int64_t size) {
   const std::scoped_lock lock(mutex_);
   free_lists_[{stream, size}].push_back(address);
@@ -90,12 +120,20 @@ void Allocator::recycle(StreamId stream, Address address, int64_t size) {
   usage_.cached += size;
 }
 
-Address Allocator::reuse(StreamId stream, int64_t size) {
+Address Allocator::reuse(StreamId stream, int64_t size, Address wanted) {
+  if (stream == kNoStream) return 0;
   const auto list = free_lists_.find({stream, size});
   if (list == free_lists_.end() || list->second.empty()) return 0;
   if (usage_.in_use + usage_.cached > limit_) return 0;  // The limit fell while they were in use.
-  const Address address = list->second.back();
-  list->second.pop_back();
+  std::vector<Address>& free = list->second;
+  if (wanted != 0) {
+    const auto end = free.rbegin() + std::min(std::ssize(free), kLongestSearch);
+    const auto found = std::find(free.rbegin(), end, wanted);
+    if (found == end) return 0;
+    std::swap(*found, free.back());
+  }
+  const Address address = free.back();
+  free.pop_back();
   usage_.cached -= size;
   return address;
 }
@@ -106,7 +144,7 @@ Address Allocator::reserve(int64_t size) {
       (usage_.cached > 0 && !memory_.has_room(size))) {
     release_cached();
   }
-  if (usage_.in_use + size > limit_) return 0;
+  if (usage_.in_use + usage_.cached + size > limit_) return 0;
   const Address address = memory_.reserve(size);
   if (address != 0 || usage_.cached == 0) return address;
   release_cached();
@@ -115,12 +153,13 @@ Address Allocator::reserve(int64_t size) {
 
 void Allocator::release_cached() {
   for (auto& [stream_and_size, addresses] : free_lists_) {
+    if (pinned_.contains(stream_and_size.first)) continue;
     for (; !addresses.empty(); addresses.pop_back()) {
       memory_.release(addresses.back());
       usage_.cached -= stream_and_size.second;
     }
   }
-  free_lists_.clear();
+  absl::erase_if(free_lists_, [](const auto& list) { return list.second.empty(); });
 }
 
 std::string Allocator::describe_failure(int64_t bytes) const {

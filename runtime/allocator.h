@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <atomic>
 #include <cstdint>
@@ -21,6 +22,10 @@ using Address = uint64_t;  // In a device's memory.
 // A block may be freed while queued work still uses it, so only its own stream may reuse it.
 using StreamId = uint64_t;
 inline constexpr StreamId kDefaultStream = 0;
+// From here on, each stands for work that is captured into one of the user's CUDA graphs.
+inline constexpr StreamId kFirstCapture = StreamId{1} << 63;
+// Its blocks are never reused, but go back to the system with the rest of the cache.
+inline constexpr StreamId kNoStream = ~StreamId{0};
 
 // Where an allocator's blocks come from.
 class Memory {
@@ -49,7 +54,7 @@ struct Loan {
   std::shared_ptr<const void> owner;
 };
 
-// A block in use, or a loan. An empty buffer has the address 0.
+// A block in use, a part of one, or a loan. An empty buffer has the address 0.
 class Buffer final : public ir::Storage {
  public:
   Buffer(Allocator& allocator, StreamId stream, Address address, int64_t size)
@@ -59,14 +64,16 @@ class Buffer final : public ir::Storage {
   ~Buffer() override;  // Calls no driver itself, so it is safe at exit and after a fork.
 
   Address address() const { return address_; }
+  int64_t size() const { return size_; }
   const Allocator& allocator() const { return allocator_; }
   StreamId stream() const { return stream_; }  // The one that wrote it.
   void move_to(StreamId stream) { stream_ = stream; }
 
   std::shared_ptr<IndexChecks> checks;  // Of the evaluation that wrote it, if that had any.
   std::unique_ptr<const Loan> loan;
-  std::atomic<bool> exported = false;   // Work that we know nothing of may read it.
-  std::atomic<uint64_t> followers = 0;  // A bit for each other stream that has waited for it.
+  std::shared_ptr<const ir::Storage> whole;  // If it is only a part of that.
+  std::atomic<bool> exported = false;        // Work that we know nothing of may read it.
+  std::atomic<uint64_t> followers = 0;       // A bit for each other stream that has waited for it.
 
  private:
   Allocator& allocator_;
@@ -94,14 +101,20 @@ class Allocator {
 
   // Throws OutOfMemory if there is no room even with the cache emptied.
   std::shared_ptr<Buffer> allocate(int64_t bytes, StreamId stream = kDefaultStream);
-  // It counts toward no usage.
+  // The block that such a call gave before, or null unless it has been freed lately.
+  std::shared_ptr<Buffer> allocate_again(Address address, int64_t bytes, StreamId stream);
+  // These two count toward no usage.
   std::shared_ptr<Buffer> borrow(Address address, Loan loan);
+  std::shared_ptr<Buffer> part_of(const std::shared_ptr<ir::Storage>& whole, int64_t offset);
 
   Device device() const { return device_; }
   Usage usage() const;
   void reset_peak();
   void empty_cache();
   void set_limit(int64_t bytes);
+  // In between, the stream's free blocks stay in the cache.
+  void pin(StreamId stream);
+  void unpin(StreamId stream);
 
  private:
   friend Buffer;
@@ -110,7 +123,8 @@ class Allocator {
   void recycle(StreamId stream, Address address, int64_t size);
 
   // These need the mutex.
-  Address reuse(StreamId stream, int64_t size);
+  Address reuse(StreamId stream, int64_t size, Address wanted = 0);
+  std::shared_ptr<Buffer> hand_out(StreamId stream, Address address, int64_t size);
   Address reserve(int64_t size);
   void release_cached();
   std::string describe_failure(int64_t bytes) const;
@@ -120,6 +134,7 @@ class Allocator {
 
   mutable std::mutex mutex_;
   absl::flat_hash_map<std::pair<StreamId, int64_t>, std::vector<Address>> free_lists_;  // By size.
+  absl::flat_hash_set<StreamId> pinned_;
   Usage usage_;
   int64_t most_ever_ = 0;  // A peak that nobody resets.
   int64_t limit_ = kNoLimit;

@@ -31,6 +31,19 @@ struct Grid {
   int64_t elements = 0;  // Of all blocks together; tells the CPU whether threads would pay.
 };
 
+// Launches that a device runs in order at one call, as often as it is asked.
+class LaunchGraph {
+ public:
+  virtual ~LaunchGraph() = default;
+
+  virtual void add(const Function& function, Grid grid, std::span<uint64_t> words) = 0;
+  virtual void finish() = 0;  // Comes after the last `add`, and before the other two.
+  // Gives a launch other words, in the runs to come.
+  virtual void change(int position, const Function& function, Grid grid,
+                      std::span<uint64_t> words) = 0;
+  virtual void run() = 0;
+};
+
 class Streams;
 
 // Any thread may use it. Its copies and launches go to the stream of the thread's Turn, or else to
@@ -62,6 +75,7 @@ class Backend : protected Memory {
   // What ir::Argument::Kind::counter stands for in this thread's next launch.
   virtual Address counter() = 0;
   virtual void launch(const Function& function, Grid grid, std::span<uint64_t> words) = 0;
+  virtual std::unique_ptr<LaunchGraph> new_graph() { return nullptr; }  // Only a GPU has them.
   virtual void synchronize() = 0;  // Waits for this thread's work.
   // Waits for what `work` launches, and gives the seconds that the device spent on it.
   virtual double time(absl::FunctionRef<void()> work) = 0;

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "lazyfuse/error.h"
-#include "runtime/turn.h"
 
 namespace lazyfuse::runtime {
 namespace {
@@ -84,13 +83,28 @@ IndexChecks::Backlog& IndexChecks::backlog() {
   return *current;
 }
 
-std::shared_ptr<IndexChecks> IndexChecks::start(Backend& backend, StreamId stream,
+std::vector<std::shared_ptr<IndexChecks>>& IndexChecks::captured() {
+  static std::vector<std::shared_ptr<IndexChecks>> all;
+  return all;
+}
+
+std::shared_ptr<IndexChecks> IndexChecks::start(Backend& backend, const Turn& turn,
                                                 std::vector<IndexCheck> checks) {
   if (checks.empty()) return nullptr;
+  const int64_t count = std::ssize(checks);
+  auto started = std::make_shared<IndexChecks>();
+  started->checks_ = std::move(checks);
+  if (turn.is_captured()) {
+    started->page_ =
+        std::make_shared<Page>(Page{&backend, turn.lasting_zeros(count * kWordBytes), count});
+    const std::scoped_lock lock(outcome_mutex());
+    return captured().emplace_back(std::move(started));
+  }
+
   std::vector<std::shared_ptr<IndexChecks>>& unsettled = backlog().unsettled;
   if (unsettled.size() >= kLongestBacklog) backlog().settle();
 
-  const int64_t count = std::ssize(checks);
+  const StreamId stream = turn.stream();
   std::shared_ptr<Page> page = unsettled.empty() ? nullptr : unsettled.back()->page_;
   if (!page || page->backend != &backend || page->buffer->stream() != stream ||
       page->used + count > page->size) {
@@ -99,10 +113,8 @@ std::shared_ptr<IndexChecks> IndexChecks::start(Backend& backend, StreamId strea
         Page{&backend, backend.allocator.allocate(size * kWordBytes, stream), size});
     backend.clear(page->buffer->address(), size * kWordBytes);
   }
-  auto started = std::make_shared<IndexChecks>();
   started->first_word_ = std::exchange(page->used, page->used + count);
   started->page_ = std::move(page);
-  started->checks_ = std::move(checks);
   return unsettled.emplace_back(std::move(started));
 }
 
@@ -110,11 +122,15 @@ Address IndexChecks::address(int64_t check) const {
   return page_->buffer->address() + (first_word_ + check) * kWordBytes;
 }
 
-void IndexChecks::settle(std::span<const uint64_t> words) {
-  std::string failure;
-  for (size_t i = 0; i < checks_.size() && failure.empty(); ++i) {
-    if (words[i] != 0) failure = describe(checks_[i], words[i]);
+std::string IndexChecks::failure_in(std::span<const uint64_t> words) const {
+  for (size_t i = 0; i < checks_.size(); ++i) {
+    if (words[i] != 0) return describe(checks_[i], words[i]);
   }
+  return "";
+}
+
+void IndexChecks::settle(std::span<const uint64_t> words) {
+  std::string failure = failure_in(words);
   const std::scoped_lock lock(outcome_mutex());
   failure_ = std::move(failure);
 }
@@ -140,6 +156,23 @@ void IndexChecks::throw_if_failed(IndexChecks* given) {
   for (const std::shared_ptr<IndexChecks>& checks : std::exchange(own.failed, {})) {
     if (!checks->thrown_) throw_once(*checks);
   }
+}
+
+void IndexChecks::throw_if_replay_failed() {
+  std::unique_lock lock(outcome_mutex());
+  const std::vector<std::shared_ptr<IndexChecks>> all = captured();
+  lock.unlock();
+
+  std::string failure;
+  for (const std::shared_ptr<IndexChecks>& checks : all) {
+    const Page& page = *checks->page_;
+    const bool is_last_look = page.buffer.use_count() == 1;  // Its graph is gone.
+    const std::string own = checks->failure_in(take_words(*page.buffer, page.size));
+    if (failure.empty()) failure = own;
+    const std::scoped_lock forgetting(outcome_mutex());
+    if (is_last_look) std::erase(captured(), checks);
+  }
+  if (!failure.empty()) throw IndexError(failure);
 }
 
 }  // namespace lazyfuse::runtime

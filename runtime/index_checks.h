@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/backend.h"
+#include "runtime/turn.h"
 
 namespace lazyfuse::runtime {
 
@@ -26,12 +26,15 @@ struct IndexCheck {
 class IndexChecks {
  public:
   // Null if there are none. The thread must launch their kernels before it calls this class again.
-  static std::shared_ptr<IndexChecks> start(Backend& backend, StreamId stream,
+  static std::shared_ptr<IndexChecks> start(Backend& backend, const Turn& turn,
                                             std::vector<IndexCheck> checks);
 
   // Throws if one of the given checks has failed; or else, once, if one that this thread started
   // has. It waits for their kernels.
   static void throw_if_failed(IndexChecks* given = nullptr);
+
+  // Throws, once, if a check has failed in a finished replay of one of the user's CUDA graphs.
+  static void throw_if_replay_failed();
 
   Address address(int64_t check) const;
 
@@ -39,7 +42,9 @@ class IndexChecks {
   struct Page;
   struct Backlog;
   static Backlog& backlog();
+  static std::vector<std::shared_ptr<IndexChecks>>& captured();  // Needs the mutex.
 
+  std::string failure_in(std::span<const uint64_t> words) const;
   void settle(std::span<const uint64_t> words);
 
   int64_t first_word_ = 0;

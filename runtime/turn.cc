@@ -7,6 +7,10 @@
 
 namespace lazyfuse::runtime {
 
+bool is_captured(Device device) {
+  return device.is_cuda() && has_stream_scope() && backend(device).streams()->is_captured();
+}
+
 Turn::Turn(Backend& backend) : backend_(backend) {
   if (tracking) {
     begin();
@@ -17,7 +21,7 @@ Turn::Turn(Backend& backend) : backend_(backend) {
 
 void Turn::begin() {
   if (Streams* streams = backend_.streams()) {
-    state_ = &streams->begin();
+    state_ = &streams->begin(JoinCapture::has_joined());
     stream_ = state_->id;
   }
 }
@@ -49,10 +53,26 @@ void Turn::use(const std::shared_ptr<ir::Storage>& storage) {
   buffer.followers |= bit;
 }
 
-void Turn::adopt(Buffer& buffer) {
+void Turn::adopt(std::shared_ptr<ir::Storage>& storage) {
+  Buffer& buffer = buffer_of(*storage);
+  if (is_captured() && buffer.stream() != stream_) {  // Each replay needs the same value.
+    use(storage);
+    const std::shared_ptr<Buffer> copy = backend_.allocator.allocate(buffer.size(), stream_);
+    backend_.copy(copy->address(), buffer.address(), buffer.size());
+    storage = copy;
+    return;
+  }
   follow(buffer.stream());
   buffer.move_to(stream_);
   buffer.followers = 0;
+}
+
+std::shared_ptr<Buffer> Turn::lasting_zeros(int64_t bytes) const {
+  return backend_.streams()->captures.zeros(*state_, bytes);
+}
+
+std::vector<uint64_t> take_words(const Buffer& buffer, int64_t count) {
+  return backend(buffer.allocator().device()).streams()->captures.take_words(buffer, count);
 }
 
 void fetch(const Buffer& buffer, int64_t offset, void* to, int64_t bytes) {

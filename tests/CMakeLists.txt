@@ -43,8 +43,8 @@ add_library(fake_cublaslt SHARED runtime/cuda/fake_cublaslt.cc)
 target_link_libraries(fake_cublaslt PUBLIC fake_cuda)
 set_target_properties(fake_cublaslt PROPERTIES OUTPUT_NAME cublasLt SOVERSION 13
                       LIBRARY_OUTPUT_DIRECTORY driver)
-add_executable(driver_tests runtime/cuda/backend_test.cc runtime/cuda/faults_test.cc runtime/cuda/machines_test.cc
-               support/soak.cc)
+add_executable(driver_tests runtime/cuda/backend_test.cc runtime/cuda/faults_test.cc
+               runtime/cuda/graphs_test.cc runtime/cuda/machines_test.cc support/soak.cc)
 target_link_libraries(driver_tests PRIVATE lazyfuse fake_cublaslt GTest::gmock_main)
 gtest_discover_tests(driver_tests TEST_PREFIX driver. DISCOVERY_MODE PRE_TEST)
 

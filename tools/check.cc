@@ -1,4 +1,3 @@
-#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
@@ -15,40 +14,13 @@
 #include "lazyfuse/trees.h"
 #include "tools/commands.h"
 #include "tools/random_inputs.h"
+#include "tools/trial.h"
 
 namespace lazyfuse::tools {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 using ir::Id;
-using ir::Op;
-
-// Kernels trust a scatter's positions, which a file or random inputs need not deserve.
-void require_safe_scatters(const ir::Listing& listing, RandomInputs& inputs) {
-  for (Id id = 0; id < listing.graph.size(); ++id) {
-    const ir::Value& scatter = listing.graph[id];
-    if (scatter.op != Op::scatter) continue;
-    const Tensor tensor = inputs.record({scatter.operands[1]})[0];
-    const Shape& shape = tensor.shape();
-    const auto refuse = [&](const std::string& cause) {
-      throw ArgumentError(absl::StrCat(inspect::long_text(listing.sources[id]),
-                                       ": on random inputs, "
-                                       "this scatter's positions ",
-                                       cause, ", so it cannot be run"));
-    };
-    std::vector<bool> taken(scatter.combine() == Op::identity ? scatter.numel() : 0);
-    const std::vector<int64_t> positions = tensor.to_vector<int64_t>();
-    for (int64_t i = 0; i < std::ssize(positions); ++i) {
-      const int64_t position = positions[i];
-      if (position < -1 || position >= scatter.shape[1]) refuse(absl::StrCat("reach ", position));
-      if (position == -1 || taken.empty()) continue;
-      const int64_t outer = i / (shape[1] * shape[2]);
-      auto place = taken[(outer * scatter.shape[1] + position) * shape[2] + i % shape[2]];
-      if (place) refuse("repeat");
-      place = true;
-    }
-  }
-}
 
 struct Run {
   std::vector<std::string> outputs;  // Their bytes.
@@ -102,7 +74,7 @@ bool check(const CheckRequest& request) {
   const ir::Listing listing = ir::read_lf(inspect::read_file(request.file), request.file);
   const ir::Graph& graph = listing.graph;
   RandomInputs inputs(listing, request.seed);
-  require_safe_scatters(listing, inputs);
+  try_out(listing, inputs.all());
   const Run fused = run(graph, inputs, true);
   const Run unfused = run(graph, inputs, false);
 
@@ -113,7 +85,7 @@ bool check(const CheckRequest& request) {
     std::cout << absl::StrFormat("speed-up %.2f\n", unfused.seconds / fused.seconds);
 
   bool agrees = true;
-  const std::vector<double> tolerances = inspect::tolerances(graph);
+  const std::vector<double> tolerances = inspect::tolerances(listing);
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const Id id = graph.outputs[i];
     const bool is_chosen = tolerances[id] > 0 && request.tolerance >= 0;

@@ -1,10 +1,9 @@
 #include <iostream>
 
+#include "frontend/explainer.h"
 #include "frontend/inspect/forms.h"
 #include "frontend/inspect/system.h"
-#include "frontend/settings.h"
 #include "lazyfuse/error.h"
-#include "lazyfuse/runtime.h"
 #include "tools/commands.h"
 
 namespace lazyfuse::tools {
@@ -26,11 +25,7 @@ std::string in_format(const inspect::Explanation& explanation, const ExplainRequ
 
 void explain(const ExplainRequest& request) {
   const ir::Listing listing = ir::read_lf(inspect::read_file(request.file), request.file);
-  const ir::Target target =
-      request.target.empty()
-          ? frontend::planning_target(runtime::backend(default_device()), listing.graph)
-          : inspect::named_target(request.target);
-  std::cout << in_format({listing, target, frontend::fusion_enabled()}, request);
+  std::cout << in_format(*frontend::explain_listing(listing, request.target), request);
 }
 
 }  // namespace lazyfuse::tools

@@ -5,9 +5,10 @@
 #include <iostream>
 #include <vector>
 
-#include "frontend/inspect/explanation.h"
+#include "frontend/explainer.h"
 #include "frontend/inspect/system.h"
 #include "frontend/inspect/wording.h"
+#include "frontend/settings.h"
 #include "lazyfuse/error.h"
 #include "tools/commands.h"
 
@@ -34,10 +35,11 @@ bool golden(const GoldenRequest& request) {
   const ir::Target target = inspect::named_target(request.target);
   const std::vector<fs::path> files = graphs_in(request.folder);
   // A wrong file stops this before anything is written.
+  const frontend::FusionScope fused(true);
   std::vector<ir::Plan> plans;
   for (const fs::path& file : files) {
     const ir::Listing listing = ir::read_lf(inspect::read_file(file), file);
-    plans.push_back(inspect::Explanation(listing, target, true).plan);
+    plans.push_back(frontend::explain_listing(listing, request.target)->plan);
   }
 
   int64_t changed = 0;

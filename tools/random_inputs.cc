@@ -51,10 +51,26 @@ RandomInputs::RandomInputs(const ir::Listing& listing, uint64_t seed)
       const Id operand = value.operands[i];
       if (positive) must_be_positive_[operand] = true;
       const int64_t own = extent_indexed(graph, value, i);
-      const int64_t limit = own > 0 ? own : limits_[id];
-      if (limit == 0 || !ir::is_integer(graph[operand].dtype)) continue;
-      limits_[operand] = limits_[operand] == 0 ? limit : std::min(limits_[operand], limit);
+      add_limit(operand, own > 0 ? own : limits_[id]);
     }
+    if (value.op == Op::loop) follow_body(value);
+  }
+}
+
+void RandomInputs::add_limit(Id id, int64_t limit) {
+  if (limit == 0 || !ir::is_integer(listing_.graph[id].dtype)) return;
+  limits_[id] = limits_[id] == 0 ? limit : std::min(limits_[id], limit);
+}
+
+// Each operand needs what the body needs of its input.
+void RandomInputs::follow_body(const ir::Value& loop) {
+  const RandomInputs body(listing_.body_of(loop), seed_);
+  const ir::Graph& graph = body.listing_.graph;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != Op::input) continue;
+    const Id operand = loop.operands[graph[id].as<ir::Numbered>().number];
+    if (body.must_be_positive_[id]) must_be_positive_[operand] = true;
+    add_limit(operand, body.limits_[id]);
   }
 }
 
@@ -70,13 +86,23 @@ Tensor RandomInputs::draw(Id input) const {
   return randint(0, limit, value.shape, {.generator = &generator}).to(value.dtype);
 }
 
+Tensor RandomInputs::evaluated(Id input) {
+  const Tensor tensor = drawn_[input].defined() ? drawn_[input] : draw(input);
+  eval(tensor);
+  if (!listing_.graph[input].dead) drawn_[input] = tensor;
+  return tensor;
+}
+
+std::vector<Tensor> RandomInputs::all() {
+  std::vector<Tensor> tensors;
+  for (Id id = 0; id < listing_.graph.size(); ++id) {
+    if (listing_.graph[id].op == Op::input) tensors.push_back(evaluated(id));
+  }
+  return tensors;
+}
+
 std::vector<Tensor> RandomInputs::record(const std::vector<Id>& outputs) {
-  const auto input = [&](Id id) {
-    const Tensor tensor = drawn_[id].defined() ? drawn_[id] : draw(id);
-    eval(tensor);
-    if (!listing_.graph[id].dead) drawn_[id] = tensor;
-    return frontend::node_of(tensor);
-  };
+  const auto input = [&](Id id) -> ir::NodeRef { return frontend::node_of(evaluated(id)); };
   const std::vector<ir::NodeRef> nodes = frontend::record(listing_, default_device(), input);
   std::vector<Tensor> tensors;
   tensors.reserve(outputs.size());

@@ -16,9 +16,13 @@ class RandomInputs {
   // Records the graph on the default device, with the same inputs each time. Those that it may
   // overwrite are drawn again.
   std::vector<Tensor> record(const std::vector<ir::Id>& outputs);
+  std::vector<Tensor> all();  // Those inputs, in order.
 
  private:
   Tensor draw(ir::Id input) const;
+  Tensor evaluated(ir::Id input);
+  void add_limit(ir::Id id, int64_t limit);
+  void follow_body(const ir::Value& loop);
 
   const ir::Listing& listing_;
   uint64_t seed_;

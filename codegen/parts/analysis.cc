@@ -103,10 +103,11 @@ int widened_lanes(const Job& job, int lanes, int64_t run) {
   // so only a wide visit fills a register with counters.
   const bool draws = std::ranges::any_of(
       job.group.values, [&](Id id) { return job.graph()[id].op == ir::Op::random_bits; });
-  const int64_t least_elements = draws ? 1 << 12 : 1 << 17;
+  constexpr int64_t kFewestElements = 1 << 17;
   constexpr size_t kMostValues = 256;
   const int wide = std::min(4 * lanes, 64);
-  const bool pays = !job.target.is_gpu() && lanes > 1 && job.group.elements >= least_elements &&
+  const bool pays = !job.target.is_gpu() && lanes > 1 &&
+                    (draws || job.group.elements >= kFewestElements) &&
                     job.group.values.size() <= kMostValues;
   return pays && run >= 4 * wide && run % wide <= run / 32 ? wide : lanes;
 }

@@ -34,8 +34,30 @@ int Elements::array(Id id, ir::Space space) {
 }
 
 Val Elements::load(Id id, const Index& position) {
-  return loaded_.get({id, position},
-                     [&] { return indexer_.load(array(id, ir::Space::input), position); });
+  return loaded_.get({id, position}, [&] {
+    if (const std::optional<Val> shifted = load_by_neighbour(id, position)) return *shifted;
+    return indexer_.load(array(id, ir::Space::input), position);
+  });
+}
+
+// A GPU loads a vector that is not aligned lane by lane. One that is a single element off, as in a
+// stencil, is an aligned one and one more element.
+std::optional<Val> Elements::load_by_neighbour(Id id, const Index& position) {
+  const int lanes = indexer_.misaligned_lanes(position);
+  if (lanes <= 2 || graph_[id].numel() % lanes != 0) return std::nullopt;
+  if (element_size(graph_[id].dtype) < 4) return std::nullopt;  // Those are loaded by whole words.
+  for (const int step : {1, -1}) {
+    const std::optional<Index> start = indexer_.aligned_start(position - step, lanes);
+    if (!start) continue;
+    const Val aligned = load(id, position - step);
+    const Val outer = load(id, *start + (step == 1 ? lanes : -1));
+    std::vector<Val> shifted;
+    for (int lane = step; lane < lanes + step; ++lane) {
+      shifted.push_back(0 <= lane && lane < lanes ? extract(aligned, lane) : outer);
+    }
+    return builder_.pack(shifted);
+  }
+  return std::nullopt;
 }
 
 void Elements::prefetch(Id id, Val position) {
@@ -95,9 +117,24 @@ Val Elements::compute(Id id, const Place& place) {
 Val Elements::overlay(Id id, int top, const Place& place) {
   const ir::Source source = source_of(algebra_, graph_, id, top, place);
   if (std::ranges::count(source.conditions, 0) > 0) return operand(id, 1 - top, place);
-  const Val inside = at(graph_[id].operands[top], source.place);
+  const Id patch = graph_[id].operands[top];
   const std::optional<Val> is_inside = indexer_.holds(source.conditions);
+  // Most places miss a small patch, so they do not compute it.
+  if (is_inside && is_inside->lanes() == 1 && takes_work(patch) &&
+      ir::is_small_patch(graph_[patch], graph_[id])) {
+    const Val result = builder_.variable(splat(operand(id, 1 - top, place), lanes_of(place)));
+    builder_.when(is_inside, [&] { builder_.assign(result, at(patch, source.place)); });
+    return builder_.read(result);
+  }
+  const Val inside = at(patch, source.place);
   return is_inside ? select(*is_inside, inside, operand(id, 1 - top, place)) : inside;
+}
+
+// Whether it is more than a view of memory or of one number.
+bool Elements::takes_work(Id id) const {
+  const ir::Value& value = graph_[id];
+  if (std::ranges::binary_search(group_.reads, id) || value.operands.empty()) return false;
+  return ir::does_work(value.op) || takes_work(value.operands[0]);
 }
 
 int Elements::lanes_of(const Place& place) {

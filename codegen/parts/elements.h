@@ -50,6 +50,8 @@ class Elements {
   Val fold(ir::Id id, const ir::Place& place, ir::Place positions, bool is_main);
   void add_runs(Val sum, std::span<const ir::Copies::Run> runs, int64_t extent,
                 absl::FunctionRef<Val(const ir::Index&)> copy_at);
+  std::optional<Val> load_by_neighbour(ir::Id id, const ir::Index& position);
+  bool takes_work(ir::Id id) const;
   int lanes_of(const ir::Place& place);
   int array(ir::Id id, ir::Space space);
 

@@ -104,6 +104,11 @@ std::optional<Index> Indexer::aligned_start(const Index& index, int factor) cons
   return start;
 }
 
+int Indexer::misaligned_lanes(const Index& index) const {
+  const int lanes = lanes_with_step(index, 1);
+  return alignment_matters_ && lanes > 0 && !aligned_start(index, lanes) ? lanes : 0;
+}
+
 Val Indexer::load(int array, const Index& index) {
   const int rising = lanes_with_step(index, 1);
   const int lanes = std::max(rising, lanes_with_step(index, -1));

@@ -27,6 +27,8 @@ class Indexer {
 
   // Lane 0 of an index whose lanes are neighbours and start at a multiple of `factor`.
   std::optional<ir::Index> aligned_start(const ir::Index& index, int factor) const;
+  // Those of a vector of neighbours that the target loads slowly, for where it starts; or else 0.
+  int misaligned_lanes(const ir::Index& index) const;
 
   Val load(int array, const ir::Index& index);
   void store(int array, const ir::Index& index, Val value);

@@ -41,6 +41,50 @@ Val is_last_block(Builder& builder, int counter, int64_t blocks) {
   return builder.load(flag, zero);
 }
 
+// Combines what the first thread of each block has, in the first thread of the last to finish.
+void reduce_blocks(Builder& builder, std::span<Partial> partials, int64_t blocks,
+                   absl::FunctionRef<void()> use) {
+  using Kind = ir::Argument::Kind;
+  const int threads = builder.threads();
+  const Val thread = builder.thread();
+  const Val is_first = equal(thread, 0);
+  std::vector<int> arrays;
+  for (const Partial& partial : partials) {
+    const DType dtype = partial.value.type.dtype;
+    const ir::Argument scratch{Kind::scratch, static_cast<uint64_t>(blocks * element_size(dtype))};
+    arrays.push_back(builder.global_array(ir::Space::exchange, dtype, scratch));
+  }
+  builder.when(is_first, [&] {
+    for (size_t i = 0; i < partials.size(); ++i) {
+      builder.store(arrays[i], builder.block(), partials[i].value);
+    }
+  });
+
+  const int counter = builder.global_array(ir::Space::exchange, uint32, {Kind::counter});
+  builder.when(is_last_block(builder, counter, blocks), [&] {
+    builder.fence();
+    const Val last = builder.size(blocks - 1);
+    const int unroll = threads == 1 ? 1 : 8;  // Loads in flight, while the rest of the GPU idles.
+    for (size_t i = 0; i < partials.size(); ++i) {
+      Accumulator total = partials[i].is_pair
+                              ? Accumulator::in_pairs(builder)
+                              : Accumulator(builder, partials[i].combine, partials[i].value.type);
+      builder.loop(thread, last + 1, threads * unroll, [&](Val first) {
+        std::vector<Val> loaded(unroll);
+        for (int k = 0; k < unroll; ++k)
+          loaded[k] = builder.load(arrays[i], min(first + k * threads, last));
+        for (int k = 0; k < unroll; ++k) total.add(loaded[k], first + k * threads <= last);
+      });
+      partials[i] = total.partial();
+    }
+    reduce_teams(builder, partials, builder.number(threads), threads);
+    builder.when(is_first, [&] {
+      builder.store(counter, builder.number(0), builder.constant(uint32, 0));
+      use();
+    });
+  });
+}
+
 }  // namespace
 
 Val Partial::combined(Val a, Val b) const {
@@ -161,47 +205,21 @@ void reduce_strided(Builder& builder, std::span<Partial> partials, Val stride, V
 
 void reduce_launch(Builder& builder, std::span<Partial> partials, int64_t blocks,
                    absl::FunctionRef<void()> use) {
-  using Kind = ir::Argument::Kind;
-  const int threads = builder.threads();
-  const Val thread = builder.thread();
-  const Val is_first = equal(thread, 0);
-  reduce_teams(builder, partials, builder.number(threads), threads);
+  reduce_teams(builder, partials, builder.number(builder.threads()), builder.threads());
 
-  std::vector<int> arrays;
-  for (const Partial& partial : partials) {
-    const DType dtype = partial.value.type.dtype;
-    const ir::Argument scratch{Kind::scratch, static_cast<uint64_t>(blocks * element_size(dtype))};
-    arrays.push_back(builder.global_array(ir::Space::exchange, dtype, scratch));
-  }
-  builder.when(is_first, [&] {
-    for (size_t i = 0; i < partials.size(); ++i) {
-      builder.store(arrays[i], builder.block(), partials[i].value);
-    }
-  });
-
-  const int counter = builder.global_array(ir::Space::exchange, uint32, {Kind::counter});
-  builder.when(is_last_block(builder, counter, blocks), [&] {
-    builder.fence();
-    const Val last = builder.size(blocks - 1);
-    const int unroll = threads == 1 ? 1 : 8;  // Loads in flight, while the rest of the GPU idles.
-    for (size_t i = 0; i < partials.size(); ++i) {
-      Accumulator total = partials[i].is_pair
-                              ? Accumulator::in_pairs(builder)
-                              : Accumulator(builder, partials[i].combine, partials[i].value.type);
-      builder.loop(thread, last + 1, threads * unroll, [&](Val first) {
-        std::vector<Val> loaded(unroll);
-        for (int k = 0; k < unroll; ++k)
-          loaded[k] = builder.load(arrays[i], min(first + k * threads, last));
-        for (int k = 0; k < unroll; ++k) total.add(loaded[k], first + k * threads <= last);
-      });
-      partials[i] = total.partial();
-    }
-    reduce_teams(builder, partials, builder.number(threads), threads);
-    builder.when(is_first, [&] {
-      builder.store(counter, builder.number(0), builder.constant(uint32, 0));
-      use();
+  // A lone block has the totals already. The way through memory would double its time.
+  const Val is_alone = equal(builder.size(blocks), 1);
+  const Val has_totals = builder.variable(is_alone);
+  std::vector<Val> totals;
+  for (const Partial& partial : partials) totals.push_back(builder.variable(partial.value));
+  builder.when(!is_alone, [&] {
+    reduce_blocks(builder, partials, blocks, [&] {
+      for (size_t i = 0; i < partials.size(); ++i) builder.assign(totals[i], partials[i].value);
+      builder.assign(has_totals, !is_alone);
     });
   });
+  for (size_t i = 0; i < partials.size(); ++i) partials[i].value = builder.read(totals[i]);
+  builder.when(builder.read(has_totals) & equal(builder.thread(), 0), use);
 }
 
 }  // namespace lazyfuse::codegen

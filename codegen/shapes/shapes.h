@@ -22,6 +22,13 @@ ir::Launch lower_scatter(const Job& job, int lanes);
 
 inline constexpr int kBlockThreads = 256;
 
+// Whether a GPU has a thread for each element. Such a kernel mostly waits, for its own code too, so
+// it is best short and spread over many blocks.
+inline bool is_latency_bound(const Job& job) {
+  return job.target.is_gpu() &&
+         job.group.elements <= int64_t{job.target.multiprocessors} * kBlockThreads;
+}
+
 // The last block of a launch adds one partial total for each block, while the others idle.
 inline constexpr int64_t kMostBlocksWithTotals = 16384;
 inline constexpr int64_t kMostBlocks = int64_t{1} << 30;

@@ -18,8 +18,12 @@ struct Capture : ir::Listing {
 };
 Capture capture(const std::vector<Tensor>& tensors, Purpose purpose = Purpose::roots_only);
 
-// A node for each value. `input` gives the evaluated node of each Op::input.
+// A node for each value but a loop. `input` gives the node of each Op::input.
 std::vector<ir::NodeRef> record(const ir::Listing& listing, Device device,
                                 absl::FunctionRef<ir::NodeRef(ir::Id)> input);
+
+// The node of a value that is no input, loop or result, given those of the values before it.
+ir::NodeRef record_primitive(const ir::Listing& listing, ir::Id id,
+                             const std::vector<ir::NodeRef>& nodes, Device device);
 
 }  // namespace lazyfuse::frontend

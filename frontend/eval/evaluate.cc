@@ -13,6 +13,8 @@
 #include "frontend/eval/pending.h"
 #include "frontend/eval/plan_cache.h"
 #include "frontend/eval/program.h"
+#include "frontend/eval/tangents.h"
+#include "frontend/eval/whole_listing.h"
 #include "ir/record/scope.h"
 #include "lazyfuse/error.h"
 #include "runtime/backend.h"
@@ -61,13 +63,16 @@ bool evaluate_one_device(std::span<const ir::NodeRef> nodes,
       roots.push_back(node);
   }
   if (roots.empty()) return false;
-  Pending pending = collect(roots, purpose);
+  // What a capture computes has no value outside it, so it stores no more than it must.
+  const bool is_captured = runtime::JoinCapture::has_joined();
+  Pending pending = collect(roots, is_captured ? Purpose::evaluate_frugally : purpose);
   if (pending.claim == ir::Claim::lost) {
     lock.unlock();
     refuse_lost();
   }
   if (!pending.loops.empty()) {
     lock.unlock();
+    dump_loops(roots);
     std::vector<ir::NodeRef> loops = std::move(pending.loops);
     pending = {};
     for (ir::NodeRef& loop : loops) run_loop(std::exchange(loop, nullptr));
@@ -82,11 +87,12 @@ bool evaluate_one_device(std::span<const ir::NodeRef> nodes,
   }
   for (const ir::NodeRef& input : pending.dead) input->claim = ir::Claim::held;
   lock.unlock();
+  if (is_captured) pending.held.clear();
 
   try {
     const runtime::TraceRange range("lazyfuse: evaluate");
     if (destination) pending.inputs.push_back(destination);
-    attach(pending, program_for(pending, roots[0]->device)->run(pending, pending.held));
+    attach(pending, shifted_program_for(pending, roots[0]->device)->run(pending, pending.held));
   } catch (const OutOfMemory&) {
     give_up_claims(pending);
     if (!pending.stores_repeats || pending.has_overwritten) throw;
@@ -110,6 +116,7 @@ void evaluate(std::span<const ir::NodeRef> nodes) {
     if (node->scope != 0) ir::expr::refuse_escaped(*node);
   }
   while (evaluate_one_device(nodes)) begin_epoch();
+  evaluate_tangents();
 }
 
 void evaluate(const ir::NodeRef& store, const std::shared_ptr<ir::Storage>& destination) {

@@ -15,6 +15,7 @@
 #include "frontend/settings.h"
 #include "ir/record/loop.h"
 #include "lazyfuse/error.h"
+#include "runtime/turn.h"
 
 namespace lazyfuse::frontend {
 namespace {
@@ -87,12 +88,18 @@ class Recent {
   size_t checked_ = 0;
 };
 
-// Counts the pending nodes and their age, which corrects the estimates of both.
-bool is_due(const NodeRef& root) {
-  const uint64_t walk = new_walk();
+// A count of the pending nodes under some roots, which have its number in their marks.
+struct Census {
+  uint64_t walk = new_walk();
   int count = 0;
-  int64_t largest_bytes = 0;
-  bool reads_blob = false;  // A program may count on that being read late.
+  int64_t largest_bytes = 0;  // Of an input.
+  bool reads_blob = false;    // A program may count on that being read late.
+
+  void add(const NodeRef& root);
+};
+
+// It corrects the estimates of the nodes' growth and age.
+void Census::add(const NodeRef& root) {
   const auto enter = [&](Node& node) {
     if (node.storage) largest_bytes = std::max(largest_bytes, node.bytes());
     reads_blob = reads_blob || node.follows_memory;
@@ -109,10 +116,21 @@ bool is_due(const NodeRef& root) {
     }
     node->age = age;
   });
-  if (count >= kFlushSize) return true;
+}
+
+bool is_due(const NodeRef& root) {
+  // Adding to the last count visits only the new nodes. It may be too high, but never too low.
+  thread_local Census census;
+  if (root->age < kFlushAge) {
+    census.add(root);
+    if (census.count < kFlushSize) return false;
+  }
+  census = {};
+  census.add(root);
+  if (census.count >= kFlushSize) return true;
   if (root->age < kFlushAge) return false;
   root->age = 0;
-  return !reads_blob && is_cheap_to_keep(*root, largest_bytes);
+  return !census.reads_blob && is_cheap_to_keep(*root, census.largest_bytes);
 }
 
 // The values to store so that no held tensor needs the work under a root again. The caller holds
@@ -208,6 +226,7 @@ void flush_if_large(const NodeRef& node) {
   Recent* recent = Recent::of_thread();
   if (recent != nullptr) recent->add(node);
   if (node->growth() < kCountInterval && node->age < kFlushAge) return;
+  if (runtime::is_captured(node->device)) return;
   std::vector<NodeRef> outputs = choose_cut(node, recent);
   if (outputs.empty()) return;
 

@@ -8,6 +8,7 @@
 #include "frontend/eval/routine.h"
 #include "frontend/eval/walk.h"
 #include "ir/record/indexing.h"
+#include "ir/record/tape.h"
 #include "passes/functions/replay.h"
 #include "runtime/trace.h"
 
@@ -15,6 +16,7 @@ namespace lazyfuse::frontend {
 
 using namespace ir::expr;
 using ir::Loop;
+using Stacking = LiveLoop::Stacking;
 
 namespace {
 
@@ -32,10 +34,22 @@ Expr positions_in_row(const Expr& row, const Expr& each) {
   return broadcast(row, rows_of(1, each));
 }
 
+Stacking stacking_of(const Loop& loop, int result) {
+  if (!loop.is_stacked(result) || loop.is_listed[result]) return Stacking::none;
+  const Expr& each = loop.body.results[result];
+  const bool is_aligned = each->numel() == 1 || each->bytes() % ir::kArrayAlignment == 0;
+  const bool is_at_home = each->device == loop.body.results[0]->device;
+  return is_aligned && is_at_home ? Stacking::in_place : Stacking::scattered;
+}
+
 // A loop under way.
 class Run {
  public:
-  explicit Run(const LiveLoop& live) : live_(live), loop_(*live.loop) {
+  explicit Run(const LiveLoop& live)
+      : live_(live),
+        loop_(*live.loop),
+        backend_(runtime::backend(loop_.body.results[0]->device)),
+        turn_(backend_) {
     for (const LiveLoop::Result& result : live.results) values_.push_back(first_value(result));
   }
 
@@ -46,7 +60,11 @@ class Run {
     const auto [kind, steps, reversed] = loop_.form;
     for (int64_t i = 0; kind == Loop::Kind::while_loop ? goes_on() : i < steps; ++i) {
       const int64_t slice = reversed ? steps - 1 - i : i;
-      take(step.run(arguments(slice), progress), slice);
+      const Storages rows = rows_at(slice);
+      take(step.run(arguments(slice), progress, rows), rows, slice);
+    }
+    for (size_t i = 0; i < values_.size(); ++i) {
+      if (live_.results[i].position < loop_.carries) free_from_stack(i);
     }
     return std::move(values_);
   }
@@ -55,10 +73,38 @@ class Run {
   std::shared_ptr<ir::Storage> first_value(const LiveLoop::Result& result) const {
     if (result.position < loop_.carries) return live_.operands[values_.size()].node->storage;
     if (loop_.is_listed[result.position]) return std::make_shared<Pieces>(loop_.form.steps);
-    if (!result.is_stack) return nullptr;
+    if (result.stacking == Stacking::none) return nullptr;
     runtime::Backend& backend = runtime::backend(result.node->device);
     const runtime::Turn turn(backend);
     return backend.allocator.allocate(result.node->bytes(), turn.stream());
+  }
+
+  int64_t step_bytes(size_t result) const {
+    return loop_.body.results[live_.results[result].position]->bytes();
+  }
+
+  Storages rows_at(int64_t slice) const {
+    Storages rows(values_.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (live_.results[i].stacking != Stacking::in_place) continue;
+      rows[i] = backend_.allocator.part_of(values_[i], slice * step_bytes(i));
+    }
+    return rows;
+  }
+
+  void copy(const ir::Storage& to, const ir::Storage& from, size_t result) {
+    backend_.copy(runtime::buffer_of(to).address(), runtime::buffer_of(from).address(),
+                  step_bytes(result));
+  }
+
+  // A carry that is also stacked lies in the stack, and would keep all of that alive.
+  void free_from_stack(size_t carry) {
+    const runtime::Buffer& row = runtime::buffer_of(*values_[carry]);
+    if (!row.whole) return;
+    const auto own = backend_.allocator.allocate(step_bytes(carry), turn_.stream());
+    copy(*own, row, carry);
+    own->checks = row.checks;
+    values_[carry] = own;
   }
 
   bool goes_on() const {
@@ -84,14 +130,22 @@ class Run {
       }
     }
     for (size_t i = 0; i < values_.size(); ++i) {
-      if (live_.results[i].is_stack) all.push_back(hand_over(i));
+      if (live_.results[i].stacking == Stacking::scattered) all.push_back(hand_over(i));
     }
     all.push_back({.number = static_cast<ir::Bits>(slice)});
     return all;
   }
 
-  void take(Storages results, int64_t slice) {
+  void take(Storages results, const Storages& rows, int64_t slice) {
     for (size_t i = 0; i < results.size(); ++i) {
+      if (rows[i]) {
+        if (results[i] != rows[i]) {
+          turn_.use(results[i]);
+          copy(*rows[i], *results[i], i);
+        }
+        runtime::buffer_of(*values_[i]).checks = runtime::buffer_of(*results[i]).checks;
+        continue;
+      }
       const bool is_listed = loop_.is_listed[live_.results[i].position];
       (is_listed ? static_cast<Pieces&>(*values_[i]).of_step[slice] : values_[i]) =
           std::move(results[i]);
@@ -100,6 +154,9 @@ class Run {
 
   const LiveLoop& live_;
   const Loop& loop_;
+  runtime::Backend& backend_;
+  runtime::Turn
+      turn_;         // One for all steps, so that the stacks stay of the stream that writes them.
   Storages values_;  // So far, by live result.
 };
 
@@ -120,7 +177,7 @@ LiveLoop::LiveLoop(const ir::Node& node) : loop(node.loop) {
   }
   for (int i = 0; i < loop->results(); ++i) {
     if (!is_wanted[i] && (i >= loop->carries || !is_needed[i])) continue;
-    results.push_back({i, alive[i], loop->is_stacked(i) && !loop->is_listed[i]});
+    results.push_back({i, alive[i], stacking_of(*loop, i)});
   }
 }
 
@@ -150,7 +207,7 @@ Function LiveLoop::step() const {
   for (const Result& result : results) live.results.push_back(body.results[result.position]);
   step.results = passes::replay(live, arguments);
   for (size_t i = 0; i < results.size(); ++i) {
-    if (!results[i].is_stack) continue;
+    if (results[i].stacking != Stacking::scattered) continue;
     const Expr each = step.results[i];
     const Expr stack = add_parameter(each, rows_of(steps, each));
     step.results[i] = scatter(ir::Op::identity, stack, 0, positions_in_row(row, each),
@@ -162,7 +219,12 @@ Function LiveLoop::step() const {
 
 void run_loop(const ir::NodeRef& node) {
   std::unique_lock lock(ir::graph_mutex());
-  const LiveLoop live(*node);
+  LiveLoop live(*node);
+  if (runtime::JoinCapture::has_joined()) {  // The user's own tensors are to stay pending.
+    for (LiveLoop::Operand& operand : live.operands) {
+      if (!operand.node->storage) operand.node = untraced_copy({operand.node}).node;
+    }
+  }
   lock.unlock();
   if (live.results.empty()) return;  // Another evaluation has run it meanwhile.
 

@@ -11,9 +11,9 @@ namespace lazyfuse::frontend {
 struct LiveLoop {
   explicit LiveLoop(const ir::Node& node);  // The caller holds ir::graph_mutex().
 
-  // One step, on whole buffers: it reads its own slice of a sequence, and writes its results into
-  // their stacks. Its parameters are the live operands, the stacks, and the number of the slice. It
-  // gives the live results.
+  // One step, on whole buffers: it reads its own slice of a sequence, and scatters some results
+  // into their stacks. Its parameters are the live operands, those stacks, and the number of the
+  // slice. It gives the live results.
   ir::expr::Function step() const;
 
   struct Operand {
@@ -21,10 +21,13 @@ struct LiveLoop {
     ir::NodeRef node;
     bool is_listed;
   };
+  // How a step's result gets into its stack. A row that is aligned, or a single element, can stand
+  // for a buffer of its own, which spares a kernel.
+  enum class Stacking : uint8_t { none, in_place, scattered };
   struct Result {
     int position;
     ir::NodeRef node;  // Null for a carry that only later steps need.
-    bool is_stack;
+    Stacking stacking;
   };
 
   std::shared_ptr<const ir::Loop> loop;

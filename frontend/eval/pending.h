@@ -29,6 +29,10 @@ struct Bindings : Progress {
   Storages inputs;  // And last the destination, if the output is an Op::store_into.
   ir::PooledVector<ir::Bits> scalars;
   std::vector<runtime::IndexCheck> checks;
+  Storages places;  // By output, or none at all: where to compute it, if it needs a new block.
+  std::vector<int64_t> shifts;  // Bytes to add to the address of each input, or none at all.
+
+  int64_t shift_of(size_t slot) const { return slot < shifts.size() ? shifts[slot] : 0; }
 };
 
 // A snapshot of pending work. It stays valid when other threads evaluate the same nodes.

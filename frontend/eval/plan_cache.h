@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <tuple>
+#include <vector>
 
 #include "frontend/eval/pending.h"
 #include "frontend/eval/program.h"
@@ -24,7 +25,17 @@ class PlanCache {
   std::shared_ptr<const Program> get(const ir::GraphKey& graph, runtime::Backend& backend,
                                      bool fuse, const Pending* pending = nullptr);
 
+  // The same, but the program may be that of a graph whose slices of inputs lie elsewhere (see
+  // windows.h). Then this sets `pending.shifts`.
+  std::shared_ptr<const Program> get_shifted(Pending& pending, runtime::Backend& backend,
+                                             bool fuse);
+
  private:
+  struct Entry {
+    std::shared_ptr<const Program> program{};
+    std::vector<int64_t>
+        shifts{};  // Under an anchored key, the anchors of the program's own graph.
+  };
   using Key = std::tuple<ir::GraphKey, runtime::Backend*, bool>;
   using KeyView = std::tuple<const ir::GraphKey&, runtime::Backend*, bool>;
 
@@ -32,11 +43,11 @@ class PlanCache {
   struct Hash : absl::Hash<KeyView> {
     using is_transparent = void;
   };
-  using Generation =
-      absl::flat_hash_map<Key, std::shared_ptr<const Program>, Hash, std::equal_to<>>;
+  using Generation = absl::flat_hash_map<Key, Entry, Hash, std::equal_to<>>;
 
-  std::shared_ptr<const Program> find(const KeyView& key);
-  void remember(const KeyView& key, std::shared_ptr<const Program> program);  // Needs the mutex.
+  Entry share_or_make(const Pending& pending, runtime::Backend& backend, bool fuse);
+  Entry find(const KeyView& key);
+  void remember(const KeyView& key, Entry entry);  // Needs the mutex.
 
   const int64_t capacity_;
   std::mutex mutex_;
@@ -47,5 +58,6 @@ class PlanCache {
 
 // From the cache of the process.
 std::shared_ptr<const Program> program_for(const Pending& pending, Device device);
+std::shared_ptr<const Program> shifted_program_for(Pending& pending, Device device);
 
 }  // namespace lazyfuse::frontend

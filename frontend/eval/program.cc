@@ -1,12 +1,13 @@
 #include "frontend/eval/program.h"
 
-#include <cstring>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "frontend/eval/capture.h"
 #include "frontend/eval/kernel_cache.h"
 #include "frontend/eval/slots.h"
+#include "frontend/eval/windows.h"
 #include "frontend/inspect/watch.h"
 #include "frontend/planning.h"
 #include "frontend/settings.h"
@@ -17,10 +18,6 @@ namespace lazyfuse::frontend {
 namespace {
 
 using Kind = ir::Argument::Kind;
-
-void put(std::span<uint64_t> words, ir::Field field, uint64_t word) {
-  std::memcpy(std::as_writable_bytes(words).data() + field.offset, &word, field.bytes);
-}
 
 runtime::Address address_of(const std::shared_ptr<ir::Storage>& storage) {
   return runtime::buffer_of(*storage).address();
@@ -89,6 +86,8 @@ Program::Program(const ir::Graph& graph, runtime::Backend& backend, bool fuse, c
     const ir::Id id = plan.kept(asked);
     held_slots_.push_back(id == ir::kNone ? ir::kNone : slots.of_value[id]);
   }
+  can_shift_ = reads_only_windows(plan);
+  can_replay_ = target.is_gpu() && Replay::suits(steps_);
   if (watch) watch->finish();
 }
 
@@ -97,13 +96,28 @@ Program::Results Program::run(Bindings& bindings, std::span<const Pending::Held>
   ir::check(std::ssize(slots) == given_slots_, "a store_into has no destination");
   runtime::Turn turn(backend_);
   if (turn.is_tracked()) {
-    for (const Slot slot : dead_slots_) turn.adopt(runtime::buffer_of(*slots[slot]));
+    for (const Slot slot : dead_slots_) turn.adopt(slots[slot]);
     for (const std::shared_ptr<ir::Storage>& input : slots) turn.use(input);
   }
-  if (uses_counter_) backend_.counter();  // A stream's first call allocates it.
+  const Frame frame{backend_, slots, bindings, uses_counter_ ? backend_.counter() : 0};
+
+  // While another thread runs the program, this one launches its steps.
+  std::unique_lock replaying(replaying_, std::defer_lock);
+  Replay* replay = nullptr;
+  if (can_replay_ && !turn.is_captured() && replaying.try_lock()) {
+    replay = &replays_.try_emplace(turn.stream(), steps_).first->second;
+  }
   slots.reserve(slots.size() + block_bytes_.size());
-  for (const int64_t bytes : block_bytes_) {
-    slots.push_back(backend_.allocator.allocate(bytes, turn.stream()));
+  if (replay != nullptr) {
+    replay->allocate(backend_.allocator, block_bytes_, turn.stream(), slots);
+  } else {
+    for (const int64_t bytes : block_bytes_) {
+      slots.push_back(backend_.allocator.allocate(bytes, turn.stream()));
+    }
+  }
+  for (size_t i = 0; i < bindings.places.size(); ++i) {
+    const Slot slot = outputs_[i].slot;
+    if (bindings.places[i] && slot >= given_slots_) slots[slot] = bindings.places[i];
   }
   Results results;
   results.reserve(outputs_.size() + held.size());
@@ -114,23 +128,21 @@ Program::Results Program::run(Bindings& bindings, std::span<const Pending::Held>
     results.push_back(is_stored ? slots[slot] : nullptr);
   }
   std::shared_ptr<runtime::IndexChecks>& checks = bindings.started_checks;
-  if (!checks) {
-    checks = runtime::IndexChecks::start(backend_, turn.stream(), std::move(bindings.checks));
-  }
+  if (!checks) checks = runtime::IndexChecks::start(backend_, turn, std::move(bindings.checks));
 
   for (const Slot slot : written_slots_) {
     runtime::Buffer& buffer = runtime::buffer_of(*slots[slot]);
     if (!buffer.loan) buffer.checks = checks;
   }
+  if (replay != nullptr) {
+    replay->run(frame);
+    return results;
+  }
   for (const Step& step : steps_) {
-    const auto work = [&] {
-      launch(step, slots, bindings, checks.get());
-      bindings.has_overwritten = bindings.has_overwritten || step.overwrites_input;
-    };
-    if (step.timing) [[unlikely]] {
-      step.timing->add(backend_.time(work));
+    if (step.timing && !turn.is_captured()) [[unlikely]] {
+      step.timing->add(backend_.time([&] { step.run(frame); }));
     } else {
-      work();
+      step.run(frame);
     }
   }
   return results;
@@ -145,30 +157,6 @@ std::shared_ptr<ir::Storage> Program::storage_of(const Output& output, const Sto
   std::shared_ptr<ir::Storage> copy = backend_.allocator.allocate(output.bytes, turn.stream());
   backend_.copy(address_of(copy), address_of(slot), output.bytes);
   return copy;
-}
-
-void Program::launch(const Step& step, const Storages& slots, const Bindings& bindings,
-                     const runtime::IndexChecks* checks) const {
-  for (const auto [to, from, bytes] : step.fills) {
-    if (from == ir::kNone) {
-      backend_.clear(address_of(slots[to]), bytes);
-    } else {
-      backend_.copy(address_of(slots[to]), address_of(slots[from]), bytes);
-    }
-  }
-  const auto word_of = [&](const ir::Argument& argument) -> uint64_t {
-    switch (argument.kind) {
-      case Kind::buffer: return address_of(slots[argument.value]);
-      case Kind::counter: return backend_.counter() + sizeof(uint32_t) * argument.value;
-      case Kind::fault: return checks->address(static_cast<int64_t>(argument.value));
-      case Kind::scalar: return bindings.scalars[argument.value];
-      default: ir::fail("an argument was left for the run to fill in");
-    }
-  };
-  ir::PooledVector<uint64_t> words(step.words.begin(), step.words.end());
-  for (const auto& [argument, field] : step.blanks) put(words, field, word_of(argument));
-  backend_.launch(step.function, step.grid, words);
-  backend_.kernels_launched.fetch_add(1, std::memory_order_relaxed);
 }
 
 }  // namespace lazyfuse::frontend

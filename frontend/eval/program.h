@@ -1,16 +1,16 @@
 // A graph planned and compiled for one device: all that is left to do is to allocate and launch.
 #pragma once
 
+#include <absl/container/node_hash_map.h>
+
 #include <memory>
-#include <optional>
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "frontend/eval/pending.h"
-#include "frontend/inspect/profile.h"
-#include "ir/kernel/kernel.h"
-#include "ir/kernel/launch_table.h"
-#include "ir/pool.h"
+#include "frontend/eval/replay.h"
+#include "frontend/eval/step.h"
 #include "runtime/backend.h"
 #include "runtime/turn.h"
 
@@ -29,33 +29,9 @@ class Program {
   // It uses up the inputs, and launches nothing unless there is memory for everything.
   Results run(Bindings& bindings, std::span<const Pending::Held> held = {}) const;
 
+  bool can_shift() const { return can_shift_; }  // As in windows.h.
+
  private:
-  // A run keeps its buffers in slots: the inputs by their numbers, then the blocks it allocates.
-  using Slot = int;
-
-  // Bytes that are set before a launch.
-  struct Fill {
-    Slot to;
-    Slot from;  // kNone for zeros.
-    int64_t bytes;
-  };
-
-  // An argument that only a run knows. Those of Kind::buffer name slots.
-  struct Blank {
-    ir::Argument argument;
-    ir::Field field;
-  };
-
-  struct Step {
-    runtime::Function function;
-    runtime::Grid grid;
-    std::vector<Fill> fills;
-    std::vector<uint64_t> words;  // What the launch passes, with its numbers filled in.
-    std::vector<Blank> blanks;
-    bool overwrites_input = false;
-    std::optional<inspect::Timing> timing;
-  };
-
   struct Output {
     Slot slot;  // kNone if it is empty.
     int64_t bytes;
@@ -64,18 +40,22 @@ class Program {
 
   std::shared_ptr<ir::Storage> storage_of(const Output& output, const Storages& slots,
                                           const runtime::Turn& turn) const;
-  void launch(const Step& step, const Storages& slots, const Bindings& bindings,
-              const runtime::IndexChecks* checks) const;
 
   runtime::Backend& backend_;
   int given_slots_ = 0;
   bool uses_counter_ = false;
+  bool can_shift_ = false;
   std::vector<int64_t> block_bytes_;
   std::vector<Step> steps_;
   std::vector<Slot> written_slots_;
   std::vector<Slot> dead_slots_;
   std::vector<Output> outputs_;
   std::vector<Slot> held_slots_;  // For each value of the graph, or kNone.
+
+  // A graph's runs wait for each other, so each stream has its own.
+  bool can_replay_ = false;
+  mutable std::mutex replaying_;
+  mutable absl::node_hash_map<runtime::StreamId, Replay> replays_;
 };
 
 }  // namespace lazyfuse::frontend

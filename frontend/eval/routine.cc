@@ -33,31 +33,33 @@ Routine::Routine(Function function) : function_(std::move(function)) {
   Body body = body_of(results_, {});
   is_one_plan_ = is_one_plan_ && body.loops.empty();
 
-  absl::flat_hash_map<const ir::Node*, int> place_of;
+  absl::flat_hash_map<const ir::Node*, int> number_of;
   for (const auto* nodes : {&body.input_nodes, &body.scalar_nodes}) {
-    for (int i = 0; i < std::ssize(*nodes); ++i) place_of[(*nodes)[i]] = i;
+    for (int i = 0; i < std::ssize(*nodes); ++i) number_of[(*nodes)[i]] = i;
   }
   for (const Expr& parameter : function_.parameters) {
-    const auto found = place_of.find(parameter.node.get());
-    places_.push_back(found == place_of.end() ? ir::kNone : found->second);
-    if (found != place_of.end() && parameter->op == ir::Op::scalar) body.scalars[found->second] = 0;
+    const auto found = number_of.find(parameter.node.get());
+    numbers_.push_back(found == number_of.end() ? ir::kNone : found->second);
+    if (found != number_of.end() && parameter->op == ir::Op::scalar)
+      body.scalars[found->second] = 0;
   }
   key_ = std::move(body.key);
   constants_ = std::move(static_cast<Bindings&>(body));
 }
 
-Storages Routine::run(Arguments arguments, Progress& progress) const {
+Storages Routine::run(Arguments arguments, Progress& progress, const Storages& places) const {
   if (results_.empty()) return {};
   if (!is_one_plan_) return replay(std::move(arguments));
 
   const std::shared_ptr<const Program> program = program_for(arguments);
   Bindings bindings = constants_;
+  bindings.places = places;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (places_[i] == ir::kNone) continue;
+    if (numbers_[i] == ir::kNone) continue;
     if (arguments[i].storage) {
-      bindings.inputs[places_[i]] = std::move(arguments[i].storage);
+      bindings.inputs[numbers_[i]] = std::move(arguments[i].storage);
     } else {
-      bindings.scalars[places_[i]] = arguments[i].number;
+      bindings.scalars[numbers_[i]] = arguments[i].number;
     }
   }
   std::swap<Progress>(bindings, progress);
@@ -66,7 +68,7 @@ Storages Routine::run(Arguments arguments, Progress& progress) const {
 }
 
 bool Routine::is_like(const Routine& other) const {
-  return key_ == other.key_ && places_ == other.places_ &&
+  return key_ == other.key_ && numbers_ == other.numbers_ &&
          constants_.scalars == other.constants_.scalars;
 }
 

@@ -25,8 +25,9 @@ class Routine {
   explicit Routine(ir::expr::Function function);
 
   // The value of each result. It uses up the arguments, and launches nothing unless there is memory
-  // for everything. `progress` says whether a failure has harmed the dead ones.
-  Storages run(Arguments arguments, Progress& progress) const;
+  // for everything. `progress` says whether a failure has harmed the dead ones. `places` are as in
+  // Bindings, and only a wish.
+  Storages run(Arguments arguments, Progress& progress, const Storages& places = {}) const;
 
   // Whether both have the same ops and numbers, outside their loops.
   bool is_like(const Routine& other) const;
@@ -45,8 +46,8 @@ class Routine {
   std::vector<ir::NodeRef> results_;
   bool is_one_plan_ = true;  // It has no loops, and its results share a device.
   ir::GraphKey key_;
-  Bindings constants_;       // With gaps for the arguments.
-  std::vector<int> places_;  // Of each argument among the inputs or the scalars, or kNone.
+  Bindings constants_;        // With gaps for the arguments.
+  std::vector<int> numbers_;  // Of each argument among the inputs or the scalars, or kNone.
   mutable std::mutex mutex_;
   mutable std::deque<Variant> variants_;
 };

@@ -54,7 +54,7 @@ inline bool is_cheap_to_keep(const ir::Node& node, int64_t largest_input_bytes) 
 // Whether a buffer that has `owners` references in all may be overwritten by those.
 inline bool is_spare(const std::shared_ptr<ir::Storage>& storage, int owners) {
   const runtime::Buffer& buffer = runtime::buffer_of(*storage);
-  return storage.use_count() == owners && !buffer.loan && !buffer.exported;
+  return storage.use_count() == owners && !buffer.loan && !buffer.whole && !buffer.exported;
 }
 
 }  // namespace lazyfuse::frontend

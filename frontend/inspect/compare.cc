@@ -32,12 +32,19 @@ ir::Bits element(std::string_view bytes, size_t offset, size_t size) {
 
 }  // namespace
 
-std::vector<double> tolerances(const ir::Graph& graph) {
+std::vector<double> tolerances(const ir::Listing& listing, double of_inputs) {
+  const ir::Graph& graph = listing.graph;
   std::vector<double> result(graph.size());
   for (ir::Id id = 0; id < graph.size(); ++id) {
-    double& own = result[id];
-    for (const ir::Id operand : graph[id].operands) own = std::max(own, result[operand]);
-    if (own > 0 || accumulates(graph[id])) own = std::max(own, tolerance_of(graph[id].dtype));
+    const ir::Value& value = graph[id];
+    double own = value.op == Op::input ? of_inputs : 0;
+    for (const ir::Id operand : value.operands) own = std::max(own, result[operand]);
+    if (value.op == Op::loop) {
+      own = std::max(own, std::ranges::max(tolerances(listing.body_of(value), own)));
+    } else if (own > 0 || accumulates(value)) {
+      own = std::max(own, tolerance_of(value.dtype));
+    }
+    result[id] = own;
   }
   return result;
 }

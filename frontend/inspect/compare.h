@@ -5,13 +5,13 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/graph/graph.h"
+#include "ir/lf/lf.h"
 
 namespace lazyfuse::inspect {
 
 // For each value, the relative error to allow. It is 0 unless the value depends on a float sum or
 // product, whose order fusion may change, and grows with the coarsest dtype after that.
-std::vector<double> tolerances(const ir::Graph& graph);
+std::vector<double> tolerances(const ir::Listing& listing, double of_inputs = 0);
 
 struct Verdict {
   bool agrees = false;

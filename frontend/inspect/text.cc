@@ -71,7 +71,8 @@ std::string to_text(const Explanation& explanation, bool source_lines) {
   const ir::Plan& plan = explanation.plan;
   std::string text = summary_text(explanation) + "\n";
   if (const int flushed = explanation.recorded.flushed_inputs; flushed > 0) {
-    absl::StrAppend(&text, "This is not all the work: the graph grew so long that its start was ",
+    absl::StrAppend(&text,
+                    "This is not all the work: the graph grew so long or old that its start was ",
                     "evaluated unasked, into ", counted(flushed, "input"), " of this plan.\n");
   }
   for (const Boundary& boundary : explanation.boundaries) {

@@ -1,9 +1,11 @@
 #include "frontend/inspect/watch.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_format.h>
 
 #include <atomic>
 #include <filesystem>
+#include <mutex>
 
 #include "frontend/inspect/forms.h"
 #include "frontend/inspect/log.h"
@@ -37,7 +39,22 @@ int take_number() {
   throw Error(absl::StrFormat("LAZYFUSE_DUMP: cannot write in %s: %s", dump, error.message()));
 }
 
+ir::Listing without_scalars(ir::Listing listing) {
+  listing.scalars.clear();
+  for (ir::Listing& body : listing.bodies) body = without_scalars(std::move(body));
+  return listing;
+}
+
 }  // namespace
+
+void dump_loops_once(const ir::Listing& listing) {
+  static std::mutex mutex;
+  static absl::flat_hash_set<size_t> dumped;
+  const size_t hash = std::hash<std::string>()(ir::to_lf(without_scalars(listing)));
+  const std::scoped_lock lock(mutex);
+  if (!dumped.insert(hash).second) return;
+  write_file(folder_of(take_number()) / "loops.lf", ir::to_lf(listing));
+}
 
 Watch::Watch(ir::Listing listing, Device device, bool fuse)
     : listing_(std::move(listing)), device_(device), fuse_(fuse), number_(take_number()) {}

@@ -31,4 +31,7 @@ class Watch {
   std::chrono::steady_clock::time_point start_;
 };
 
+// Gives a graph with loops a folder of the dump, unless one that differs only in scalars has one.
+void dump_loops_once(const ir::Listing& listing);
+
 }  // namespace lazyfuse::inspect

@@ -9,6 +9,7 @@
 
 #include "frontend/call.h"
 #include "frontend/eval/evaluate.h"
+#include "frontend/interop/capturable.h"
 #include "runtime/backend.h"
 #include "runtime/turn.h"
 
@@ -175,6 +176,8 @@ void eval_into(const Tensor& blob, In value) {
   const Expr store = record(Op::store_into, {&x}, rising);
   x = {};
 
+  const runtime::JoinCapture capture(target.device);
+  if (runtime::JoinCapture::has_joined()) require_capturable(store.node);
   evaluate_readings_of(loan_of(target));
   evaluate(store.node, storage_of_blob(target));
 }

@@ -16,6 +16,7 @@
 #include "frontend/settings.h"
 #include "frontend/transforms/compiled_call.h"
 #include "lazyfuse/runtime.h"
+#include "runtime/turn.h"
 
 namespace lazyfuse::detail {
 
@@ -190,7 +191,9 @@ Compiled::Compiled(Here where) : cache_(new Cache{where}) {}
 
 Compiled::~Compiled() = default;
 
+// The user's capture of a stream records the function's work too, once eval_into asks for it.
 bool Compiled::is_inside_transform(const Inventory& arguments) {
+  if (!arguments.leaves.empty() && runtime::is_captured(arguments.leaves[0]->device())) return true;
   const auto is_followed = [](const Tensor* leaf) { return is_traced({node_of(*leaf)}); };
   return Scope::current() != nullptr || std::ranges::any_of(arguments.leaves, is_followed);
 }

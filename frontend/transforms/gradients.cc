@@ -5,8 +5,10 @@
 
 #include "frontend/call.h"
 #include "frontend/eval/flush.h"
+#include "frontend/eval/tangents.h"
 #include "frontend/eval/walk.h"
 #include "frontend/transforms/leaves.h"
+#include "ir/record/forward_tape.h"
 #include "passes/autodiff/autodiff.h"
 
 namespace lazyfuse {
@@ -54,6 +56,17 @@ Trace::Trace(const char* op, Leaves inputs)
     *leaf.tensor = wrap(passes::watch(*tape_, value_of(*leaf.tensor)).node);
 }
 
+Trace::Trace(const char* op, Leaves inputs, const Leaves& tangents)
+    : op_(op), inputs_(std::move(inputs)) {
+  require_same_paths(op_, inputs_, tangents);
+  const Seeds seeds = seeds_for(Call(op_), "tangent", nodes_of(inputs_), tangents);
+  const auto tape = std::make_shared<ir::ForwardTape>();
+  tape_ = tape;
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    *inputs_[i].tensor = wrap(tape->watch(seeds[i].output, seeds[i].cotangent).node);
+  }
+}
+
 Trace::~Trace() { tape_->close(); }
 
 void Trace::differentiate(Tensor& value, const std::vector<Tensor*>& others) {
@@ -92,16 +105,14 @@ void Trace::pull_back(const Leaves& outputs, const Leaves& cotangents) {
   rebind(inputs_, passes::pull_back(*tape_, seeds, nodes_of(inputs_), flush_if_large));
 }
 
-void Trace::push_forward(const Leaves& outputs, const Leaves& tangents) {
-  require_same_paths(op_, inputs_, tangents);
+void Trace::push_forward(const Leaves& outputs) {
   const Call call(op_);
-  const Exprs inputs = nodes_of(inputs_);
-  Exprs directions;
-  for (Seed& seed : seeds_for(call, "tangent", inputs, tangents)) {
-    directions.push_back(std::move(seed.cotangent));
+  const Exprs values = nodes_of(outputs);
+  Exprs tangents = static_cast<ir::ForwardTape&>(*tape_).finish(values, push_and_flush);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!tangents[i].defined()) tangents[i] = zeros_like(values[i]);
   }
-  rebind(outputs,
-         passes::push_forward(*tape_, nodes_of(outputs), inputs, directions, flush_if_large));
+  rebind(outputs, std::move(tangents));
 }
 
 void attach_rule(const Leaves& inputs, const Leaves& outputs, CustomRule rule) {

@@ -36,6 +36,7 @@ std::string attributes_text(const Graph& graph, const Value& value,
     case Op::scalar:
       return scalars.empty() ? "" : constant(scalars.at(value.as<Numbered>().number), value.dtype);
     case Op::literal: return constant(value.as<Literal>().bits, value.dtype);
+    case Op::result: return field("number", value.as<Numbered>().number);
     case Op::permute: return field("order", value.as<Permutation>().order);
     case Op::slice:
     case Op::assign_slice: {

@@ -96,4 +96,9 @@ int64_t buffer_elements(const Value& value);  // How many the buffer of any valu
 // The shape over which a root is computed: its own, or for a reduction its operand's.
 const Shape& domain_of(const Graph& graph, Id id);
 
+// Whether so few places of a pad or an assignment come from this operand that the others skip it.
+inline bool is_small_patch(const Value& patch, const Value& whole) {
+  return patch.numel() <= whole.numel() / 8;
+}
+
 }  // namespace lazyfuse::ir

@@ -8,10 +8,11 @@
 #include <vector>
 
 #include "ir/graph/graph.h"
+#include "ir/record/loop.h"
 
 namespace lazyfuse::ir {
 
-inline constexpr int kLfVersion = 1;
+inline constexpr int kLfVersion = 2;  // The newest. It adds loops.
 
 // A line of the user's program.
 struct SourceLine {
@@ -27,8 +28,20 @@ struct Listing {
   std::vector<Bits> scalars{};        // By the number of each Op::scalar.
   std::vector<SourceLine> sources{};  // By value, or empty.
   int flushed_inputs = 0;  // How many inputs an unasked evaluation computed. No file holds this.
+
+  // By the number of each Op::loop. With any, the graph is not one to plan: see frontend::record.
+  std::vector<Listing> bodies{};
+  // Of a body, as in Loop. Its inputs stand for the loop's operands.
+  Loop::Form form{};
+  int carries = 0;
+  int sequences = 0;
+
+  const Listing& body_of(const Value& loop) const { return bodies[loop.as<Numbered>().number]; }
+  bool is_sequence(int input) const { return input >= carries && input < carries + sequences; }
+  bool is_stacked(int output) const { return form.kind == Loop::Kind::scan && output >= carries; }
 };
 
+// In the oldest version that can hold it.
 std::string to_lf(const Listing& listing);
 
 // Gives a valid graph, or throws ArgumentError with "PATH:LINE:COLUMN: CAUSE". If there is a path

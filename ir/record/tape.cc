@@ -2,17 +2,11 @@
 
 #include <algorithm>
 
+#include "ir/record/forward_tape.h"
+
 namespace lazyfuse::ir {
 
 namespace {
-
-void count_references(const expr::Step& step, int change) {
-  const auto count = [change](const expr::Expr& x) {
-    x.node->taped.store(x->tape_uses() + change, std::memory_order_relaxed);
-  };
-  for (const expr::Expr& x : step.operands) count(x);
-  for (const expr::Expr& y : step.results) count(y);
-}
 
 // A node that a tape knows as `x`, but which keeps no value alive.
 expr::Expr outline_of(const expr::Expr& x) {
@@ -24,6 +18,21 @@ expr::Expr outline_of(const expr::Expr& x) {
 }
 
 }  // namespace
+
+void count_references(const expr::Step& step, int change) {
+  const auto count = [change](const expr::Expr& x) {
+    x.node->taped.store(x->tape_uses() + change, std::memory_order_relaxed);
+  };
+  for (const expr::Expr& x : step.operands) count(x);
+  for (const expr::Expr& y : step.results) count(y);
+}
+
+bool outline_assignment(expr::Step& step) {
+  if (step.rule || step.results[0]->op != Op::assign_slice) return false;
+  step.operands[0] = outline_of(step.operands[0]);
+  step.results[0] = outline_of(step.results[0]);
+  return true;
+}
 
 void Steps::add(expr::Step step) {
   constexpr size_t kFirstCapacity = 16;
@@ -38,22 +47,21 @@ void Steps::drop(size_t step) {
   steps_[step] = {};
 }
 
-void Tape::append(expr::Step step) {
-  const std::lock_guard lock(mutex_);
-  if (!is_open()) return;
+void Tape::enter(const expr::Step& step, int number) {
   int result = 0;
   for (const expr::Expr& y : step.results) {
     if (is_float(y->dtype)) {
-      y.node->tape_entries.push_back(
-          {shared_from_this(), static_cast<int>(steps_.size()), result, step.rule != nullptr});
+      y.node->tape_entries.push_back({shared_from_this(), number, result, step.rule != nullptr});
     }
     ++result;
   }
-  // A loop that fills a tensor would otherwise keep each version of it that is evaluated.
-  if (!step.rule && step.results[0]->op == Op::assign_slice) {
-    step.operands[0] = outline_of(step.operands[0]);
-    step.results[0] = outline_of(step.results[0]);
-  }
+}
+
+void Tape::append(expr::Step step) {
+  const std::lock_guard lock(mutex_);
+  if (!is_open()) return;
+  enter(step, static_cast<int>(steps_.size()));
+  outline_assignment(step);
   if (step.is_users) has_users_rule_ = true;
   steps_.add(std::move(step));
 }
@@ -84,17 +92,26 @@ Expr Pullback::gather_for(const Expr& operand, Expr cotangent) const {
   return reshape(sum(broadcast(cotangent, y()->shape), only(y().ndim()) - 1), {});
 }
 
+bool is_traced_backward(const Expr& x) {
+  return std::ranges::any_of(x->tape_entries, [](const TapeEntry& entry) {
+    return entry.tape->is_open() && !entry.tape->is_forward();
+  });
+}
+
 void note(Step step) {
-  absl::InlinedVector<Tape*, 4> tapes;
+  absl::InlinedVector<Tape*, 4> backward;
+  absl::InlinedVector<Tape*, 4> forward;
   for (const Expr& operand : step.operands) {
     for (const TapeEntry& entry : operand->tape_entries) {
       Tape* tape = entry.tape.get();
+      auto& tapes = tape->is_forward() ? forward : backward;
       if (tape->is_open() && std::ranges::find(tapes, tape) == tapes.end()) tapes.push_back(tape);
     }
   }
-  if (tapes.empty()) return;
-  for (size_t i = 1; i < tapes.size(); ++i) tapes[i]->append(step);
-  tapes.front()->append(std::move(step));
+  if (!forward.empty()) ForwardTape::append_to(forward, step);
+  if (backward.empty()) return;
+  for (size_t i = 1; i < backward.size(); ++i) backward[i]->append(step);
+  backward.front()->append(std::move(step));
 }
 
 Expr untraced_copy(const Expr& x) {

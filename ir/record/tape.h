@@ -30,6 +30,13 @@ struct Step {
 
 }  // namespace expr
 
+// Adds to Node::taped of each node of the step.
+void count_references(const expr::Step& step, int change);
+
+// A loop that fills a tensor would keep each version of it that is evaluated. So the step of an
+// assignment gets stand-ins for its base and its result, which hold no value. True if it is one.
+bool outline_assignment(expr::Step& step);
+
 // The steps of a tape. It keeps Node::taped true for their nodes.
 class Steps {
  public:
@@ -50,13 +57,21 @@ class Steps {
 
 class Tape : public std::enable_shared_from_this<Tape> {
  public:
-  bool is_open() const { return open_.load(std::memory_order_relaxed); }
+  Tape() = default;
+  virtual ~Tape() = default;
+
+  // Whether it follows what this thread records.
+  bool is_open() const {
+    const bool is_paused = paused_.first <= rank_ && rank_ < paused_.second;
+    return open_.load(std::memory_order_relaxed) && !is_paused;
+  }
+  bool is_forward() const { return rank_ != 0; }  // It is a ForwardTape.
 
   // Does nothing once the tape is closed. No other thread may know the step's results yet.
   void append(expr::Step step);
 
   // Ends the trace. A tape and its nodes keep each other alive until then.
-  Steps close();
+  virtual Steps close();
 
   // Null if the node does not depend on this tape's inputs.
   const TapeEntry* find(const expr::Expr& x) const;
@@ -65,7 +80,13 @@ class Tape : public std::enable_shared_from_this<Tape> {
   expr::Step step(int index) const;
   bool has_users_rule() const { return has_users_rule_; }
 
-  bool is_for_jvp = false;  // What pulling back gives will only be pulled back through in turn.
+ protected:
+  explicit Tape(uint64_t rank) : rank_(rank) {}
+
+  void enter(const expr::Step& step, int number);  // Gives its results their entries.
+
+  const uint64_t rank_ = 0;  // Forward tapes count from 1, so an inner one has a higher rank.
+  static inline thread_local constinit std::pair<uint64_t, uint64_t> paused_{};  // Some ranks.
 
  private:
   mutable std::mutex mutex_;
@@ -124,6 +145,9 @@ inline bool is_traced(const Expr& x) {
   }
   return false;
 }
+
+// Whether a trace follows it that will go backwards.
+bool is_traced_backward(const Expr& x);
 
 // Puts the step on each open tape that follows one of its operands.
 void note(Step step);

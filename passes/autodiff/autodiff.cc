@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <algorithm>
 #include <limits>
 #include <numbers>
 #include <ranges>
@@ -217,6 +218,19 @@ Exprs primitive_rule(const Pullback& at) {
   return {adjoint(at.dy(), at.x(), at.y())};
 }
 
+Exprs shares_of(const Pullback& at) { return at.step.rule ? at.step.rule(at) : primitive_rule(at); }
+
+// An op that only moves elements moves their tangents in the same way.
+Expr moved_tangents(const Step& step, Exprs tangents) {
+  absl::InlinedVector<const Expr*, 3> operands;
+  for (size_t i = 0; i < tangents.size(); ++i) {
+    if (!tangents[i].defined()) tangents[i] = zeros_like(step.operands[i]);
+    operands.push_back(&tangents[i]);
+  }
+  const Expr& y = step.results.front();
+  return record(y->op, y->dtype, y->shape, operands, y->attributes);
+}
+
 // ---- The walk
 
 // The steps that the outputs depend on, each after those of its operands. Threads may have written
@@ -262,11 +276,11 @@ class Walk {
     for (const int index : order | std::views::reverse) step_back(index);
   }
 
+  // Nothing if the walk has not reached it.
   Expr cotangent_of(const Expr& input) const {
-    const Origin origin(input->where, /*backward=*/true);
     const ir::TapeEntry* entry = tape_.find(input);
-    const bool reached = entry != nullptr && !cotangents_[entry->step].empty();
-    return reached ? broadcast(cotangents_[entry->step].front(), input->shape) : zeros_like(input);
+    if (entry == nullptr || cotangents_[entry->step].empty()) return {};
+    return broadcast(cotangents_[entry->step].front(), input->shape);
   }
 
  private:
@@ -317,7 +331,7 @@ class Walk {
       bands_[key_of(at.x())].emplace_back(at);
       return;
     }
-    Exprs shares = at.step.rule ? at.step.rule(at) : primitive_rule(at);
+    Exprs shares = shares_of(at);
     for (size_t operand = 0; operand < shares.size(); ++operand) {
       add_to(at.step.operands[operand], std::move(shares[operand]));
     }
@@ -365,27 +379,40 @@ Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds, absl::Span<const E
   Walk walk(tape, recorded);
   walk.run(seeds);
   Exprs result;
-  for (const Expr& input : inputs) result.push_back(walk.cotangent_of(input));
+  for (const Expr& input : inputs) {
+    const Origin origin(input->where, /*backward=*/true);
+    const Expr cotangent = walk.cotangent_of(input);
+    result.push_back(cotangent.defined() ? cotangent : zeros_like(input));
+  }
   return result;
 }
 
 // Pulling back is linear in the cotangents, so pulling back through it in turn applies the Jacobian
 // itself, whatever their values. That way each op needs one rule only.
-Exprs push_forward(ir::Tape& tape, absl::Span<const Expr> outputs, absl::Span<const Expr> inputs,
-                   absl::Span<const Expr> tangents, void (*recorded)(const ir::NodeRef&)) {
+Exprs push_forward(const ir::Tape& tape, const Step& step, const Exprs& tangents) {
+  if (std::ranges::none_of(tangents, &Expr::defined)) return Exprs(step.results.size());
+  const Origin origin(step.results.front()->where, /*backward=*/true);
+  if (!step.rule && is_movement(step.results.front()->op)) return {moved_tangents(step, tangents)};
+
   const ir::OwnedTape transposed;
   Exprs placeholders;
-  std::vector<Seed> seeds;
-  for (const Expr& output : outputs) {
-    placeholders.push_back(watch(*transposed, zeros_like(output)));
-    seeds.push_back({output, placeholders.back()});
+  for (const Expr& y : step.results) {
+    placeholders.push_back(ir::is_float(y->dtype) ? watch(*transposed, zeros_like(y)) : Expr{});
   }
-  tape.is_for_jvp = true;
-  const Exprs cotangents = pull_back(tape, seeds, inputs, recorded);
+  const Exprs shares = shares_of({tape, step, placeholders});
+  std::vector<Seed> seeds;
+  for (size_t i = 0; i < shares.size(); ++i) {
+    if (!shares[i].defined() || !tangents[i].defined()) continue;
+    seeds.push_back({broadcast(shares[i], step.operands[i]->shape), tangents[i]});
+  }
 
-  seeds.clear();
-  for (size_t i = 0; i < inputs.size(); ++i) seeds.push_back({cotangents[i], tangents[i]});
-  return pull_back(*transposed, seeds, placeholders, recorded);
+  Walk walk(*transposed, [](const ir::NodeRef&) {});
+  walk.run(seeds);
+  Exprs found;
+  for (const Expr& each : placeholders) {
+    found.push_back(each.defined() ? walk.cotangent_of(each) : Expr{});
+  }
+  return found;
 }
 
 }  // namespace lazyfuse::passes

@@ -1,5 +1,5 @@
-// Reverse-mode differentiation. It records the backward pass as ordinary nodes, so that it fuses
-// with the forward pass and can be differentiated again.
+// Differentiation. It records a derivative as ordinary nodes, so that it fuses with the function
+// and can be differentiated again.
 #pragma once
 
 #include <absl/types/span.h>
@@ -24,10 +24,8 @@ ir::expr::Exprs pull_back(ir::Tape& tape, absl::Span<const Seed> seeds,
                           absl::Span<const ir::expr::Expr> inputs,
                           void (*recorded)(const ir::NodeRef&));
 
-// The same for the tangent of each output, from one of each input.
-ir::expr::Exprs push_forward(ir::Tape& tape, absl::Span<const ir::expr::Expr> outputs,
-                             absl::Span<const ir::expr::Expr> inputs,
-                             absl::Span<const ir::expr::Expr> tangents,
-                             void (*recorded)(const ir::NodeRef&));
+// The tangents of a step's results, from those of its operands. One that is nothing is zero.
+ir::expr::Exprs push_forward(const ir::Tape& tape, const ir::expr::Step& step,
+                             const ir::expr::Exprs& tangents);
 
 }  // namespace lazyfuse::passes

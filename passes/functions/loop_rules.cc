@@ -180,12 +180,7 @@ Exprs stand_ins(const std::shared_ptr<const Loop>& loop, const Pullback& at) {
     const Exprs found =
         tangent_loop(*loop, operands, {back.cotangents.begin(), back.cotangents.end()});
     Exprs shares(used.size());
-    for (int i = 0; i < std::ssize(used); ++i) {
-      const Expr& tangent = found[used[i]];
-      if (!tangent.defined()) continue;
-      const bool is_uniform = back.x(i).ndim() < tangent.ndim();
-      shares[i] = is_uniform ? reshape(sum(tangent, only(tangent.ndim()) - 1), {}) : tangent;
-    }
+    for (int i = 0; i < std::ssize(used); ++i) shares[i] = found[used[i]];
     return shares;
   };
   Exprs shares(step.results.size());
@@ -197,7 +192,7 @@ Exprs stand_ins(const std::shared_ptr<const Loop>& loop, const Pullback& at) {
 }
 
 Exprs loop_rule(const std::shared_ptr<const Loop>& loop, const Pullback& at) {
-  if (at.tape.is_for_jvp) return stand_ins(loop, at);
+  if (at.tape.is_forward()) return stand_ins(loop, at);
   if (loop->form.kind != Loop::Kind::while_loop) return backward_loop(*loop, at);
   throw ArgumentError(absl::StrCat(
       "while_loop: no gradient passes back through a loop of unknown length; use scan, or give "
@@ -220,7 +215,9 @@ std::shared_ptr<const Loop> with_carries_kept(Loop scan) {
 Exprs run_loop(std::shared_ptr<const Loop> loop, const Exprs& operands) {
   if (std::ranges::none_of(operands, is_traced)) return record_loop(std::move(loop), operands);
   const int count = loop->results();
-  if (loop->form.kind == Loop::Kind::scan) loop = with_carries_kept(*loop);
+  if (loop->form.kind == Loop::Kind::scan && std::ranges::any_of(operands, is_traced_backward)) {
+    loop = with_carries_kept(*loop);
+  }
   Exprs results = record_loop(loop, operands);
   note({.operands = operands,
         .results = {results.begin(), results.end()},

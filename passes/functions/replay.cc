@@ -1,8 +1,12 @@
 #include "passes/functions/replay.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
+#include "ir/record/forward_tape.h"
 #include "passes/autodiff/autodiff.h"
 #include "passes/functions/loops.h"
 
@@ -16,36 +20,72 @@ bool any_stacked(const Batcheds& values) {
   return std::ranges::any_of(values, &Batched::is_stacked);
 }
 
-// Knows the twin of each node that it has replayed. The rules that it leaves on tapes keep it.
+// The twins that were made between two steps with rules. Each keeps those before it alive.
+struct Twins {
+  explicit Twins(std::shared_ptr<Twins> before = {}) : earlier(std::move(before)) {}
+  ~Twins() {
+    while (earlier.use_count() == 1) earlier = std::move(earlier->earlier);  // Without recursion.
+  }
+
+  std::shared_ptr<Twins> earlier;
+  std::vector<Batched> own;
+};
+
+// Knows the twin of each node that it has replayed. A rule that it leaves on a tape keeps it, but
+// only the twins before its step: a forward tape never forgets a step whose results are held.
 class Replay : public std::enable_shared_from_this<Replay> {
  public:
   // Without `items`, nothing is stacked.
   Replay(std::shared_ptr<Scope> scope, std::optional<int64_t> items)
       : scope_(std::move(scope)), items_(items) {}
 
-  void bind(const Expr& original, Batched twin) { twins_[original.node] = std::move(twin); }
+  // New twins come after those, and live at least as long as what this returns.
+  auto resume(std::shared_ptr<Twins> earlier) {
+    latest_ = std::make_shared<Twins>(std::move(earlier));
+    return absl::Cleanup([this] { latest_.reset(); });
+  }
+
+  void bind(const Expr& original, Batched twin) {
+    places_[original.node] = {latest_, latest_->own.size()};
+    latest_->own.push_back(std::move(twin));
+  }
 
   Batched twin_of(const Expr& root) {
     for (std::vector<Expr> stack{root}; !stack.empty();) {
       const Expr x = stack.back();
       const size_t waiting = stack.size();
-      if (!twins_.contains(x.node)) {
+      if (!has_twin(x.node)) {
         const Exprs needed = scope_->dependencies(x);
         for (const Expr& other : needed | std::views::reverse) {
-          if (!twins_.contains(other.node)) stack.push_back(other);
+          if (!has_twin(other.node)) stack.push_back(other);
         }
         if (stack.size() > waiting) continue;
         replay_node(x);
       }
       stack.pop_back();
     }
-    return twins_.at(root.node);
+    return twin(root.node);
   }
 
  private:
+  struct Place {
+    std::weak_ptr<Twins> twins;
+    size_t position = 0;
+  };
+
+  bool has_twin(const ir::NodeRef& node) const {
+    const auto found = places_.find(node);
+    return found != places_.end() && !found->second.twins.expired();
+  }
+
+  Batched twin(const ir::NodeRef& node) const {
+    const auto& [twins, position] = places_.at(node);
+    return twins.lock()->own[position];
+  }
+
   Batcheds twins_of(const ir::NodeRefs& nodes) const {
     Batcheds twins;
-    for (const ir::NodeRef& node : nodes) twins.push_back(twins_.at(node));
+    for (const ir::NodeRef& node : nodes) twins.push_back(twin(node));
     return twins;
   }
 
@@ -58,16 +98,16 @@ class Replay : public std::enable_shared_from_this<Replay> {
 
   Expr source(const Expr& x) const {
     if (x->op == Op::input && !x->storage) return bring(scope_->outside_of(*x.node));
-    ir::NodeRef twin = make_node(x->op, x->dtype, x->shape, x->device);
-    twin->attributes = x->attributes;
-    twin->value = x->value;
-    twin->storage = x->storage;
-    return {std::move(twin)};
+    ir::NodeRef copy = make_node(x->op, x->dtype, x->shape, x->device);
+    copy->attributes = x->attributes;
+    copy->value = x->value;
+    copy->storage = x->storage;
+    return {std::move(copy)};
   }
 
   Batched primitive(const Expr& x) const {
     const Batcheds operands = twins_of(x->operands);
-    if (x->op == Op::identity) {
+    if (x->op == Op::identity && x->shape == x->operands[0]->shape) {
       // One that the scope's tape does not follow is a `detach`.
       const auto& [same, is_stacked] = operands[0];
       return {scope_->tape().find(x) != nullptr ? same : detach(same), is_stacked};
@@ -91,13 +131,13 @@ class Replay : public std::enable_shared_from_this<Replay> {
 
   void replay_custom(Step original) {
     Batcheds values;
-    for (const Expr& result : original.results) values.push_back(twins_.at(result->operands[0]));
+    for (const Expr& result : original.results) values.push_back(twin(result->operands[0]));
     Step step{.is_users = original.is_users};
     // A user's rule need not be linear, so each item gets its own even where they share the value.
     bool is_stacked = any_stacked(values) || (original.is_users && items_);
     for (const Expr& operand : original.operands) {
-      step.operands.push_back(twins_.at(operand.node).x);
-      is_stacked |= twins_.at(operand.node).is_stacked;
+      step.operands.push_back(twin(operand.node).x);
+      is_stacked |= twin(operand.node).is_stacked;
     }
     if (std::ranges::none_of(step.operands, is_traced)) {
       for (size_t i = 0; i < values.size(); ++i) {
@@ -106,18 +146,26 @@ class Replay : public std::enable_shared_from_this<Replay> {
       return;
     }
 
+    std::shared_ptr<Twins> earlier = std::exchange(latest_, std::make_shared<Twins>(latest_));
     for (size_t i = 0; i < values.size(); ++i) {
       step.results.push_back(
           untraced_copy(is_stacked ? values[i].stack(batch_size()) : values[i].x));
       bind(original.results[i], {step.results[i], is_stacked});
     }
-    step.rule = [self = shared_from_this(), original = std::move(original), is_stacked](
-                    const Pullback& at) { return self->pull_back(original, is_stacked, at); };
+    step.rule = [self = shared_from_this(), earlier = std::move(earlier),
+                 original = std::move(original), is_stacked](const Pullback& at) {
+      const auto resumed = self->resume(earlier);
+      return self->pull_back(original, is_stacked, at);
+    };
     note(std::move(step));
   }
 
   // A rule may hold any node of the function, so it runs on those, and what it records is replayed.
   Exprs pull_back(const Step& original, bool is_stacked, const Pullback& at) {
+    for (size_t i = 0; i < original.results.size(); ++i) {
+      const Expr& result = original.results[i];
+      if (!has_twin(result.node)) bind(result, {at.step.results[i], is_stacked});
+    }
     Exprs shares;
     {
       const Scope::Entered inside(scope_.get());
@@ -143,19 +191,21 @@ class Replay : public std::enable_shared_from_this<Replay> {
   Expr gather_share(const Batched& share, const Expr& operand, bool is_stacked) const {
     if (!is_stacked) return share.x;
     const Expr each = spread_items(share.stack(batch_size()), operand->shape);
-    return twins_.at(operand.node).is_stacked ? each : reshape(sum(each, only(0)), operand->shape);
+    return twin(operand.node).is_stacked ? each : reshape(sum(each, only(0)), operand->shape);
   }
 
   int64_t batch_size() const { return items_.value_or(0); }
 
   std::shared_ptr<Scope> scope_;
   std::optional<int64_t> items_;
-  absl::flat_hash_map<ir::NodeRef, Batched> twins_;
+  absl::flat_hash_map<ir::NodeRef, Place> places_;
+  std::shared_ptr<Twins> latest_;
 };
 
 Batcheds replay_all(const Function& function, const Batcheds& arguments,
                     std::optional<int64_t> items) {
   const auto replay = std::make_shared<Replay>(function.scope, items);
+  const auto resumed = replay->resume(nullptr);
   for (size_t i = 0; i < arguments.size(); ++i) replay->bind(function.parameters[i], arguments[i]);
   Batcheds results;
   for (const Expr& result : function.results) results.push_back(replay->twin_of(result));
@@ -207,19 +257,14 @@ Exprs replay_backward(const Function& function, Exprs arguments, const std::vect
 
 std::pair<Exprs, Exprs> replay_forward(const Function& function, Exprs arguments,
                                        const Exprs& tangents) {
-  const ir::OwnedTape tape;
-  Exprs inputs;
-  Exprs directions;
+  const auto tape = std::make_shared<ir::ForwardTape>();
+  const absl::Cleanup close = [&] { tape->close(); };
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!tangents[i].defined()) continue;
-    inputs.push_back(arguments[i] = watch(*tape, arguments[i]));
-    directions.push_back(tangents[i]);
+    arguments[i] = tape->watch(arguments[i], broadcast(tangents[i], arguments[i]->shape));
   }
   Exprs results = replay(function, arguments);
-  Exprs found = push_forward(*tape, results, inputs, directions, ignore);
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (tape->find(results[i]) == nullptr) found[i] = {};
-  }
+  Exprs found = tape->finish(results, push_forward);
   return {std::move(results), std::move(found)};
 }
 

@@ -1,8 +1,10 @@
 #include "passes/fusion/roots.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 
+#include "passes/fusion/uses.h"
 #include "passes/memory/in_place.h"
 #include "passes/rewrites/split_lines.h"
 
@@ -12,16 +14,13 @@ namespace {
 using ir::Id;
 using ir::Op;
 
-// A value with this many users is stored, or planning and compiling it for each would take too
-// long.
-constexpr int kMostUses = 128;
-
 // One evaluation of a value. Two paths through different views evaluate it twice.
 struct Step {
   Id id;
   uint64_t path;
   int64_t work;
   int64_t guards = 0;
+  bool is_rare = false;  // It is for a small patch, which most places miss.
 
   bool operator<(const Step& other) const {
     return std::tie(id, path) < std::tie(other.id, other.path);
@@ -48,22 +47,6 @@ int64_t times_written_out(const ir::Value& value) {
   return std::min<int64_t>(times, 3);
 }
 
-// By how many ops each value's elements are needed, up to kMostUses. A broadcast counts double.
-std::vector<int> count_uses(const ir::Graph& graph) {
-  std::vector<int> uses(graph.size());
-  for (Id id = graph.size() - 1; id >= 0; --id) {
-    const ir::Value& value = graph[id];
-    const bool repeats = value.op == Op::expand || value.op == Op::unfold;
-    const int each = std::max(repeats ? 2 : 1, ir::is_movement(value.op) ? uses[id] : 1);
-    for (const Id operand : value.operands)
-      uses[operand] = std::min(uses[operand] + each, kMostUses);
-    if (value.op == Op::gather && value.numel() > graph[value.operands[0]].numel()) {
-      ++uses[value.operands[0]];
-    }
-  }
-  return uses;
-}
-
 class RootChooser {
  public:
   RootChooser(const ir::Graph& graph, const CodeLimits& limits)
@@ -75,6 +58,8 @@ class RootChooser {
 
   Roots choose(bool fuse) {
     const std::vector<int> uses = count_uses(graph_);
+    const std::vector<double> taps = count_taps(graph_);
+    const std::vector<bool> recurs = find_recurrences(graph_, uses);
     for (const Id output : graph_.outputs) {
       roots_.is_root[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
     }
@@ -93,6 +78,7 @@ class RootChooser {
       if (value.op == Op::matmul) store_costly_factors(id);
       if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
       if (value.op == Op::concat) store_ragged_pieces(value);
+      if (value.op == Op::scatter) store_readers_of_base(id);
       build_bounded_cone(id);
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
       const bool is_reused = uses[id] > 1;
@@ -100,7 +86,9 @@ class RootChooser {
           (!fuse && (computes || ir::is_splice(value.op))) ||
           (is_reused && rewrites_whole_base(id)) ||
           (computes && is_reused &&
-           is_worth_storing(value, work_per_element(id), bytes_read(id))) ||
+           is_worth_storing(value, work_per_element(id, taps[id]), bytes_read(id))) ||
+          (recurs[id] && is_reused && (computes || ir::is_splice(value.op)) &&
+           reads_of(id) > kMostReadsInRecurrence) ||
           (computes && uses[id] >= kMostUses && value.numel() > 1)) {
         roots_.is_root[id] = true;
       }
@@ -136,6 +124,9 @@ class RootChooser {
     }
     if (!ir::is_elementwise(value.op) && value.op != Op::reshape) {
       take_path(cone, id, times_written_out(value));
+    }
+    if (value.op == Op::pad && ir::is_small_patch(graph_[value.operands[0]], value)) {
+      for (Step& step : cone) step.is_rare = true;
     }
     cone.push_back({id, 0, ir::info(value.op).work, guards_of(graph_, value)});
     roots_.work[id] = total(cone, &Step::work);
@@ -211,6 +202,17 @@ class RootChooser {
     }
   }
 
+  // A scatter whose kernel reads its base has to change a copy of that.
+  void store_readers_of_base(Id scatter) {
+    const Id base = base_of(graph_, scatter);
+    const ir::Ids& operands = graph_[scatter].operands;
+    if (graph_[base].op == Op::input && !graph_[base].dead) return;
+    if (!pays_in_place(graph_[base], graph_[operands[2]])) return;
+    for (const Id id : {operands[1], operands[2]}) {
+      if (!is_read(id) && std::ranges::count(cones_[id], base, &Step::id) > 0) cut(id);
+    }
+  }
+
   void store_ragged_pieces(const ir::Value& concat) {
     if (concat.operands.size() < kFewestPiecesToStore) return;
     if (concat.numel() > kMostElementsInSmallConcat) return;
@@ -219,14 +221,24 @@ class RootChooser {
     }
   }
 
-  // What is broadcast, such as a row's statistics, is computed once for a vector of elements.
-  int64_t work_per_element(Id id) const {
+  // What each element costs if it is not stored. What is broadcast, such as a row's statistics, is
+  // computed once for a vector of elements. A stencil computes the rest again for each further tap.
+  int64_t work_per_element(Id id, double taps) const {
     constexpr int64_t kLanes = 4;
     int64_t shared = 0;
     for (const Step& step : cones_[id]) {
-      if (graph_[step.id].numel() * kLanes <= graph_[id].numel()) shared += step.work;
+      const bool is_broadcast = graph_[step.id].numel() * kLanes <= graph_[id].numel();
+      if (is_broadcast || step.is_rare) shared += step.work;
     }
-    return roots_.work[id] - shared + shared / kLanes;
+    const auto own = static_cast<double>(roots_.work[id] - shared);
+    return std::llround(own * std::max(taps - 1, 1.0)) + shared / kLanes;
+  }
+
+  // One value counts once for each place at which it is read.
+  int64_t reads_of(Id id) const {
+    return std::ranges::count_if(cones_[id], [&](const Step& step) {
+      return step.id != id && is_read(step.id) && graph_[step.id].numel() > 1;
+    });
   }
 
   int64_t bytes_read(Id id) const {

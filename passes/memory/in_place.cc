@@ -17,12 +17,6 @@ using ir::Op;
 // A fused chain of assignments tests every element against each slice.
 constexpr int kLongestFusedChain = 16;
 
-// A scatter takes a launch of its own and stores scalars, whereas a copy fuses.
-bool pays_in_place(const ir::Value& whole, const ir::Value& slice) {
-  constexpr int64_t kFewestBytes = 16 << 10;
-  return whole.bytes() >= kFewestBytes && slice.numel() <= whole.numel() / 2;
-}
-
 // Whether a scatter's positions or values read its base.
 bool reads_base(const ir::Graph& graph, const ir::Group& group, Id base) {
   const ir::Ids& operands = graph[group.leader].operands;
@@ -78,6 +72,12 @@ Id base_of(const ir::Graph& graph, Id update) {
   Id id = graph[update].operands[0];
   while (graph[id].op == Op::reshape) id = graph[id].operands[0];
   return id;
+}
+
+// A scatter takes a launch of its own and stores scalars, whereas a copy fuses.
+bool pays_in_place(const ir::Value& whole, const ir::Value& slice) {
+  constexpr int64_t kFewestBytes = 16 << 10;
+  return whole.bytes() >= kFewestBytes && slice.numel() <= whole.numel() / 2;
 }
 
 void assign_in_place(ir::Plan& plan) {

@@ -11,6 +11,9 @@ namespace lazyfuse::passes {
 // The value that holds the bytes of the first operand.
 ir::Id base_of(const ir::Graph& graph, ir::Id update);
 
+// Whether changing only that slice repays a launch.
+bool pays_in_place(const ir::Value& whole, const ir::Value& slice);
+
 // Turns the assignments of small slices of large tensors into scatters, where the tensor is a
 // dead input, or the assignments are many.
 void assign_in_place(ir::Plan& plan);

@@ -12,6 +12,10 @@
 extern "C" CUresult CUDAAPI cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end);
 #endif
 
+// The same holds for this one, and drivers before CUDA 12.3.
+extern "C" CUresult CUDAAPI cuStreamGetCaptureInfo_v2(  // NOLINT(readability-redundant-declaration)
+    CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**, size_t*);
+
 namespace lazyfuse::runtime {
 
 // Every function that we call. cuda.h turns some of these names into versioned ones.
@@ -54,6 +58,18 @@ namespace lazyfuse::runtime {
   X(cuThreadExchangeStreamCaptureMode) \
   X(cuStreamGetCtx)                    \
   X(cuStreamIsCapturing)               \
+  X(cuGraphCreate)                     \
+  X(cuGraphAddKernelNode)              \
+  X(cuGraphInstantiateWithFlags)       \
+  X(cuGraphUpload)                     \
+  X(cuGraphExecKernelNodeSetParams)    \
+  X(cuGraphLaunch)                     \
+  X(cuGraphExecDestroy)                \
+  X(cuGraphDestroy)                    \
+  X(cuUserObjectCreate)                \
+  X(cuGraphRetainUserObject)           \
+  X(cuStreamGetCaptureInfo_v2)         \
+  X(cuStreamCreate)                    \
   X(cuStreamWaitEvent)                 \
   X(cuStreamSynchronize)
 

@@ -1,6 +1,5 @@
 #include "runtime/cuda/gpu.h"
 
-#include <absl/container/fixed_array.h>
 #include <absl/strings/str_cat.h>
 
 #include <array>
@@ -8,10 +7,10 @@
 #include <mutex>
 #include <utility>
 
-#include "ir/kernel/launch_table.h"
 #include "lazyfuse/error.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/cublaslt.h"
+#include "runtime/cuda/launch_graph.h"
 #include "runtime/cuda/streams.h"
 
 namespace lazyfuse::runtime {
@@ -126,17 +125,16 @@ class Gpu final : public Backend, private ir::Library {
       return with_room([&] { cublaslt_->multiply(words, streams_.stream()); });
     }
     const Current current(context_);
-    // The driver reads as many bytes as each parameter has, and those are a word's low ones.
-    // A table is one parameter, which starts at the first word.
-    absl::FixedArray<void*, ir::kTableBytes / sizeof(uint64_t)> parameters(words.size());
-    for (size_t i = 0; i < words.size(); ++i) parameters[i] = &words[i];
+    KernelParameters parameters(words);
     with_room([&] {  // A kernel that spills registers needs memory for them.
       check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
                                    function.threads, 1, 1, function.shared_bytes, streams_.stream(),
-                                   parameters.data(), nullptr),
+                                   parameters.pointers.data(), nullptr),
             "cuLaunchKernel");
     });
   }
+
+  std::unique_ptr<LaunchGraph> new_graph() override { return new_cuda_graph(context_, streams_); }
 
   void synchronize() override {
     streams_.wait(Streams::Whose::this_thread);
@@ -247,7 +245,7 @@ class Gpu final : public Backend, private ir::Library {
 
   const Driver& driver_;
   Context context_;
-  Streams streams_{context_};
+  Streams streams_{context_, allocator};
   const ir::Target target_;
 
   std::once_flag cublaslt_opened_;

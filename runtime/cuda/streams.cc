@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/kernel/launch_table.h"
+#include "lazyfuse/error.h"
 #include "runtime/turn.h"
 
 namespace lazyfuse::runtime {
@@ -42,35 +43,49 @@ void enter_stream(CUstream_st* stream) {
 
 void leave_stream() { pop(innermost_scope); }
 
-StreamState& Streams::begin() {
+bool has_stream_scope() { return innermost_scope != nullptr; }
+
+StreamState& Streams::begin(bool is_captured) {
   const bool may_have_work = gpu_.exists();
   release_finished();
   const Relaxed current(gpu_);
   const Choice choice = stream_in_scope();
-  refuse_if_captured(choice.stream);
+  if (!is_captured) refuse_if_captured(choice.stream);
 
+  // The allocator takes our mutex while it holds its own, and captures call the allocator.
+  StreamState* capture = is_captured ? &captures.state_for(choice.stream) : nullptr;
   const std::scoped_lock lock(mutex_);
   if (!tracks_legacy_ && may_have_work) {
     refuse_if_captured(CU_STREAM_LEGACY);
     record(legacy_.latest, CU_STREAM_LEGACY);
   }
   tracks_legacy_ = true;
-  StreamState& state = state_for(choice);
+  StreamState& state = is_captured ? *capture : state_for(choice);
   innermost_visit = new Visit{this, &state, innermost_visit};
-  ++state.turns;
+  if (!is_captured) ++state.turns;
   return state;
 }
 
 void Streams::follow(const StreamState& state, StreamId other) {
-  const Current current(gpu_);
-  const std::scoped_lock lock(mutex_);
-  if (CUevent latest = states_[other].latest) {
-    gpu_.check(driver_.cuStreamWaitEvent(state.stream, latest, 0), "cuStreamWaitEvent");
+  if (other >= kFirstCapture) {
+    throw DeviceError(
+        "this tensor was computed while its stream was being captured, so only that capture can "
+        "use it; let eval_into write it to a blob there");
   }
+  const Relaxed current(gpu_);
+  std::unique_lock lock(mutex_);
+  CUevent latest = states_[other].latest;
+  if (latest == nullptr) return;
+  if (state.id < kFirstCapture) {
+    return gpu_.check(driver_.cuStreamWaitEvent(state.stream, latest, 0), "cuStreamWaitEvent");
+  }
+  lock.unlock();  // A graph cannot wait for work outside it, so the host does.
+  gpu_.check(driver_.cuEventSynchronize(latest), "cuEventSynchronize");
 }
 
 void Streams::end(StreamState& state, Kept kept) {
   pop(innermost_visit);
+  if (state.id >= kFirstCapture) return captures.keep(state, std::move(kept));
   const std::scoped_lock lock(mutex_);
   --state.turns;
   const Current current(gpu_);
@@ -85,6 +100,9 @@ void Streams::end(StreamState& state, Kept kept) {
 // A stream runs one kernel at a time, so one set of counters serves them all.
 Address Streams::counter() {
   StreamState& state = current();
+  if (state.counter == 0 && state.id >= kFirstCapture) {
+    state.counter = captures.zeros(state, kCounterBytes)->address();
+  }
   if (state.counter != 0) return state.counter;
   const Relaxed current(gpu_);
   const std::scoped_lock lock(mutex_);
@@ -120,6 +138,7 @@ void Streams::wait(Whose whose) {
 }
 
 void Streams::release_finished() {
+  captures.release_destroyed();
   std::vector<Kept> finished;  // Destroyed last, in the caller's context and without the mutex.
   const std::scoped_lock lock(mutex_);
   for (StreamState& state : states_) {
@@ -155,7 +174,13 @@ Streams::Choice Streams::stream_in_scope() {
   return {};
 }
 
-void Streams::refuse_if_captured(CUstream stream) {
+bool Streams::is_captured() {
+  const Current current(gpu_);
+  CUstream stream = stream_in_scope().stream;
+  return stream != CU_STREAM_LEGACY && is_captured(stream);
+}
+
+bool Streams::is_captured(CUstream stream) {
   const Current current(gpu_);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = driver_.cuStreamIsCapturing(stream, &status);
@@ -163,9 +188,14 @@ void Streams::refuse_if_captured(CUstream stream) {
     refuse_gpu(gpu_.index, "the default stream would wait for a stream that is being captured");
   }
   gpu_.check(result, "cuStreamIsCapturing");
-  if (status != CU_STREAM_CAPTURE_STATUS_NONE) {
-    refuse_gpu(gpu_.index, "the stream in scope is being captured into a CUDA graph");
-  }
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void Streams::refuse_if_captured(CUstream stream) {
+  if (!is_captured(stream)) return;
+  refuse_gpu(gpu_.index,
+             "the stream in scope is being captured into a CUDA graph, which only eval_into can "
+             "join");
 }
 
 StreamState& Streams::state_for(Choice choice) {

@@ -1,49 +1,26 @@
 // What a GPU keeps for each stream that it is given work on.
 #pragma once
 
-#include <atomic>
 #include <deque>
-#include <memory>
 #include <mutex>
-#include <thread>
 #include <vector>
 
-#include "runtime/allocator.h"
+#include "runtime/cuda/captures.h"
 #include "runtime/cuda/context.h"
+#include "runtime/cuda/stream_state.h"
 
 namespace lazyfuse::runtime {
-
-using Kept = std::vector<std::shared_ptr<ir::Storage>>;
-
-// The free lists, counters and events of one stream of one thread. Once that stream is idle, its
-// state may pass to another. The first state is the legacy default stream's, which all threads
-// share. Only a Turn touches the stream, so the user may destroy it between turns.
-struct StreamState {
-  // Keeps buffers alive until the kernels that use them have finished.
-  struct Hold {
-    CUevent until = nullptr;
-    Kept buffers;
-  };
-
-  StreamId id = kDefaultStream;
-  CUstream stream = CU_STREAM_LEGACY;
-  std::thread::id thread{};
-  uint64_t scope = 0;        // The number of the scope that used it last.
-  int turns = 0;             // Under way.
-  CUevent latest = nullptr;  // Behind the work of every turn that has ended.
-  std::deque<Hold> holds{};  // Oldest first.
-  std::atomic<Address> counter = 0;
-};
 
 // Any thread may use it.
 class Streams {
  public:
-  explicit Streams(Context& gpu)
-      : gpu_(gpu), driver_(gpu.driver), legacy_(states_.emplace_back()) {}
+  Streams(Context& gpu, Allocator& allocator)
+      : captures(gpu, allocator), gpu_(gpu), driver_(gpu.driver), legacy_(states_.emplace_back()) {}
 
-  // These four are for Turn.
+  // These five are for Turn.
+  bool is_captured();  // Of the stream in scope.
   void refuse_if_captured(CUstream stream);
-  StreamState& begin();
+  StreamState& begin(bool is_captured);
   void follow(const StreamState& state, StreamId other);
   void end(StreamState& state, Kept kept);
 
@@ -56,6 +33,8 @@ class Streams {
   // Lets go of the buffers whose kernels have finished, which may run their owners' destructors.
   void release_finished();
 
+  Captures captures;
+
  private:
   struct Choice {
     CUstream stream = CU_STREAM_LEGACY;
@@ -64,6 +43,7 @@ class Streams {
 
   StreamState& current();
   Choice stream_in_scope();
+  bool is_captured(CUstream stream);
 
   // These need the mutex.
   StreamState& state_for(Choice choice);

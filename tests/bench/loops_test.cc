@@ -23,13 +23,9 @@ TEST_P(PlainLoops, GrowWithTheirLength) {
   EXPECT_LE(many.launches, 5 * few.launches);
   EXPECT_LE(many.bytes, (loop.keeps_steps ? 5 : 1.5) * few.bytes);
   // These are cut at other places in a step each time, and each place needs kernels of its own.
-  const std::set<std::string> cut{"deep_model", "collecting_rnn", "greeks", "lorenz_gradient"};
-  if (loop.name == std::string("wave_gradient")) {
-    // Its steps share few kernels, so all that holds is that their number is linear.
-    EXPECT_LE(many.compiles, 4 * few.compiles);
-  } else {
-    EXPECT_LE(many.compiles, cut.contains(loop.name) ? many.launches / 10 : 8);
-  }
+  const std::set<std::string> cut{"deep_model", "wave_gradient", "collecting_rnn", "greeks",
+                                  "lorenz_gradient"};
+  EXPECT_LE(many.compiles, cut.contains(loop.name) ? many.launches / 10 : 8);
   const Cost again([&] { loop.run(4 * loop.steps); });
   EXPECT_EQ(again.compiles, 0);
 }

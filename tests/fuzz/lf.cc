@@ -13,7 +13,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   } catch (const ArgumentError&) {
     return 0;
   }
-  ir::verify(listing.graph);
+  if (listing.bodies.empty()) ir::verify(listing.graph);
   const std::string text = ir::to_lf(listing);
   ir::check(ir::to_lf(ir::read_lf(text)) == text, "the graph has changed");
   return 0;

@@ -14,7 +14,8 @@ lf, npy, safetensors = (Path(sys.argv[1], name) for name in ("lf", "npy", "safet
 for folder in lf, npy, safetensors:
     folder.mkdir(parents=True, exist_ok=True)
 
-shutil.copy(Path(__file__).parents[1] / "ir/lf/version_1.lf", lf)
+for stored in Path(__file__).parents[1].glob("ir/lf/*.lf"):
+    shutil.copy(stored, lf)
 (lf / "short.lf").write_text("lazyfuse 1\nx = input : float32[3, 4]\ny = neg x\nreturn y\n")
 for dtype in "?", "u1", "<i2", ">i4", "<f2", ">f8":
     grid = np.arange(6).reshape(2, 3).astype(dtype)

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cstring>
 #include <thread>
 
@@ -149,6 +150,127 @@ TEST_F(RealStreams, LeaveACaptureValidBeforeTheFirstScope) {
   CUgraph graph = nullptr;
   EXPECT_EQ(DRIVER(cuStreamEndCapture, captured, &graph), CUDA_SUCCESS);
   EXPECT_EQ(compute(), 4950);
+}
+
+struct RealCaptures : RealStreams {
+  // Memory of the host program's, which lasts as long as the process.
+  static Tensor new_blob(const Tensor& value) {
+    CUdeviceptr address = 0;
+    EXPECT_EQ(DRIVER(cuMemAlloc, &address, value.numel() * element_size(value.dtype())),
+              CUDA_SUCCESS);
+    const Tensor blob = from_blob(std::bit_cast<void*>(address), value.shape(), Device::cuda(),
+                                  {.dtype = value.dtype()});
+    eval_into(blob, value);
+    return blob;
+  }
+
+  using Graph = std::shared_ptr<CUgraphExec_st>;
+
+  static Graph capture(CUstream stream, const std::function<void()>& work) {
+    EXPECT_EQ(DRIVER(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+    EXPECT_NO_THROW(work());
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr;
+    EXPECT_EQ(DRIVER(cuStreamEndCapture, stream, &graph), CUDA_SUCCESS);
+    EXPECT_EQ(DRIVER(cuGraphInstantiateWithFlags, &executable, graph, 0), CUDA_SUCCESS);
+    DRIVER(cuGraphDestroy, graph);
+    return {executable, [](CUgraphExec each) { DRIVER(cuGraphExecDestroy, each); }};
+  }
+
+  static void replay(const Graph& graph, CUstream stream) {
+    EXPECT_EQ(DRIVER(cuGraphLaunch, graph.get(), stream), CUDA_SUCCESS);
+    EXPECT_EQ(DRIVER(cuStreamSynchronize, stream), CUDA_SUCCESS);
+  }
+};
+
+TEST_F(RealCaptures, GiveTheBitsOfPlainCallsOnNewData) {
+  const DeviceScope device(Device::cuda());
+  for (const unsigned flags : {CU_STREAM_NON_BLOCKING, CU_STREAM_DEFAULT}) {
+    CUstream stream = new_stream(flags);
+    const StreamScope scope(stream);
+    const Tensor x = new_blob(zeros({1024, 1024}));
+    const Tensor total = new_blob(zeros({}));
+    Tensor weight = randn({1024, 1024}) / 32;
+    const Tensor rates = rand({5});
+    eval(weight, rates);
+    const auto decay = [](const Tensor& h, const Tensor& rate) {
+      return std::pair(sin(h) * rate, sum(h));
+    };
+    const auto layer = compile([](const Tensor& h, const Tensor& w) { return tanh(matmul(h, w)); });
+    const auto step = [&] {
+      const auto [last, sums] = scan(decay, layer(x, weight), rates);
+      const Tensor change = cumsum(last, 1) / 1024;
+      eval_into(x, x + change);
+      eval_into(total, total + sum(sums) + amax(x));
+    };
+    const auto outcome = [&](uint64_t seed, const std::function<void()>& call) {
+      Generator generator(seed);
+      eval_into(x, randn(x.shape(), {.generator = &generator}));
+      eval_into(total, zeros({}));
+      for (int i = 0; i < 3; ++i) call();
+      return std::pair(x.to_vector<float>(), total.item<float>());
+    };
+    const std::array wanted{outcome(1, step), outcome(2, step)};
+    const Graph graph = capture(stream, step);
+    eval(weight = weight * 0);  // The graph keeps the old value.
+    empty_cache();
+    EXPECT_TRUE(outcome(1, [&] { replay(graph, stream); }) == wanted[0]);
+    EXPECT_TRUE(outcome(2, [&] { replay(graph, stream); }) == wanted[1]);
+  }
+}
+
+TEST_F(RealCaptures, NeedNoWarmUpAndNeverOverwriteAnInput) {
+  const DeviceScope device(Device::cuda());
+  CUstream stream = new_stream();
+  const StreamScope scope(stream);
+  const Tensor out = new_blob(zeros({}));
+  Tensor table = zeros({1 << 16});
+  eval(table);
+  const Graph graph = capture(stream, [&] {
+    table = index_add(table, 0, arange(3), ones({3}));
+    eval_into(out, sum(std::exchange(table, {})) * 7);
+  });
+  for (int i = 0; i < 2; ++i) {
+    replay(graph, stream);
+    EXPECT_EQ(out.item<float>(), 21);
+  }
+}
+
+TEST_F(RealCaptures, ReportABadIndexOfAnyReplayOnce) {
+  const DeviceScope device(Device::cuda());
+  CUstream stream = new_stream();
+  const StreamScope scope(stream);
+  const Tensor index = new_blob(tensor({2}));
+  const Tensor out = new_blob(zeros({1}));
+  const Graph graph = capture(stream, [&] { eval_into(out, arange(10)(index)); });
+  replay(graph, stream);
+  synchronize();
+  EXPECT_EQ(out.item<float>(), 2);
+  for (const int position : {77, 3}) {
+    eval_into(index, tensor({position}));
+    replay(graph, stream);
+  }
+  EXPECT_THAT(synchronize, ThrowsMessage<IndexError>(HasSubstr("index 77 is out of range")));
+  EXPECT_NO_THROW(synchronize());
+}
+
+TEST_F(RealCaptures, GiveBackTheirMemoryAfterTheirGraph) {
+  const DeviceScope device(Device::cuda());
+  CUstream stream = new_stream();
+  const StreamScope scope(stream);
+  const Tensor x = new_blob(ones({1 << 20}));
+  const auto bytes = [] {
+    synchronize();
+    empty_cache();
+    return stats().bytes_in_use + stats().bytes_cached;
+  };
+  const int64_t before = bytes();
+  Graph graph = capture(stream, [&] { eval_into(x, flip(x, 0) + sum(x)); });
+  replay(graph, stream);
+  EXPECT_GE(bytes(), before + (4 << 20));
+  graph.reset();
+  for (int i = 0; i < 1000 && bytes() > before; ++i) usleep(10'000);  // The driver tells us late.
+  EXPECT_LE(bytes(), before);
 }
 
 TEST_F(RealGpu, SaysThatItWasReset) {

@@ -42,9 +42,15 @@ void compare(const std::vector<Expected>& expected, const std::vector<std::strin
 }
 
 void compare_simulation(const std::vector<Expected>& expected, const Problem& problem, bool fuse,
-                        const ir::Target& gpu = kSimulatedGpu) {
+                        ir::Target gpu = kSimulatedGpu) {
   const char* where = fuse ? "on the simulated GPU" : "on the simulated GPU, unfused";
   try {
+    compare(expected, simulate(problem.graph, problem.feed, fuse, gpu), where);
+    // A test is too small to fill a real GPU, and larger products and reductions get other kernels.
+    const auto sums = [](ir::Op op) { return op == ir::Op::matmul || op == ir::Op::reduce; };
+    if (!fuse || std::ranges::none_of(problem.graph.values, sums, &ir::Value::op)) return;
+    where = "on a simulated GPU with one multiprocessor";
+    gpu.multiprocessors = 1;
     compare(expected, simulate(problem.graph, problem.feed, fuse, gpu), where);
   } catch (const KernelFault& fault) {
     ADD_FAILURE() << "A fault " << where << ": " << fault.what();

@@ -79,6 +79,7 @@ int64_t launches(const std::function<void()>& work) {
 
 Cost::Cost(const std::function<void()>& call) {
   const frontend::FusionScope fused(true);
+  synchronize();  // A stream may still keep buffers of earlier work.
   reset_peak_bytes();
   const Stats before = stats();
   call();

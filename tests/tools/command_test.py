@@ -14,6 +14,7 @@ from pathlib import Path
 COMMAND, ENTROPY, *EXAMPLES = (Path(path).resolve() for path in sys.argv[1:])
 del sys.argv[1:]
 EVERY_PRIMITIVE = Path(__file__).resolve().parents[1] / "ir/lf/version_1.lf"
+EVERY_LOOP = EVERY_PRIMITIVE.with_name("version_2.lf")
 
 GRAPH = """lazyfuse 1
 x = input : float32[300, 300]
@@ -143,6 +144,47 @@ class Command(InFolder):
                 y = scatter base at base op=assign
                 return y""")
             self.assertRegex(self.lazyfuse("check", "a.lf", status=2), f"a.lf:4: .*{cause}")
+
+    def test_takes_loops(self):
+        self.graph.write_text(EVERY_LOOP.read_text())
+        report = self.lazyfuse("explain", "a.lf", "--target=sm_90")
+        self.assertIn("---- each of the 3 steps of loop 1 (scan)", report)
+        self.assertIn("(checkpoint), in each step of loop 3 (while_loop)", report)
+        self.assertIn("<svg", self.lazyfuse("explain", "a.lf", "--format=html"))
+        self.assertEqual(self.lazyfuse("check", "a.lf").count(": identical\n"), 5)
+        self.assertIn("1 updated", self.lazyfuse("golden", self.folder, "--update"))
+        self.graph.write_text(EVERY_LOOP.read_text().replace("add %3 %1", "sub %3 %1"))
+        self.assertIn("\n+kernel", self.lazyfuse("golden", self.folder, status=1))
+
+    def test_check_looks_into_loops(self):
+        counting = """lazyfuse 2
+            base = input : float32[1, 4, 1]
+            first = literal value=0 : int32[1, 1, 1]
+            steps = loop base first kind=scan carries=2 sequences=0 steps=4
+              so_far = input : float32[1, 4, 1]
+              at = input : int32[1, 1, 1]
+              logs = log so_far
+              total = reduce logs op=add dims=[1]
+              size = abs total
+              y = scatter so_far at size op=add
+              one = literal value=1 : int32[]
+              next = add at one
+              return y next
+            last = result steps number=0
+            return last"""
+        self.graph.write_text(counting)
+        self.assertRegex(self.lazyfuse("check", "a.lf"), r": (identical|close[^(]*)\n")
+        self.graph.write_text(counting.replace("steps=4", "steps=5"))
+        self.assertRegex(self.lazyfuse("check", "a.lf", status=2), "a.lf:10: .*reach 4")
+
+        self.graph.write_text("""lazyfuse 2
+            yes = literal value=true : bool[]
+            forever = loop yes kind=while carries=1
+              goes_on = input : bool[]
+              return goes_on
+            y = result forever number=0
+            return y""")
+        self.assertRegex(self.lazyfuse("check", "a.lf", status=2), "a.lf:3: .*has not ended")
 
     def test_info(self):
         cache = {"LAZYFUSE_CACHE": "1", "LAZYFUSE_CACHE_DIR": str(self.folder / "cache")}

@@ -9,8 +9,9 @@
 namespace lazyfuse::codegen {
 namespace {
 
-constexpr int kSide = 16;   // Threads along each side of the block.
-constexpr int kDepth = 16;  // Of a slab, along the inner dim.
+constexpr int kSide = 16;            // Threads along each side of the block.
+constexpr int kDepth = 16;           // Of a slab, along the inner dim.
+constexpr int kLongSlabBytes = 512;  // The same for a small product.
 constexpr int kLanes = 4;
 static_assert(kSide * kSide == kBlockThreads && ir::Product::kSpanUnit % kDepth == 0);
 
@@ -18,6 +19,7 @@ static_assert(kSide * kSide == kBlockThreads && ir::Product::kSpanUnit % kDepth 
 struct Patch {
   int rows;
   int columns;
+  int depth = kDepth;
 };
 
 // Large patches do the most arithmetic for each load, but their tiles may be too few for the GPU.
@@ -30,26 +32,44 @@ Patch choose_patch(const Job& job) {
     };
     return Patch{share(shape[1]), share(shape[2])};
   };
+  const auto blocks = [&](Patch each) {
+    return shape[0] * ir::ceil_div(shape[1], int64_t{kSide} * each.rows) *
+           ir::ceil_div(shape[2], int64_t{kSide} * each.columns);
+  };
+  // A small product mostly waits for its loads, so it takes many blocks and few rounds.
+  if (blocks(Patch{1, 1}) <= job.target.multiprocessors) {
+    const int64_t inner = ir::ProductSizes(job.graph(), job.graph()[job.group.leader]).inner;
+    const auto longest = static_cast<int>(kLongSlabBytes / element_size(Tile::sum_dtype(job)));
+    return {1, 1, inner <= kDepth ? kDepth : inner <= longest / 2 ? longest / 2 : longest};
+  }
   const Patch large = patch(2 * kLanes);
-  const int64_t blocks = shape[0] * ir::ceil_div(shape[1], int64_t{kSide} * large.rows) *
-                         ir::ceil_div(shape[2], int64_t{kSide} * large.columns);
   const bool fits_registers = element_size(Tile::sum_dtype(job)) == 4;
-  return fits_registers && blocks >= job.target.enough_blocks() ? large : patch(kLanes);
+  return fits_registers && blocks(large) >= job.target.enough_blocks() ? large : patch(kLanes);
+}
+
+// With long slabs, both factors load whole vectors or neither does, so that sizes share kernels.
+bool loads_vectors(const Tile& tile, Patch patch) {
+  const auto is_whole = [&](const Factor& factor) {
+    return (factor.along_inner ? tile.sizes.inner : factor.extent) % kLanes == 0;
+  };
+  return patch.depth == kDepth || (is_whole(tile.left) && is_whole(tile.right));
 }
 
 // One factor's way through shared memory, which holds two slabs of [inner][outer].
 class Slabs {
  public:
   // `seat` is the thread's position along the block's side.
-  Slabs(Tile& tile, const Factor& factor, Val seat, bool may_use_vectors)
+  Slabs(Tile& tile, const Factor& factor, Val seat, int depth, bool may_use_vectors)
       : b_(*seat.builder),
         along_inner_(factor.along_inner),
+        depth_(depth),
         share_(factor.side / kSide),
         run_(std::min(share_, kLanes)),
         pitch_(factor.side + kLanes),  // Spreads a transposing store over the banks.
-        array_(b_.shared_array(tile.dtype, int64_t{2} * kDepth * pitch_)),
+        array_(b_.shared_array(tile.dtype, int64_t{2} * depth * pitch_)),
         seat_(seat),
-        loader_(tile, factor, kDepth, may_use_vectors ? run_ : 1) {}
+        loader_(tile, factor, depth,
+                may_use_vectors ? std::min(factor.side * depth / kBlockThreads, kLanes) : 1) {}
 
   int run() const { return run_; }
   int runs() const { return share_ / run_; }
@@ -61,7 +81,7 @@ class Slabs {
 
   void stash(Val start, Val slab) {
     loader_.unload(start, [&](Val outer, Val inner, Val values) {
-      const Val position = cast((slab * kDepth + inner) * pitch_ + outer, int64);
+      const Val position = cast((slab * depth_ + inner) * pitch_ + outer, int64);
       if (!along_inner_) return b_.store(array_, position, values, true);
       for (int lane = 0; lane < values.lanes(); ++lane) {
         b_.store(array_, position + lane * pitch_, extract(values, lane));
@@ -72,7 +92,7 @@ class Slabs {
   // The elements that the thread's patch needs at one step of a slab.
   std::vector<Val> read(Val slab, int step) const {
     // LLVM folds a constant into an address only if the sum is as wide as the address.
-    const Val start = cast(slab * (kDepth * pitch_) + first(), int64);
+    const Val start = cast(slab * (depth_ * pitch_) + first(), int64);
     std::vector<Val> vectors(runs());
     for (int n = 0; n < runs(); ++n) {
       vectors[n] = b_.load(array_, start + (step * pitch_ + n * gap()), run_, true);
@@ -83,7 +103,8 @@ class Slabs {
  private:
   Builder& b_;
   bool along_inner_;
-  int share_;  // Of the outer dim, for each thread. It loads as many elements of each slab.
+  int depth_;
+  int share_;  // Of the outer dim, for each thread.
   int run_;
   int pitch_;
   int array_;
@@ -100,15 +121,16 @@ class GpuMatmulKernel {
         b_(writer_.builder),
         tile_(job, writer_, kSide * patch.rows, kSide * patch.columns),
         // A warp sits 4 by 8, so each of its reads of a slab takes at most 128 distinct bytes.
-        left_(tile_, tile_.left, ((b_.thread() >> 3) & 3) | ((b_.thread() >> 6) << 2),
-              may_use_vectors),
-        right_(tile_, tile_.right, (b_.thread() & 7) | ((b_.thread() >> 2) & 8), may_use_vectors) {}
+        left_(tile_, tile_.left, ((b_.thread() >> 3) & 3) | ((b_.thread() >> 6) << 2), patch.depth,
+              may_use_vectors && loads_vectors(tile_, patch)),
+        right_(tile_, tile_.right, (b_.thread() & 7) | ((b_.thread() >> 2) & 8), patch.depth,
+               may_use_vectors && loads_vectors(tile_, patch)) {}
 
   ir::Launch write() && {
     for (int n = 0; n < patch_.rows * right_.runs(); ++n) {
       sums_.push_back(b_.variable(tile_.zeros(right_.run())));
     }
-    walk_slabs(tile_, kDepth, left_, right_, [&](Val slab) { multiply(slab); });
+    walk_slabs(tile_, patch_.depth, left_, right_, [&](Val slab) { multiply(slab); });
     deliver();
     return std::move(writer_).finish(tile_.blocks);
   }
@@ -117,7 +139,7 @@ class GpuMatmulKernel {
   void multiply(Val slab) {
     std::vector<Val> sums(sums_.size());
     std::ranges::transform(sums_, sums.begin(), [&](Val sum) { return b_.read(sum); });
-    for (int step = 0; step < kDepth; ++step) {
+    for (int step = 0; step < patch_.depth; ++step) {
       const std::vector<Val> rows = left_.read(slab, step);
       const std::vector<Val> columns = right_.read(slab, step);
       auto sum = sums.begin();

@@ -124,6 +124,7 @@ class ColumnKernel {
 
 ir::Launch lower_gpu_column(const Job& job, int lanes) {
   const ir::Rows rows = reduced_rows(job);
+  if (is_latency_bound(job)) lanes = 1;
   while (rows.inner % lanes != 0) lanes /= 2;
   return ColumnKernel(job, rows, lanes).write();
 }

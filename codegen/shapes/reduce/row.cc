@@ -33,8 +33,9 @@ void choose_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule
   const int64_t vectors = ceil_div(schedule.interior.count() / schedule.lanes, rows.parts);
   schedule.unroll = schedule.has_column_sums ? std::max(1, 8 / schedule.lanes)
                                              : std::clamp(16 / schedule.lanes, 1, 4);
-  schedule.team = power_of_two(ceil_div(vectors, schedule.unroll), 2048);
   const int largest_team = schedule.has_column_sums ? 1024 : 512;
+  if (is_latency_bound(job) && vectors <= kBlockThreads) schedule.unroll = 1;
+  schedule.team = power_of_two(ceil_div(vectors, schedule.unroll), 2048);
   schedule.in_registers =
       (schedule.passes > 1 || schedule.has_column_sums) && schedule.team <= largest_team;
   if (schedule.in_registers) {

@@ -120,8 +120,8 @@ auto call_compiled(Compiled& compiled, const F& f, Arguments&... arguments) {
 ///   constant of the recording, so pass one that changes as a tensor.
 /// - A struct that owns memory which its `tensors()` leaves out, such as a string or a vector of
 ///   numbers, makes each call an ordinary one. Pass that part as an argument of its own.
-/// - Results are ordinary values, which no later call overwrites. Under another transform it calls
-/// `f`.
+/// - Results are ordinary values, which no later call overwrites. Under another transform, or
+///   while the stream in scope is being captured, it calls `f`.
 template <class F>
 auto compile(F f, Here where = Here::current()) {
   return [f = std::move(f), compiled = std::make_shared<detail::Compiled>(

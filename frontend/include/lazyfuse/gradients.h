@@ -24,6 +24,8 @@ class Trace {
  public:
   /// Rebinds each input to a tensor of the same value that this trace follows.
   Trace(const char* op, Leaves inputs);
+  /// The same in forward mode, with a tangent for each input.
+  Trace(const char* op, Leaves inputs, const Leaves& tangents);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace();
@@ -33,8 +35,8 @@ class Trace {
   void differentiate(Tensor& value, const std::vector<Tensor*>& others = {});
   /// Rebinds the inputs to their cotangents.
   void pull_back(const Leaves& outputs, const Leaves& cotangents);
-  /// Rebinds the outputs to their tangents.
-  void push_forward(const Leaves& outputs, const Leaves& tangents);
+  /// Rebinds the outputs to their tangents. It alone is for forward mode.
+  void push_forward(const Leaves& outputs);
 
  private:
   const char* op_;
@@ -111,14 +113,15 @@ std::pair<Out, owned_t<Tree>> vjp(F f, const Tree& x, const std::type_identity_t
   return {std::move(output), std::move(own)};
 }
 
-/// `f(x)`, which may be a tree, and the product of its Jacobian with `tangent`.
+/// `f(x)`, which may be a tree, and the product of its Jacobian with `tangent`. A value that `f`
+/// evaluates gets its tangent at once, so a loop keeps no history.
 template <class F, class Tree, class Out = std::invoke_result_t<F, Tree>>
 std::pair<Out, Out> jvp(F f, const Tree& x, const Tree& tangent) {
   owned_t<Tree> own = x;
-  detail::Trace trace("jvp", detail::leaves_of(own));
+  detail::Trace trace("jvp", detail::leaves_of(own), detail::leaves_of(tangent));
   Out output = f(std::as_const(own));
   Out output_tangent = output;
-  trace.push_forward(detail::leaves_of(output_tangent), detail::leaves_of(tangent));
+  trace.push_forward(detail::leaves_of(output_tangent));
   return {std::move(output), std::move(output_tangent)};
 }
 

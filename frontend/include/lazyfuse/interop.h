@@ -49,7 +49,8 @@ Tensor from_blob(T* data, Shape shape, Device device, BlobOptions options = {},
 
 /// Computes `value` into a tensor that `from_blob` or `from_dlpack` returned, broadcast to its
 /// shape and converted to its dtype. Tensors already recorded from that memory, `value` included,
-/// keep their values. On the CPU it has finished when it returns; on a GPU it does not wait.
+/// keep their values. On the CPU it has finished when it returns; on a GPU it does not wait,
+/// and it may be captured into a CUDA graph, as docs/interop.md describes.
 void eval_into(const Tensor& blob, In value);
 
 /// Sends what this thread evaluates on the stream's GPU to that stream, while it lives. Scopes

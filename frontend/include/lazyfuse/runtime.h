@@ -31,7 +31,8 @@ struct DeviceScope {
 };
 
 /// Waits until everything that this thread has evaluated is finished. Throws IndexError if an
-/// index in it was out of range, and no read has said so yet.
+/// index in it was out of range, and no read has said so yet; or one in a finished replay of work
+/// that `eval_into` gave to your CUDA graph.
 void synchronize();
 
 /// Counts since the process began.

@@ -47,6 +47,30 @@ TEST(MapKernel, AWideReplicatedBorderIsReduced) {
   }
 }
 
+TEST(MapKernel, VectorsThatAreOneElementOff) {
+  for (const DType dtype : {float32, int64}) {
+    for (const int64_t length : {32, 33, 36, 1028}) {
+      SCOPED_TRACE(::testing::Message() << dtype << " rows of " << length);
+      const Tensor x = choices({3, length}, 99, dtype);
+      const Tensor line = flatten(x);
+      expect_correct({roll(x, 1, 1) * 3 + x + roll(x, -1, 1) * 5});
+      expect_correct({line(Slice{1}) * 3 + line(Slice{0, -1})});
+      expect_correct({line(Slice{3}) + 1});
+    }
+  }
+}
+
+TEST(MapKernel, SmallPatchesThatTakeWork) {
+  for (const Slice rows : {Slice{0, 1}, Slice{9, 11}, Slice{19, 20}}) {
+    const Tensor x = normals({20, 40});
+    const auto f = [&](const Tensors& a) {
+      const Tensor patched = slice_assign(a[0], {rows}, square(a[0](rows)) + 1);
+      return roll(patched, 1, 0) * patched + sum(square(patched(2)));
+    };
+    expect_correct(with_vjp(f, {x}));
+  }
+}
+
 TEST(MapKernel, TotalsOverManyBlocks) {
   const Tensor x = normals({100003});
   expect_correct({sum(x), amax(x), sum(x > 0), mean(x * x) + amin(x)});

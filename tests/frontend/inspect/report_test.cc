@@ -121,7 +121,7 @@ TEST(Check, OnlyWhatFollowsAFloatSumMayDiffer) {
     whole = cast x : int32[4]
     count = reduce whole op=add dims=[0]
     return)");
-  EXPECT_THAT(inspect::tolerances(listing.graph), ElementsAre(0, 0, 1e-4, 1e-2, 1e-2, 0, 0));
+  EXPECT_THAT(inspect::tolerances(listing), ElementsAre(0, 0, 1e-4, 1e-2, 1e-2, 0, 0));
 }
 
 TEST(Check, FindsEachKindOfDifference) {

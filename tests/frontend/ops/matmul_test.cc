@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <limits>
+#include <set>
 
 #include "frontend/eval/capture.h"
 #include "tests/support/check.h"
@@ -60,7 +61,7 @@ TEST(Matmul, MatchesPlainLoopsInEveryLayout) {
 
 TEST(Matmul, EverySchedule) {
   for (const Shape& size : {Shape{7, 5, 9}, Shape{68, 20, 24}, Shape{19, 17, 67}, Shape{6, 530, 20},
-                            Shape{2, 40, 33}, Shape{33, 40, 1}}) {
+                            Shape{2, 40, 33}, Shape{33, 40, 1}, Shape{20, 260, 12}}) {
     SCOPED_TRACE(::testing::Message() << size);
     Tensors products;
     for (const bool by_rows : {true, false}) {
@@ -68,6 +69,15 @@ TEST(Matmul, EverySchedule) {
           matmul(matrix(size[0], size[1], by_rows), matrix(size[1], size[2], by_rows)));
     }
     expect_correct(products);
+  }
+}
+
+TEST(Matmul, ASmallOneFitsTheSharedMemoryOfEveryGpu) {
+  for (const ir::NamedGpu& gpu : ir::kNamedGpus) {
+    for (const DType dtype : {float32, float64}) {
+      const Tensor a = digits({9, 200}).to(dtype);
+      expect_fused_equals_unfused({matmul(a, transpose(a))}, gpu.target);
+    }
   }
 }
 
@@ -117,6 +127,13 @@ TEST(Matmul, NewSizesShareAFewKernels) {
   int64_t compiled = 0;
   for (int64_t size = 17; size < 200; size += 7) compiled += multiply(size);
   EXPECT_LE(compiled, 8);
+
+  std::set<std::string> on_gpu;
+  for (int64_t size = 17; size < 200; size += 7) {
+    const Tensor product = matmul(digits({size, size + 3}), digits({size + 3, size + 8}));
+    on_gpu.insert(explain({product}, {.target = "sm_90"}).ptx());
+  }
+  EXPECT_LE(on_gpu.size(), 8);
 }
 
 TEST(Matmul, EveryFloatDtype) {

@@ -55,6 +55,46 @@ TEST(Scan, GivesTheLastCarryAndTheStackedResults) {
   EXPECT_EQ(none.shape(), Shape{0});
 }
 
+TEST(Scan, StacksResultsOfEveryLengthAndOrigin) {
+  for (const int64_t length : {1, 5, 16, 48}) {
+    const Tensor xs = noise({7, length});
+    const Tensor constant = noise({length}, float32, 1);
+    const auto step = [&](const Tensor& total, const Tensor& x) {
+      const Tensor next = total + x;
+      return std::pair(next, std::vector{next, total, next, x, constant, next * 2, amax(next)});
+    };
+    Tensor total = constant;
+    std::vector<std::vector<Tensor>> wanted(7);
+    for (int t = 0; t < 7; ++t) {
+      const auto [next, results] = step(total, xs(t));
+      for (int i = 0; i < 7; ++i) wanted[i].push_back(results[i]);
+      total = next;
+    }
+    auto [last, stacks] = scan(step, constant, xs);
+    eval(last, stacks);
+    eval(last += 1);  // It is changed in place, and no stack may see that.
+    EXPECT_EQ(values_of(last), values_of(total + 1));
+    for (int i = 0; i < 7; ++i) EXPECT_EQ(values_of(stacks[i]), values_of(stack(wanted[i]))) << i;
+  }
+}
+
+TEST(Scan, WritesAStackWithoutAKernelAndLetsItGo) {
+  const Tensor xs = noise({100, 1024});
+  const Tensor first = noise({1024});
+  const auto step = [](const Tensor& h, const Tensor& x) {
+    const Tensor next = tanh(h + x);
+    return std::pair(next, std::pair(next, sum(next)));
+  };
+  eval(xs, first);
+  synchronize();
+  const int64_t before = stats().bytes_in_use;
+  auto result = scan(step, first, xs);
+  EXPECT_EQ(Cost([&] { eval(result); }).launches, 100);
+  result.second = {};
+  synchronize();
+  EXPECT_LE(stats().bytes_in_use, before + 4 * 4096);
+}
+
 TEST(Scan, TakesTreesAndLeavesItsArgumentsAlone) {
   const std::pair first(vector_of({0, 2}), vector_of({1, 1}));
   const auto fibonacci = [](const auto& pair, const Tensor& /*step*/) {

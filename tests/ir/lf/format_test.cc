@@ -37,6 +37,7 @@ TEST_F(VersionOne, PrintsAsItWasAndHoldsEveryPrimitive) {
   for (const OpInfo& info : kOps) {
     const Op op = info.op;
     if (op == Op::sinh || op == Op::cosh) continue;  // They came after 0.1.
+    if (is_kind<OpKind::control>(op)) continue;      // They are of version 2.
     if (std::ranges::count(listing.graph.values, op, &Value::op) > 0) continue;
     EXPECT_THAT([&] { read_lf(std::string("lazyfuse 1\nx = ") + name(op)); },
                 ThrowsMessage<ArgumentError>(HasSubstr("made by the compiler's passes")));
@@ -194,8 +195,8 @@ TEST(Format, RefusesWhatIsNoWholeFile) {
   expect_refused("\xff\xfel\0a\0"s, "1:1: this file is UTF-16");
   expect_refused("\xfe\xff\0l\0a"s, "1:1: this file is UTF-16");
   expect_refused("x = input", "1:1: expected \"lazyfuse 1\"");
-  expect_refused("\nlazyfuse 2\n?",
-                 "2:10: this file has version 2 of the format and needs a newer");
+  expect_refused("\nlazyfuse 3\n?",
+                 "2:10: this file has version 3 of the format and needs a newer");
   expect_refused("lazyfuse 1.0", "1:10: expected an integer");
   expect_refused("lazyfuse 1\nx = iota : int32[1]\n", "3:1: the file ends without a \"return\"");
   expect_refused("lazyfuse 1\nreturn\nreturn", "3:1: nothing may follow");

@@ -105,6 +105,28 @@ TEST(Fusion, AStencilThatAssignsItsInteriorReadsOnlyTheStepBefore) {
   expect_correct({x});
 }
 
+TEST(Fusion, AWideFilterIsStoredBeforeTheNextHoweverTheyAreSpelled) {
+  const auto filter = [](const Tensor& x, int dim, int taps, bool rolls) {
+    const Tensor padded = pad(x, {taps, taps, taps, taps});
+    Tensor total = x;
+    for (int tap = 1; tap < taps; ++tap) {
+      const Slice same{taps, taps + 40};
+      const Slice moved{taps + tap, taps + tap + 40};
+      const Tensor shifted = dim == 0 ? padded(moved, same) : padded(same, moved);
+      total += (rolls ? roll(x, tap, dim) : shifted) * tap;
+    }
+    return total;
+  };
+  const Tensor x = normals({40, 40});
+  for (const bool rolls : {false, true}) {
+    for (const auto& [taps, launches] : {std::pair(2, 1), std::pair(7, 2)}) {
+      const Tensor y = filter(filter(x, 1, taps, rolls), 0, taps, rolls);
+      EXPECT_EQ(gpu_launches({y}), launches) << taps << " taps";
+      expect_correct({y});
+    }
+  }
+}
+
 TEST(Fusion, ALargeStackIsCutIntoKernelsOfFewParts) {
   Tensors parts;
   for (int i = 0; i < 256; ++i) parts.push_back(tensor({i, -i}));

@@ -35,6 +35,21 @@ struct CUmod_st {
   CUfunc_st entry;
 };
 
+struct CUgraphNode_st {
+  CUfunction function;
+  size_t position;
+};
+
+// It stands for an executable graph too.
+struct CUgraph_st {
+  std::vector<std::vector<uint64_t>> launches;
+};
+
+struct CUuserObject_st {
+  CUhostFn destroy;
+  void* argument;
+};
+
 namespace {
 
 using fake::machine;
@@ -44,6 +59,8 @@ CUctx_st hosts_own{-1};
 std::mutex calls;  // Kernels are loaded in parallel.
 thread_local std::vector<CUcontext> contexts{&hosts_own};
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+std::vector<CUuserObject> retained_by_captures;
 
 // An address holds its GPU above this bit, plus 1, so that no number is mistaken for one.
 constexpr int kGpuShift = 44;
@@ -132,6 +149,33 @@ std::vector<int> parameter_bits(std::string_view ptx) {
   return bits;
 }
 
+// Its blocks, threads, shared bytes and arguments.
+std::vector<uint64_t> describe(CUfunction function, unsigned blocks, unsigned threads,
+                               unsigned shared, void** arguments) {
+  complain_unless(function->gpu == gpu(), "a kernel is of the other GPU");
+  complain_unless(shared <= function->allowed_shared, "a kernel has too much shared memory");
+  std::vector<uint64_t> words{blocks, threads, shared};
+  for (const int bits : function->parameter_bits) {
+    std::memcpy(&words.emplace_back(), *arguments++, bits / 8);
+  }
+  return words;
+}
+
+std::vector<uint64_t> describe(const CUDA_KERNEL_NODE_PARAMS& launch) {
+  return describe(launch.func, launch.gridDimX, launch.blockDimX, launch.sharedMemBytes,
+                  launch.kernelParams);
+}
+
+void run(const std::vector<uint64_t>& launch, CUstream stream) {
+  name_of(stream);
+  ++machine().launches.at(gpu());
+  machine().launched = launch;
+  if (machine().on_launch) machine().on_launch();
+  for (size_t i = 3; i < launch.size(); ++i) own_bytes_at(launch[i], 1);
+}
+
+CUgraph as_graph(CUgraphExec executable) { return reinterpret_cast<CUgraph>(executable); }
+
 fake::Machine* new_machine() {
   auto* machine = new fake::Machine;
   const char* name = std::getenv("FAKE_CUDA_GPU");
@@ -173,6 +217,12 @@ size_t fake::Machine::allocated() const {
 }
 
 CUstream fake::new_stream(const std::string& name, int gpu) { return make(CUstream_st{name, gpu}); }
+
+void fake::destroy_captures() {
+  for (CUuserObject object : std::exchange(retained_by_captures, {})) {
+    object->destroy(object->argument);
+  }
+}
 
 bool fake::is_left_as_found() {
   return contexts.size() == 1 && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -318,18 +368,73 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int bytes
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
                         unsigned, unsigned, unsigned shared, CUstream stream, void** arguments,
                         void**) {
+  return attempt([&] { run(describe(function, blocks, threads, shared, arguments), stream); });
+}
+
+// ---- Graphs
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned) {
+  return attempt([&] { *graph = new CUgraph_st; });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete graph;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* launch) {
   return attempt([&] {
-    complain_unless(function->gpu == gpu(), "a kernel is of the other GPU");
-    complain_unless(shared <= function->allowed_shared, "a kernel has too much shared memory");
-    name_of(stream);
-    ++machine().launches.at(gpu());
-    machine().launched = {blocks, threads, shared};
-    for (const int bits : function->parameter_bits) {
-      uint64_t& word = machine().launched.emplace_back();
-      std::memcpy(&word, *arguments++, bits / 8);
-      own_bytes_at(word, 1);
-    }
+    const size_t position = graph->launches.size();
+    complain_unless(position == 0 || (count == 1 && before[0]->position == position - 1),
+                    "a kernel of a graph does not wait for the one before it");
+    *node = make(CUgraphNode_st{launch->func, position});
+    graph->launches.push_back(describe(*launch));
   });
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+  if (machine().graph_bytes > machine().free()) return CUDA_ERROR_OUT_OF_MEMORY;
+  return attempt([&] {
+    require_relaxed();
+    *executable = reinterpret_cast<CUgraphExec>(new CUgraph_st(*graph));
+    ++machine().graphs;
+  });
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  --machine().graphs;
+  return cuGraphDestroy(as_graph(executable));
+}
+
+CUresult cuGraphUpload(CUgraphExec, CUstream stream) {
+  return attempt([&] { name_of(stream); });
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* launch) {
+  return attempt([&] {
+    complain_unless(launch->func == node->function, "a node gets another kernel");
+    as_graph(executable)->launches.at(node->position) = describe(*launch);
+    ++machine().graph_changes;
+  });
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  return attempt([&] {
+    complain_unless(stream != machine().captured, "a graph is launched into a capture");
+    ++machine().graph_launches;
+    for (const std::vector<uint64_t>& launch : as_graph(executable)->launches) run(launch, stream);
+  });
+}
+
+CUresult cuUserObjectCreate(CUuserObject* object, void* argument, CUhostFn destroy, unsigned,
+                            unsigned) {
+  return attempt([&] { *object = make(CUuserObject_st{destroy, argument}); });
+}
+
+CUresult cuGraphRetainUserObject(CUgraph, CUuserObject object, unsigned, unsigned) {
+  return attempt([&] { retained_by_captures.push_back(object); });
 }
 
 // ---- Streams and events
@@ -350,12 +455,28 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
                 is_captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status,
+                                   cuuint64_t* number, CUgraph*, const CUgraphNode**, size_t*) {
+  *number = machine().captures;
+  return cuStreamIsCapturing(stream, status);
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  return attempt([&] { *stream = fake::new_stream("aside", gpu()); });
+}
+
 CUresult cuStreamSynchronize(CUstream stream) {
-  return attempt([&] { name_of(stream); });
+  return attempt([&] {
+    complain_unless(stream != machine().captured, "the host waits for a captured stream");
+    name_of(stream);
+  });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-  return attempt([&] { note(stream, "follow " + name_of(event->recorded_on)); });
+  return attempt([&] {
+    complain_unless(stream != machine().captured, "a capture waits for work outside it");
+    note(stream, "follow " + name_of(event->recorded_on));
+  });
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned) {
@@ -381,7 +502,10 @@ CUresult cuEventQuery(CUevent) {
 CUresult cuEventSynchronize(CUevent event) {
   return attempt([&] {
     machine().busy = false;
-    if (event->recorded_on != nullptr) note(event->recorded_on, "finish");
+    CUstream stream = event->recorded_on;  // It is not touched, so it may block a capture.
+    if (stream == nullptr) return;
+    machine().orders.push_back((stream == CU_STREAM_LEGACY ? "default" : name_of(stream)) +
+                               ": finish");
   });
 }
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -48,6 +49,7 @@ struct Machine {
   std::string failed_call;
 
   CUstream captured = nullptr;
+  int captures = 0;              // The number of the one under way.
   bool captured_blocks = false;  // The legacy default stream waits for it.
   bool busy = false;             // No event has passed.
 
@@ -55,8 +57,13 @@ struct Machine {
   std::array<int, 2> launches{};
   std::map<CUdeviceptr, Block> blocks;
   int events = 0;
-  std::vector<uint64_t> launched;   // The last one's blocks, threads, shared bytes and arguments.
-  std::vector<std::string> orders;  // What streams were told.
+  int graphs = 0;  // Executable ones.
+  int graph_launches = 0;
+  int graph_changes = 0;
+  size_t graph_bytes = 0;          // What must be free to make one executable.
+  std::vector<uint64_t> launched;  // The last one's blocks, threads, shared bytes and arguments.
+  std::function<void()> on_launch;
+  std::vector<std::string> orders;      // What streams were told.
   std::vector<std::string> complaints;  // Calls that a real driver would not forgive.
 
   size_t allocated() const;
@@ -76,6 +83,9 @@ struct Cublaslt {
 Cublaslt& cublaslt();
 
 CUstream new_stream(const std::string& name, int gpu = 0);
+
+// Destroys every graph that has been captured.
+void destroy_captures();
 
 // Whether this thread has the context and the capture mode that it began with.
 bool is_left_as_found();

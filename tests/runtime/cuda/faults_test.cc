@@ -135,22 +135,44 @@ TEST_F(Faults, OfMemoryOnAStreamLeakNothingAndAllowAnotherTry) {
 }
 
 TEST_F(Faults, NeverApplyAnUpdateInPlaceTwice) {
-  const auto two_launches = [] {
-    const Tensor updated = stored(1) + 1;
+  const auto two_launches = [](bool adds) {
+    const Tensor updated = adds ? stored(1) + 1 : stored(1) * 2;
     return std::vector{updated, matmul(updated, updated)};
   };
-  eval(two_launches());
+  for (const bool adds : {true, false}) eval(two_launches(adds));
 
-  std::vector<Tensor> untouched = two_launches();
+  std::vector<Tensor> untouched = two_launches(true);
   fail_once(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, 0);
   EXPECT_THROW(eval(untouched), DeviceError);
   EXPECT_NO_THROW(eval(untouched));
   untouched.clear();  // Its memory is cached, so the next calls are launches.
 
-  const std::vector<Tensor> overwritten = two_launches();
+  const std::vector<Tensor> overwritten = two_launches(false);
   fail_once(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, 1);
   EXPECT_THROW(eval(overwritten), DeviceError);
   EXPECT_THAT([&] { eval(overwritten[0] + 1); }, ThrowsMessage<DeviceError>(HasSubstr("was lost")));
+}
+
+TEST_F(Faults, OfAGraphLaunchNothingAndLoseNothing) {
+  for (int number = 0; number < 12; ++number) {
+    const Tensor updated = stored(1) + number;
+    const std::vector results{updated, matmul(updated, updated)};
+    machine.launches = {};
+    // The first runs are plain. Then come the calls that build a graph, change it and launch it.
+    if (number >= 3) {
+      fail_once(CUDA_ERROR_UNKNOWN, 0);
+      for (int call = 0; machine.launches[0] == 0; fail_once(CUDA_ERROR_UNKNOWN, ++call)) {
+        try {
+          eval(results);
+        } catch (const DeviceError& error) {
+          ASSERT_THAT(error.what(), HasSubstr("cuGraph"));
+        }
+      }
+      machine.failure = CUDA_SUCCESS;
+    }
+    eval(results);
+    EXPECT_EQ(machine.launches[0], 2);
+  }
 }
 
 TEST_F(Faults, ThatStickAreReportedAsSuchAndSpareTheCpu) {

@@ -1,0 +1,107 @@
+#include "passes/fusion/uses.h"
+
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+
+#include "passes/cost_model.h"
+
+namespace lazyfuse::passes {
+
+using ir::Id;
+using ir::Op;
+
+namespace {
+
+// One way in which a value is read.
+struct Tap {
+  uint64_t path;  // Tells apart the views on the way.
+  double share;   // Of the value's elements.
+};
+using Taps = absl::InlinedVector<Tap, 1>;
+
+constexpr Tap kInPlace{0, 1};
+
+void add(Taps& taps, Tap tap) {
+  constexpr size_t kMostTaps = 64;
+  if (taps.size() < kMostTaps && std::ranges::count(taps, tap.path, &Tap::path) == 0) {
+    taps.push_back(tap);
+  }
+}
+
+// What a tap of a view or a map is to its operands.
+Tap through(const ir::Graph& graph, Id id, Tap tap) {
+  const ir::Value& value = graph[id];
+  if (value.op == Op::slice || value.op == Op::unfold) {
+    tap.share *=
+        static_cast<double>(value.numel()) / static_cast<double>(graph[value.operands[0]].numel());
+  } else if (!ir::is_splice(value.op)) {
+    return tap;
+  }
+  tap.path = tap.path * 0x9e3779b97f4a7c15 + id + 1;
+  return tap;
+}
+
+}  // namespace
+
+std::vector<int> count_uses(const ir::Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const ir::Value& value = graph[id];
+    const bool repeats = value.op == Op::expand || value.op == Op::unfold;
+    const int each = std::max(repeats ? 2 : 1, ir::is_movement(value.op) ? uses[id] : 1);
+    for (const Id operand : value.operands)
+      uses[operand] = std::min(uses[operand] + each, kMostUses);
+    if (value.op == Op::gather && value.numel() > graph[value.operands[0]].numel()) {
+      ++uses[value.operands[0]];
+    }
+  }
+  return uses;
+}
+
+std::vector<double> count_taps(const ir::Graph& graph) {
+  std::vector<Taps> taps(graph.size());
+  std::vector<double> counts(graph.size());
+  for (const Id output : graph.outputs) add(taps[output], kInPlace);
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const ir::Value& value = graph[id];
+    for (const Tap& tap : taps[id]) counts[id] += tap.share;
+    // Where taps meet a value that is computed, its operands start afresh.
+    const bool passes_on = ir::is_movement(value.op)
+                               ? value.op != Op::expand && value.op != Op::assign_slice
+                               : ir::is_elementwise(value.op) && taps[id].size() == 1;
+    for (const Id operand : value.operands) {
+      if (graph[operand].numel() <= 1) continue;
+      if (!passes_on) {
+        add(taps[operand], kInPlace);
+        continue;
+      }
+      for (const Tap& tap : taps[id]) add(taps[operand], through(graph, id, tap));
+    }
+  }
+  return counts;
+}
+
+std::vector<bool> find_recurrences(const ir::Graph& graph, const std::vector<int>& uses) {
+  const auto longest_with = [&](Id id, int steps) {
+    const Op op = graph[id].op;
+    if (ir::is_reduction(op) || ir::leads_kernel(op)) return 0;
+    return steps + (ir::is_splice(op) || (graph[id].backward && uses[id] > 1) ? 1 : 0);
+  };
+  std::vector<int> before(graph.size());
+  std::vector<int> after(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    for (const Id operand : graph[id].operands) {
+      before[id] = std::max(before[id], longest_with(operand, before[operand]));
+    }
+  }
+  std::vector<bool> recurs(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const int rest = longest_with(id, after[id]);
+    for (const Id operand : graph[id].operands) after[operand] = std::max(after[operand], rest);
+    recurs[id] = before[id] + rest >= kFewestStepsInRecurrence;
+  }
+  return recurs;
+}
+
+}  // namespace lazyfuse::passes
