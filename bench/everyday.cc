@@ -1,13 +1,10 @@
 // Kernels that users write, as they would write them.
 #include <cmath>
 
-#include "bench/workloads.h"
+#include "bench/rows.h"
 
 namespace lazyfuse::bench {
 namespace {
-
-const Check kOfHalves{.tolerance = 0x1p-8};
-const Check kOfFloats{.tolerance = 2e-5};
 
 Tensors rope_vjp(const Tensors& in) {
   const auto rope = [&cosines = in[2], &sines = in[3]](const Tensor& x) {
@@ -107,70 +104,63 @@ Tensors nucleus(const Tensors& in) {
 
 std::vector<Workload> everyday(int64_t shrink) {
   std::vector<Workload> rows;
-  const auto add = [&](const char* name, Job job, const Check& check,
-                       std::function<Tensors()> inputs) {
-    rows.push_back({.name = name,
-                    .fewest_bytes = 0,
-                    .make_inputs = std::move(inputs),
-                    .job = std::move(job),
-                    .check = check});
-  };
   const auto with_channel_parameters = [](const Shape& shape) {
     return
         [=] { return Tensors{halves(shape), halves(shape), randn({shape[1]}), randn({shape[1]})}; };
   };
   const int64_t s = shrink;
 
-  add("rope_vjp", rope_vjp, kOfHalves, [=] {
+  add(rows, "rope_vjp", rope_vjp, kOfHalves, [=] {
     const Shape shape{16 / s, 2048, 16, 128};
     return Tensors{halves(shape), halves(shape), halves({2048, 1, 64}), halves({2048, 1, 64})};
   });
-  add("swiglu_vjp", value_and_vjp(swiglu), kOfHalves,
+  add(rows, "swiglu_vjp", value_and_vjp(swiglu), kOfHalves,
       [=] { return Tensors{halves({8192 / s, 5632}), halves({8192 / s, 11264})}; });
-  add("bias_gelu_vjp", value_and_vjp([](const Tensors& x) { return gelu(x[0] + x[1]); }), kOfHalves,
-      [=] {
+  add(rows, "bias_gelu_vjp", value_and_vjp([](const Tensors& x) { return gelu(x[0] + x[1]); }),
+      kOfHalves, [=] {
         return Tensors{halves({16384 / s, 3072}), halves({16384 / s, 3072}), halves({3072})};
       });
-  add("batch_norm_vjp",
+  add(rows, "batch_norm_vjp",
       value_and_vjp([](const Tensors& x) { return relu(batch_normalised(x[0], x[1], x[2])); }),
       kOfHalves, with_channel_parameters({128 / s, 128, 56, 56}));
-  add("group_norm_vjp", value_and_vjp(group_norm_silu), kOfHalves,
+  add(rows, "group_norm_vjp", value_and_vjp(group_norm_silu), kOfHalves,
       with_channel_parameters({32 / s, 320, 64, 64}));
-  add("max_pool_vjp", value_and_vjp([](const Tensors& x) {
+  add(rows, "max_pool_vjp", value_and_vjp([](const Tensors& x) {
         return max_pool2d(x[0], {3}, {.stride = {2}, .padding = {1}});
       }),
       kOfHalves,
       [=] { return Tensors{halves({64 / s, 64, 56, 56}), halves({64 / s, 64, 112, 112})}; });
-  add("distil_loss", loss_and_gradient(distillation), kOfHalves,
+  add(rows, "distil_loss", loss_and_gradient(distillation), kOfHalves,
       [=] { return Tensors{halves({4096 / s, 32000}), halves({4096 / s, 32000})}; });
-  add("stencil3d", stencil, kOfFloats, [=] { return Tensors{randn({256 / s, 512, 512})}; });
-  add("ssim_grad", loss_and_gradient(ssim), kOfFloats,
+  add(rows, "stencil3d", stencil, kOfFloats, [=] { return Tensors{randn({256 / s, 512, 512})}; });
+  add(rows, "ssim_grad", loss_and_gradient(ssim), kOfFloats,
       [=] { return Tensors{randn({16 / s, 1080, 1920}), randn({16 / s, 1080, 1920})}; });
-  add("nbody", nbody, kOfFloats, [=] { return Tensors{randn({16384 / s, 3}), randn({16384, 3})}; });
+  add(rows, "nbody", nbody, kOfFloats,
+      [=] { return Tensors{randn({16384 / s, 3}), randn({16384, 3})}; });
   add(
-      "black_scholes", [](const Tensors& in) { return leaves(value_and_grad(option_prices)(in)); },
-      kOfFloats,
+      rows, "black_scholes",
+      [](const Tensors& in) { return leaves(value_and_grad(option_prices)(in)); }, kOfFloats,
       [=] {
         const Shape shape{(1 << 25) / s};
         return Tensors{rand(shape) + 0.5, rand(shape) + 0.5, rand(shape) + 0.5};
       });
-  add("embedding_vjp", embedding_vjp, kOfFloats, [=] {
+  add(rows, "embedding_vjp", embedding_vjp, kOfFloats, [=] {
     return Tensors{randn({65536 / s, 768}), randn({50257, 768}), integers(50257, 65536 / s)};
   });
-  add("message_passing", message_passing, kOfFloats, [nodes = 131072 / s] {
+  add(rows, "message_passing", message_passing, kOfFloats, [nodes = 131072 / s] {
     const int64_t edges = 16 * nodes;
     return Tensors{randn({nodes, 64}), integers(nodes, edges), integers(nodes, edges),
                    randn({edges, 1})};
   });
   add(
-      "deposit", [](const Tensors& in) { return Tensors{index_add(in[0], 0, in[1], in[2])}; },
+      rows, "deposit", [](const Tensors& in) { return Tensors{index_add(in[0], 0, in[1], in[2])}; },
       kOfFloats,
       [bins = (1 << 20) / s] {
         return Tensors{randn({bins}), integers(bins, 16 * bins), randn({16 * bins})};
       });
-  add("sort_long", sorted, {}, [=] { return Tensors{randn({(1 << 24) / s})}; });
+  add(rows, "sort_long", sorted, {}, [=] { return Tensors{randn({(1 << 24) / s})}; });
   // Neighbouring shares may swap, and the last of the nucleus may fall on either side of 0.9.
-  add("nucleus", nucleus, {.tolerance = 2e-3, .ties = 0.01},
+  add(rows, "nucleus", nucleus, {.tolerance = 2e-3, .ties = 0.01},
       [=] { return Tensors{randn({64 / s, 128256})}; });
   return rows;
 }

@@ -19,7 +19,8 @@
 #include "runtime/backend.h"
 
 ABSL_FLAG(std::string, first_call, "", "Time only each first call, with this disk cache");
-ABSL_FLAG(std::string, set, "tuned", "The rows: tuned, everyday, models or replays");
+ABSL_FLAG(std::string, set, "tuned",
+          "The rows: tuned, everyday, fields, held_out, models or replays");
 ABSL_FLAG(bool, check, true, "Compare the results with those without fusion");
 ABSL_FLAG(bool, cold, true, "Leave the disk caches alone, so that each first call compiles");
 ABSL_FLAG(bool, sweep, false, "Run the awkward sizes and dtypes instead of the main rows");
@@ -37,27 +38,29 @@ double seconds_per_call(const std::function<void()>& call, int calls) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
 }
 
-double median_seconds(const std::function<void()>& call) {
-  seconds_per_call(call, 2);  // A job with state has another plan from its second call on.
-  const int calls = static_cast<int>(std::clamp(0.03 / seconds_per_call(call, 3), 2.0, 200.0));
+double median_of_seven(const std::function<double()>& measure) {
   std::array<double, 7> samples{};
-  for (double& sample : samples) sample = seconds_per_call(call, calls);
+  std::ranges::generate(samples, measure);
   std::ranges::sort(samples);
   return samples[samples.size() / 2];
 }
 
+double median_seconds(const std::function<void()>& call) {
+  seconds_per_call(call, 2);  // A job with state has another plan from its second call on.
+  const int calls = static_cast<int>(std::clamp(0.03 / seconds_per_call(call, 3), 2.0, 200.0));
+  return median_of_seven([&] { return seconds_per_call(call, calls); });
+}
+
 // Until a call returns, from an idle device.
 double host_seconds(const std::function<void()>& call, const std::function<void()>& finish) {
-  std::array<double, 7> samples{};
-  for (double& sample : samples) {
+  return median_of_seven([&] {
     synchronize();
     const auto start = std::chrono::steady_clock::now();
     call();
-    sample = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     finish();
-  }
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2];
+    return elapsed.count();
+  });
 }
 
 // Counts bytes both read and written.
@@ -192,11 +195,12 @@ class Session {
 int run_all(bool first_call_only) {
   const int64_t shrink = default_device().is_cuda() ? 1 : 16;
   Session session((int64_t{1} << 28) / shrink, first_call_only);
-  const std::map<std::string, decltype(&tuned)> sets{
-      {"tuned", tuned}, {"everyday", everyday}, {"models", models}, {"replays", replays}};
+  const std::map<std::string, decltype(&tuned)> sets{{"tuned", tuned},   {"everyday", everyday},
+                                                     {"fields", fields}, {"held_out", held_out},
+                                                     {"models", models}, {"replays", replays}};
   const auto set = sets.find(absl::GetFlag(FLAGS_set));
   if (set == sets.end())
-    throw std::runtime_error("--set must be tuned, everyday, models or replays");
+    throw std::runtime_error("--set must be tuned, everyday, fields, held_out, models or replays");
   auto* rows = absl::GetFlag(FLAGS_sweep) ? sweep : set->second;
   if (absl::GetFlag(FLAGS_products)) rows = products;
   for (const Workload& workload : rows(shrink)) {

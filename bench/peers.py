@@ -21,8 +21,8 @@ PEERS = ("eager", "compile", "joint", "graphs", "jax")
 if len(sys.argv) < 3 or sys.argv[1] not in PEERS or sys.argv[2] not in ("cuda", "cpu"):
     sys.exit(__doc__)
 
-from peer_rows import everyday, tuned  # noqa: E402 (they read the arguments)
-from peer_rows.common import DEVICE, PEER, Run, Workload, wait  # noqa: E402
+from peer_rows import everyday, fields, held_out, tuned  # noqa: E402 (they read the arguments)
+from peer_rows.common import DEVICE, PEER, Run, Workload, precision, wait  # noqa: E402
 
 # A peer always compiles, so these rows are the same work for it as others.
 SAME_AS = {
@@ -35,7 +35,8 @@ SAME_AS = {
 
 def find(name: str) -> Workload | None:
     name = SAME_AS.get(name, name)
-    if kernel := (tuned.ROWS | tuned.PRODUCTS | everyday.ROWS).get(name):
+    kernels = tuned.ROWS | tuned.PRODUCTS | everyday.ROWS | fields.ROWS | held_out.ROWS
+    if kernel := kernels.get(name):
         return kernel
     # Importing PyTorch's models changes its settings, so the kernels are timed without them.
     models = importlib.import_module(f"peer_rows.{'jax' if PEER == 'jax' else 'torch'}_models")
@@ -57,11 +58,12 @@ def measure(name: str) -> dict[str, Any]:
     if workload is None:
         return row | {"error": "it has no such row"}
     try:
-        run = workload.make()
-        row["first_ms"] = round(1e3 * seconds_per_call(run, 1), 1)
-        seconds_per_call(run, 3)  # A CUDA graph is recorded in these.
-        calls = max(2, min(200, int(0.03 / seconds_per_call(run, 3))))
-        median = statistics.median(seconds_per_call(run, calls) for _ in range(7))
+        with precision(workload):
+            run = workload.make()
+            row["first_ms"] = round(1e3 * seconds_per_call(run, 1), 1)
+            seconds_per_call(run, 3)  # A CUDA graph is recorded in these.
+            calls = max(2, min(200, int(0.03 / seconds_per_call(run, 3))))
+            median = statistics.median(seconds_per_call(run, calls) for _ in range(7))
         row["us"] = round(1e6 * median, 1)
         if workload.flops:
             row["tflop_s"] = round(workload.flops / median / 1e12, 3)

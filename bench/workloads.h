@@ -36,15 +36,19 @@ struct Workload {
   bool is_read_back = false;  // Each call ends by reading its one result.
 };
 
-// The three sets. `shrink` divides each leading dim, and makes the models smaller.
+// The sets. `shrink` divides each leading dim, and makes the models smaller.
 std::vector<Workload> tuned(int64_t shrink);     // The kernels that lazyfuse was tuned on.
 std::vector<Workload> everyday(int64_t shrink);  // Other kernels that users write.
 std::vector<Workload> models(int64_t shrink);    // Layers, training steps and loops.
 
-// Some of those with `compile` or `scan`.
+// Kernels from eight fields, in two like halves. Nothing is tuned on the second.
+std::vector<Workload> fields(int64_t shrink);
+std::vector<Workload> held_out(int64_t shrink);
+
+// Some rows of `tuned` and `models`, with `compile` or `scan`.
 std::vector<Workload> replays(int64_t shrink);
 
-// Rows of the last two sets.
+// Rows of `models` and `replays`.
 Workload wave_grad(int64_t side);
 Workload wave_scan(int64_t side);
 Workload greeks_scan();

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ Run = Callable[[], Any]
 class Workload:
     make: Callable[[], Run]
     flops: int = 0
+    has_doubles: bool = False
 
 
 if PEER == "jax":
@@ -34,6 +36,10 @@ if PEER == "jax":
 
     def to(x: Any, dtype: str) -> Any:
         return x.astype(dtype)
+
+    def precision(workload: Workload) -> Any:
+        """A context for a row. JAX has float64 only on request, which also widens its defaults."""
+        return jax.enable_x64(True) if workload.has_doubles else nullcontext()
 
     def wait(out: Any) -> None:
         jax.block_until_ready(out)
@@ -62,6 +68,9 @@ else:
     def to(x: Any, dtype: str) -> Any:
         return x.to(getattr(torch, dtype))
 
+    def precision(workload: Workload) -> Any:
+        return nullcontext()
+
     def wait(out: Any) -> None:
         if DEVICE == "cuda":
             torch.cuda.synchronize()
@@ -85,6 +94,18 @@ else:
 
 def half(*shape: int) -> Any:
     return to(normal(*shape), "bfloat16")
+
+
+def double(*shape: int) -> Any:
+    return to(normal(*shape), "float64")
+
+
+def unsigned_bytes(*shape: int) -> Any:
+    return to(ints(256, *shape), "uint8")
+
+
+def signed_bytes(*shape: int) -> Any:
+    return to(ints(256, *shape) - 128, "int8")
 
 
 def plain(f: Function, *a: Any) -> Run:

@@ -6,13 +6,10 @@ from typing import Any
 
 from .common import PEER, Run, Workload, half, ints, loss_and_grad, normal, plain, to, uniform, vjp
 from .common import SHRINK as S
+from .library import cat, erf, index_add, log_softmax, pad, rsqrt, silu, softmax, xp
 
 if PEER == "jax":
     import jax
-    import jax.numpy as xp
-
-    cat, silu, rsqrt, erf = xp.concatenate, jax.nn.silu, jax.lax.rsqrt, jax.lax.erf
-    softmax, log_softmax = jax.nn.softmax, jax.nn.log_softmax
 
     def gelu(x: Any) -> Any:
         return jax.nn.gelu(x, approximate=False)
@@ -33,24 +30,13 @@ if PEER == "jax":
         padding = ((0, 0), (0, 0), (1, 1), (1, 1))
         return jax.lax.reduce_window(x, -xp.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), padding)
 
-    def pad_by_one(x: Any) -> Any:
-        return xp.pad(x, 1)
-
     def embedding(table: Any, tokens: Any) -> Any:
         return table[tokens]
-
-    def index_add(base: Any, index: Any, values: Any) -> Any:
-        return base.at[index].add(values)
 
     def sort(x: Any) -> Any:
         return jax.lax.sort_key_val(x, jax.lax.broadcasted_iota("int32", x.shape, x.ndim - 1))
 else:
-    import torch
     import torch.nn.functional as F
-
-    xp = torch
-    cat, silu, rsqrt, erf = torch.cat, F.silu, torch.rsqrt, torch.erf
-    softmax, log_softmax = torch.softmax, torch.log_softmax
 
     def gelu(x: Any) -> Any:
         return F.gelu(x)
@@ -64,14 +50,8 @@ else:
     def max_pool(x: Any) -> Any:
         return F.max_pool2d(x, 3, 2, 1)
 
-    def pad_by_one(x: Any) -> Any:
-        return F.pad(x, (1,) * 6)
-
     def embedding(table: Any, tokens: Any) -> Any:
         return F.embedding(tokens, table)
-
-    def index_add(base: Any, index: Any, values: Any) -> Any:
-        return base.index_add(0, index, values)
 
     def sort(x: Any) -> Any:
         return x.sort(stable=True)
@@ -93,7 +73,7 @@ def distillation(student: Any, teacher: Any) -> Any:
 
 
 def stencil(x: Any) -> Any:
-    p, m = pad_by_one(x), slice(1, -1)
+    p, m = pad(x, (1,) * 6), slice(1, -1)
     neighbours = (
         p[:-2, m, m] + p[2:, m, m] + p[m, :-2, m] + p[m, 2:, m] + p[m, m, :-2] + p[m, m, 2:]
     )
