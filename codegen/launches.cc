@@ -37,7 +37,9 @@ class Outline {
     add(sm, vector_bytes, shared_bytes, multiprocessors, resident_threads, float64_slowdown);
     add(group.kernel_shape, group.elements);
     add(group.roots.size(), group.overwritable.size(), local(group.leader));
-    for (const ir::Root& root : group.roots) add(local(root.id), root.level, root.stored);
+    for (const ir::Root& root : group.roots) {
+      add(local(root.id), root.level, root.stored, root.reuses != ir::kNone);
+    }
     for (const Id id : group.overwritable) add(local(id));
     add(words_of_values);
   }

@@ -24,6 +24,7 @@ enum class OpKind : uint8_t {
   scalar_math,  // The same, but on the CPU in libm, lane by lane. SLEEF's is missing or wrong.
   view,         // Copies elements of one operand.
   splice,       // Copies each element from whichever operand covers its place.
+  assembly,     // Like a reduction, it walks the elements of its operands.
   fold,
   reduction,
   lookup,
@@ -108,6 +109,7 @@ constexpr bool does_work(Op op) {
 }
 constexpr bool is_fold(Op op) { return is_kind<OpKind::fold>(op); }
 constexpr bool is_reduction(Op op) { return is_kind<OpKind::reduction>(op); }
+constexpr bool walks_operands(Op op) { return is_kind<OpKind::reduction, OpKind::assembly>(op); }
 constexpr bool is_scatter(Op op) { return is_kind<OpKind::scatter>(op); }
 constexpr bool leads_kernel(Op op) {
   return is_kind<OpKind::scan, OpKind::sort, OpKind::scatter, OpKind::product>(op);

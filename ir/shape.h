@@ -16,6 +16,13 @@ inline int rank(const Shape& shape) { return static_cast<int>(shape.size()); }
 int64_t numel(const Shape& shape);
 std::string to_string(const Shape& shape);  // "[2, 3]"
 
+// The last dim whose extent is not 1, along which neighbours lie in memory; or -1.
+inline int last_real_dim(const Shape& shape) {
+  int dim = rank(shape) - 1;
+  while (dim >= 0 && shape[dim] == 1) --dim;
+  return dim;
+}
+
 // A set of dims, one bit for each.
 using DimMask = uint64_t;
 constexpr DimMask only(int dim) { return DimMask{1} << dim; }

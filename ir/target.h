@@ -62,6 +62,10 @@ constexpr int lowest_sm_with_tensor_cores(DType factors) {
   return factors == bfloat16 || factors == int8 || factors == uint8 ? 80 : INT32_MAX;
 }
 
+// Up to so many tensors whose elements take turns in memory are taken apart and put together in
+// registers.
+inline constexpr int kMostInterleaved = 4;
+
 // So many floats may go into a bin one after the other, and be about as accurate as any sum.
 inline constexpr int64_t kMostPlainTerms = 64;
 

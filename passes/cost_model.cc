@@ -9,6 +9,9 @@ using ir::Op;
 
 namespace {
 
+// A float32 that is written and read back costs about as much as this much work.
+constexpr int64_t kRoundTrip = 96;
+
 // Whether a reshape does more than add or drop dims of extent 1.
 bool regroups(const Shape& from, const Shape& to) {
   const auto real_dims = std::views::filter([](int64_t extent) { return extent != 1; });
@@ -35,8 +38,6 @@ int64_t guards_of(const ir::Graph& graph, const ir::Value& value) {
 }
 
 bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read) {
-  // A float32 that is written and read back costs about as much as this much work.
-  constexpr int64_t kRoundTrip = 96;
   // Readers of one value usually end up in one kernel, and then share its reads.
   constexpr int64_t kMostTensorsReread = 4;
   if (value.numel() == 1) return false;
@@ -46,6 +47,31 @@ bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read) 
   constexpr int64_t kMostTermsReread = 8;
   if (bytes_read > kMostTermsReread * value.bytes()) return true;
   return work > kRoundTrip || (is_large && bytes_read > kMostTensorsReread * own_bytes + (1 << 20));
+}
+
+bool is_worth_tabling(const ir::Value& value, int64_t work, int64_t times,
+                      const ir::Target& target) {
+  constexpr int64_t kHiddenByMemory = 12;  // Of each element's work.
+  const double launch = target.is_gpu() ? 0x1p26 : 0x1p20;
+  const double saved = static_cast<double>(work - kHiddenByMemory) * static_cast<double>(times - 1);
+  return (saved - kRoundTrip) * static_cast<double>(value.numel()) > launch;
+}
+
+// A GPU is better off with a thread for each element, while it has so many.
+bool pays_to_unroll(const ir::Value& value, const ir::Target& target) {
+  return value.numel() > int64_t{target.multiprocessors} * 256;
+}
+
+// A GPU streams short rows through shared memory at full speed. A CPU takes them one by one.
+int64_t longest_unrolled_axis(bool is_last_dim, bool repeats, const ir::Target& target) {
+  if (!is_last_dim) return ir::kMostInterleaved;
+  if (target.is_gpu()) return repeats ? ir::kMostInterleaved : 1;
+  return 2 * kShortestCpuRow - 1;
+}
+
+// The more there are, the further apart a warp's stores lie.
+int64_t most_assembled_in_turns(const ir::Target& target) {
+  return target.is_gpu() ? ir::kMostInterleaved : ir::kMaxConcat;
 }
 
 int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target) {

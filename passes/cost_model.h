@@ -20,6 +20,24 @@ int64_t guards_of(const ir::Graph& graph, const ir::Value& value);
 // work of computing it from memory and the bytes that this reads.
 bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read);
 
+// The same for a value that a broadcast would compute so many times over.
+bool is_worth_tabling(const ir::Value& value, int64_t work, int64_t times,
+                      const ir::Target& target);
+
+// Whether a value is large enough to repay the code for each of its pieces.
+bool pays_to_unroll(const ir::Value& value, const ir::Target& target);
+
+// The longest axis of a reduction that is unrolled. `repeats` says that its terms are many more
+// than the elements that they are made of, so that the order of its loads matters little.
+int64_t longest_unrolled_axis(bool is_last_dim, bool repeats, const ir::Target& target);
+
+// How many pieces may take turns in the memory of a value that is stored from them.
+int64_t most_assembled_in_turns(const ir::Target& target);
+
+inline constexpr int kMostPieces = 32;     // Of one value: a window of 5 by 5 fits.
+inline constexpr int kMostBands = 8;       // Of a concat or a pad.
+inline constexpr int kShortestCpuRow = 8;  // That fills a vector.
+
 // Into how many parts to split a reduction; less than 2 leaves it whole. Thread counts play no
 // part, since the answer decides the order of accumulation.
 int64_t parts_for(const ir::Rows& rows, const ir::Target& target);
@@ -71,6 +89,10 @@ inline constexpr int64_t kMostElementsToShareLaunch = int64_t{1} << 21;
 // A combo is one more kernel to compile, and its members' temporaries are all alive at once.
 inline constexpr size_t kFewestKernelsInCombo = 4;
 inline constexpr int64_t kMostTemporaryBytesInCombo = int64_t{256} << 20;
+
+// A GPU sorts the positions of a float scatter where each moves so many values. Fewer go by
+// atomics.
+inline constexpr int64_t kFewestValuesToShareSort = 16;
 
 // One block may take a reduction of everything, so that its readers can follow in the same launch.
 inline constexpr int64_t kLongestLoneRow = 65536;

@@ -8,10 +8,11 @@
 #include "passes/rewrites/folds.h"
 #include "passes/rewrites/library_products.h"
 #include "passes/rewrites/products.h"
-#include "passes/rewrites/scatters.h"
+#include "passes/rewrites/scatters/scatters.h"
 #include "passes/rewrites/simplify.h"
 #include "passes/rewrites/split_lines.h"
 #include "passes/rewrites/split_reductions.h"
+#include "passes/rewrites/unroll/unroll.h"
 
 namespace lazyfuse::passes {
 
@@ -32,12 +33,13 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   run("plan_scatters", plan_scatters, target);
   run("reduce_wide_borders", reduce_wide_borders);
   if (fuse) run("sum_beside_folds", sum_beside_folds);
+  if (fuse) run("unroll_short_axes", unroll_short_axes, target);
   run("split_reductions", split_reductions, target);
   run("split_lines", split_lines, target);
   run("simplify", simplify);
   run("share_reshaped_outputs", share_reshaped_outputs);
   plan.groups =
-      form_groups(plan.graph, choose_roots(plan.graph, fuse, limits), target, fuse, limits);
+      form_groups(plan.graph, choose_roots(plan.graph, target, fuse, limits), target, fuse, limits);
   reuse_buffers(graph, plan);
   return plan;
 }

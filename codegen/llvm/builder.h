@@ -23,6 +23,14 @@ inline llvm::Type* vector_of(llvm::Type* element, int lanes) {
   return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
 }
 
+// A constant of the same type as `like`.
+inline Value* integer(const Value* like, int64_t number) {
+  return llvm::ConstantInt::getSigned(like->getType(), number);
+}
+inline Value* real(const Value* like, double number) {
+  return llvm::ConstantFP::get(like->getType(), number);
+}
+
 class LlvmBuilder : public llvm::IRBuilder<> {
  public:
   LlvmBuilder(llvm::Module& module, const ir::Target& target)
@@ -97,5 +105,9 @@ class LlvmBuilder : public llvm::IRBuilder<> {
     }
   }
 };
+
+inline Value* magnitude(LlvmBuilder& b, Value* x) {
+  return b.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x);
+}
 
 }  // namespace lazyfuse::codegen

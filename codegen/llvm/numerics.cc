@@ -1,12 +1,9 @@
 // No instruction here has a fast-math flag, so LLVM neither fuses, reorders nor flushes.
 #include "codegen/llvm/numerics.h"
 
-#include <absl/strings/str_cat.h>
-
-#include <algorithm>
-#include <array>
 #include <cmath>
 
+#include "codegen/llvm/library_math.h"
 #include "ir/check.h"
 
 namespace lazyfuse::codegen {
@@ -15,20 +12,10 @@ namespace {
 using ir::Op;
 namespace intrinsic = llvm::Intrinsic;
 
-// A constant of the same type as `like`.
-Value* integer(const Value* like, int64_t number) {
-  return llvm::ConstantInt::getSigned(like->getType(), number);
-}
-Value* real(const Value* like, double number) {
-  return llvm::ConstantFP::get(like->getType(), number);
-}
-
 // The type of `dtype` with as many lanes as `like`.
 llvm::Type* type_like(LlvmBuilder& b, const Value* like, DType dtype) {
   return b.register_type({dtype, lanes_of(like)});
 }
-
-Value* magnitude(LlvmBuilder& b, Value* x) { return b.CreateUnaryIntrinsic(intrinsic::fabs, x); }
 
 // ---- 16-bit floats
 
@@ -127,119 +114,6 @@ Value* cast(LlvmBuilder& b, Value* x, DType from, DType to) {
   if (to == bool_) return b.CreateIsNotNull(x);
   if (ir::is_float(to)) return integer_to_float(b, x, from, to);
   return b.CreateIntCast(x, type_like(b, x, to), ir::is_signed(from));
-}
-
-// ---- Library math
-
-bool has_fma(const LlvmBuilder& b) { return b.target.vector_bytes > 16; }  // Of a CPU.
-
-// Calls a pure function on each run of `width` lanes. Fewer lanes are repeated to fill a run.
-Value* call_in_runs(LlvmBuilder& b, const std::string& name, int width, const Values& operands) {
-  const int lanes = lanes_of(operands[0]);
-  llvm::Type* type = vector_of(operands[0]->getType()->getScalarType(), width);
-  const llvm::SmallVector<llvm::Type*> parameters(operands.size(), type);
-  const llvm::FunctionCallee function =
-      b.module.getOrInsertFunction(name, llvm::FunctionType::get(type, parameters, false));
-
-  Values results;
-  for (int first = 0; first < lanes; first += width) {
-    Values arguments;
-    for (Value* operand : operands) {
-      arguments.push_back(lanes < width ? b.join(Values(width / lanes, operand))
-                                        : b.extract(operand, first, width));
-    }
-    llvm::CallInst* call = b.CreateCall(function, arguments);
-    call->setDoesNotAccessMemory();
-    call->setDoesNotThrow();
-    call->addFnAttr(llvm::Attribute::NoBuiltin);  // Or a constant operand could change the bits.
-    results.push_back(call);
-  }
-  return b.extract(b.join(results), 0, lanes);
-}
-
-// A function of C's <math.h>, lane by lane, from libdevice or from libm.
-Value* call_scalar(LlvmBuilder& b, const char* function, DType dtype, const Values& operands) {
-  const char* prefix = b.target.is_gpu() ? "__nv_" : "";
-  return call_in_runs(b, absl::StrCat(prefix, function, dtype == float32 ? "f" : ""), 1, operands);
-}
-
-// SLEEF's `finz` functions agree bit for bit at every width, and so do the `cinz` ones, which
-// need no FMA. In its plain functions a lane's result depends on its neighbours.
-Value* call_sleef(LlvmBuilder& b, const char* function, DType dtype, const Values& operands) {
-  const int size = static_cast<int>(element_size(dtype));
-  const int bytes = std::clamp(lanes_of(operands[0]) * size, 16, b.target.vector_bytes);
-  const char* narrowest = has_fma(b) ? "avx2128" : "sse2";
-  const char* wider = bytes == 32 ? "avx2" : "avx512f";
-  const std::string name =
-      absl::StrCat("Sleef_", has_fma(b) ? "finz_" : "cinz_", function, dtype == float32 ? "f" : "d",
-                   bytes / size, "_u10", bytes == 16 ? narrowest : wider);
-  return call_in_runs(b, name, bytes / size, operands);
-}
-
-// In line, since a call spills every vector register and takes longer than the arithmetic. With
-// x = n ln 2 + r, a polynomial gives exp(r). Every result is the nearest float, or the next.
-Value* cpu_exp_float32(LlvmBuilder& b, Value* x) {
-  constexpr double kLog2E = 0x1.715476p0;
-  constexpr std::array kLn2Parts{0x1.62e43p-1, -0x1.05c61p-29};
-  // The minimax fit of (exp(r) - 1 - r) / r^2, from the highest power down.
-  constexpr std::array kSeries{0x1.6a23dp-10, 0x1.123a2p-7, 0x1.5558f2p-5, 0x1.555492p-3,
-                               0x1.fffffcp-2};
-  // Adding this rounds to an integer, and leaves that with two exponent biases in the low bits.
-  constexpr double kRounder = 0x1.8p23 + 2 * 127;
-
-  x = b.CreateSelect(b.CreateFCmpOLT(x, real(x, -104)), real(x, -104), x);
-  x = b.CreateSelect(b.CreateFCmpOGT(x, real(x, 89)), real(x, 89), x);
-  Value* rounded = b.CreateFMA(x, real(x, kLog2E), real(x, kRounder));
-  Value* n = b.CreateFSub(rounded, real(x, kRounder));
-  Value* r = x;
-  for (const double part : kLn2Parts) r = b.CreateFMA(n, real(x, -part), r);
-  Value* series = real(x, kSeries[0]);
-  for (size_t i = 1; i < kSeries.size(); ++i) series = b.CreateFMA(series, r, real(x, kSeries[i]));
-  Value* near_one = b.CreateFAdd(b.CreateFMA(b.CreateFMul(r, r), series, r), real(x, 1));
-
-  // 2^n comes in two factors, which reach both the denormals and infinity.
-  Value* exponents = b.to_bits(rounded, float32);
-  Value* first = b.CreateShl(b.CreateLShr(exponents, 1), 23);
-  Value* second = b.CreateSub(b.CreateShl(exponents, 23), first);
-  return b.CreateFMul(b.CreateFMul(near_one, b.from_bits(first, float32)),
-                      b.from_bits(second, float32));
-}
-
-// SLEEF's float64 exp gives infinity a little too early, so the last stretch starts from below.
-Value* cpu_exp_float64(LlvmBuilder& b, Value* x) {
-  constexpr double kStep = 0x1p-10;
-  constexpr double kGrowth = 0x1.002002aad5577p-10;  // expm1(kStep)
-  Value* late = b.CreateFCmpOGT(x, real(x, 709.7827));
-  Value* start = b.CreateSelect(late, b.CreateFSub(x, real(x, kStep)), x);
-  Value* result = call_sleef(b, "exp", float64, {start});
-  return b.CreateSelect(late, b.CreateFAdd(result, b.CreateFMul(result, real(x, kGrowth))), result);
-}
-
-// So does its float64 pow, even for the largest number to the power 1. libm's is right, except
-// that it minds a signalling NaN where any other operand gives 1.
-Value* cpu_pow_float64(LlvmBuilder& b, Value* x, Value* y) {
-  Value* is_one = b.CreateOr(b.CreateFCmpOEQ(x, real(x, 1)), b.CreateFCmpOEQ(y, real(y, 0)));
-  return b.CreateSelect(is_one, real(x, 1), call_scalar(b, "pow", float64, {x, y}));
-}
-
-Value* library_math(LlvmBuilder& b, Op op, DType dtype, const Values& operands) {
-  if (b.target.is_gpu() || ir::is_kind<ir::OpKind::scalar_math>(op)) {
-    return call_scalar(b, ir::name(op), dtype, operands);
-  }
-  Value* x = operands[0];
-  if (op == Op::exp && dtype == float64) return cpu_exp_float64(b, x);
-  if (op == Op::exp && has_fma(b)) return cpu_exp_float32(b, x);
-  if (op == Op::pow && dtype == float64) return cpu_pow_float64(b, x, operands[1]);
-
-  Value* result = call_sleef(b, ir::name(op), dtype, operands);
-  if (op == Op::log1p) {  // SLEEF's overflows near the top, where adding 1 changes nothing.
-    result = b.CreateSelect(b.CreateFCmpOGT(x, real(x, 1e30)),
-                            call_sleef(b, "log", dtype, operands), result);
-  }
-  if (op == Op::log1p || op == Op::tan) {  // These lose the smallest denormal, and its sign.
-    result = b.CreateSelect(b.CreateFCmpOLT(magnitude(b, x), real(x, 1e-30)), x, result);
-  }
-  return result;
 }
 
 // ---- Floats

@@ -18,7 +18,7 @@ ir::Footprint trace(const Job& job, ir::IndexAlgebra& algebra, const ir::Place& 
   for (const ir::Root& root : job.group.roots) {
     if (!job.walks_domain(root)) continue;
     const ir::Place own = algebra.reshape(place, shape, ir::domain_of(job.graph(), root.id));
-    if (ir::is_reduction(job.graph()[root.id].op)) {
+    if (ir::walks_operands(job.graph()[root.id].op)) {
       footprint.trace_root(root.id, own, is_stored);
     } else {
       footprint.trace(root.id, own, is_stored);
@@ -109,7 +109,7 @@ int widened_lanes(const Job& job, int lanes, int64_t run) {
   const bool pays = !job.target.is_gpu() && lanes > 1 &&
                     (draws || job.group.elements >= kFewestElements) &&
                     job.group.values.size() <= kMostValues;
-  return pays && run >= 4 * wide && run % wide <= run / 32 ? wide : lanes;
+  return pays && (run % wide == 0 || (run >= 4 * wide && run % wide <= run / 32)) ? wide : lanes;
 }
 
 bool results_outgrow_caches(const Job& job) {
@@ -199,8 +199,11 @@ std::optional<Transposition> find_transposition(const Job& job, const Shape& dim
 }
 
 ir::Range interior(const Job& job, const ir::Rows& rows) {
+  return interior(job, rows, {0, rows.length - 1});
+}
+
+ir::Range interior(const Job& job, const ir::Rows& rows, ir::Range columns) {
   constexpr int kMostRounds = 8;  // Each sees through one more layer of nested pads.
-  ir::Range columns{0, rows.length - 1};
   for (int round = 0; round < kMostRounds; ++round) {
     ir::IndexAlgebra algebra;
     const Index row = algebra.variable({0, rows.results - 1});

@@ -64,6 +64,7 @@ std::optional<Transposition> find_transposition(const Job& job, const Shape& dim
 // The longest run of columns in which no pad, fold or concat changes its course. Vectors cover it,
 // with plain indices; the columns on either side go one by one.
 ir::Range interior(const Job& job, const ir::Rows& rows);
+ir::Range interior(const Job& job, const ir::Rows& rows, ir::Range columns);  // Among these.
 
 // The reads whose position depends on the row alone, which is a variable or 0.
 std::vector<ir::Footprint::Read> reads_of_row(const Job& job, const ir::Rows& rows,

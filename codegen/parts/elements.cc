@@ -36,6 +36,7 @@ int Elements::array(Id id, ir::Space space) {
 Val Elements::load(Id id, const Index& position) {
   return loaded_.get({id, position}, [&] {
     if (const std::optional<Val> shifted = load_by_neighbour(id, position)) return *shifted;
+    if (const std::optional<Val> picked = load_interleaved(id, position)) return *picked;
     return indexer_.load(array(id, ir::Space::input), position);
   });
 }
@@ -60,6 +61,30 @@ std::optional<Val> Elements::load_by_neighbour(Id id, const Index& position) {
   return std::nullopt;
 }
 
+// Lanes that lie a few elements apart, as the x of some points do, are picked from whole vectors.
+// The y and z then need the same ones.
+std::optional<Val> Elements::load_interleaved(Id id, const Index& position) {
+  const auto [lanes, step, start] = indexer_.stride_of(position);
+  if (step < 2 || step > ir::kMostInterleaved) return std::nullopt;
+  const int64_t phase = (start.offset % step + step) % step;
+  const bool is_tiled = graph_[id].numel() % step == 0 && algebra_.is_multiple(start - phase, step);
+  const Index first = is_tiled ? start - phase : start;
+  if (indexer_.misaligned_lanes(first + indexer_.lane(lanes)) > 0) return std::nullopt;
+
+  // Otherwise the buffer may end at the last lane, and so must the last vector.
+  const int64_t last_vector = (step - 1) * (is_tiled ? lanes : lanes - 1);
+  if (indexer_.misaligned_lanes(first + last_vector + indexer_.lane(lanes)) > 0)
+    return std::nullopt;
+  std::vector<Val> picked;
+  for (int lane = 0; lane < lanes; ++lane) {
+    const int64_t at = (start - first).offset + lane * step;
+    const int64_t vector = std::min(at / lanes * lanes, last_vector);
+    const Val loaded = load(id, first + vector + indexer_.lane(lanes));
+    picked.push_back(extract(loaded, static_cast<int>(at - vector)));
+  }
+  return builder_.pack(picked);
+}
+
 void Elements::prefetch(Id id, Val position) {
   const auto from = static_cast<uint64_t>(array(id, ir::Space::input));
   builder_.emit({ir::Code::prefetch, {}, {position.reg}, from});
@@ -71,6 +96,20 @@ void Elements::store(Id id, const Index& position, Val value) {
                        ? ir::strided_position(stored, algebra_.unflatten(position, stored.shape))
                        : position;
   indexer_.store(array(id, result_space_), at, value);
+}
+
+std::vector<Indexer::Element> Elements::pieces_at(Id id, const Place& place) {
+  const ir::Value& whole = graph_[id];
+  std::vector<Indexer::Element> pieces;
+  for (int piece = 0; std::cmp_less(piece, whole.operands.size()); ++piece) {
+    pieces.push_back(
+        {ir::assembled_position(algebra_, whole, piece, place), at(whole.operands[piece], place)});
+  }
+  return pieces;
+}
+
+void Elements::store(Id id, std::vector<Indexer::Element> pieces) {
+  indexer_.store(array(id, result_space_), std::move(pieces));
 }
 
 Val Elements::at(Id id, const Place& place) {

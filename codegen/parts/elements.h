@@ -21,6 +21,9 @@ class Elements {
   Val load(ir::Id id, const ir::Index& position);
   void prefetch(ir::Id id, Val position);
   void store(ir::Id id, const ir::Index& position, Val value);
+  // Of an Op::assemble: each piece's element at a place of the pieces, and where it goes.
+  std::vector<Indexer::Element> pieces_at(ir::Id id, const ir::Place& place);
+  void store(ir::Id id, std::vector<Indexer::Element> pieces);
   void stream_results() { result_space_ = ir::Space::streamed; }  // Before any is stored.
 
   // Gives the result of a reduction or a leader for the place in hand, or a load or a value that is
@@ -51,6 +54,7 @@ class Elements {
   void add_runs(Val sum, std::span<const ir::Copies::Run> runs, int64_t extent,
                 absl::FunctionRef<Val(const ir::Index&)> copy_at);
   std::optional<Val> load_by_neighbour(ir::Id id, const ir::Index& position);
+  std::optional<Val> load_interleaved(ir::Id id, const ir::Index& position);
   bool takes_work(ir::Id id) const;
   int lanes_of(const ir::Place& place);
   int array(ir::Id id, ir::Space space);

@@ -84,11 +84,12 @@ std::optional<Val> Indexer::holds(const ir::Conditions& conditions) {
   return all;
 }
 
-int Indexer::lanes_with_step(const Index& index, int step) const {
+Indexer::Stride Indexer::stride_of(const Index& index) const {
   const Index varying = algebra_.per_lane_part(index);
-  if (varying.terms.size() != 1 || varying.terms[0].scale != step) return 0;
+  if (varying.terms.size() != 1) return {};
   const auto entry = lanes_of_atom_.find(varying.terms[0].atom);
-  return entry == lanes_of_atom_.end() ? 0 : entry->second;
+  if (entry == lanes_of_atom_.end()) return {};
+  return {entry->second, varying.terms[0].scale, index - varying};
 }
 
 bool Indexer::is_multiple(const Index& index, int factor) const {
@@ -99,37 +100,85 @@ bool Indexer::is_multiple(const Index& index, int factor) const {
 }
 
 std::optional<Index> Indexer::aligned_start(const Index& index, int factor) const {
-  Index start = index - algebra_.per_lane_part(index);
-  if (lanes_with_step(index, 1) == 0 || !is_multiple(start, factor)) return std::nullopt;
-  return start;
+  Stride stride = stride_of(index);
+  if (stride.step != 1 || !is_multiple(stride.start, factor)) return std::nullopt;
+  return std::move(stride.start);
 }
 
 int Indexer::misaligned_lanes(const Index& index) const {
-  const int lanes = lanes_with_step(index, 1);
-  return alignment_matters_ && lanes > 0 && !aligned_start(index, lanes) ? lanes : 0;
+  const Stride stride = stride_of(index);
+  const bool is_slow = is_gpu_ && stride.step == 1 && !is_multiple(stride.start, stride.lanes);
+  return is_slow ? stride.lanes : 0;
+}
+
+// A CPU would take longer to pull the position out of a vector than to compute it.
+Val Indexer::position_of_lane(const Stride& stride, int lane) {
+  const Val start = emit(stride.start);
+  return start + emit(stride.step) * lane;
 }
 
 Val Indexer::load(int array, const Index& index) {
-  const int rising = lanes_with_step(index, 1);
-  const int lanes = std::max(rising, lanes_with_step(index, -1));
-  if (lanes == 0) return builder_.load(array, emit(index));
-
-  const Index start = index - algebra_.per_lane_part(index) - (rising > 0 ? 0 : lanes - 1);
-  const Val vector =
-      builder_.load(array, emit(start), lanes, alignment_matters_ && is_multiple(start, lanes));
-  if (rising > 0) return vector;
-  std::vector<Val> reversed;
-  for (int lane = lanes - 1; lane >= 0; --lane) reversed.push_back(extract(vector, lane));
-  return builder_.pack(reversed);
+  const Stride stride = stride_of(index);
+  const int lanes = stride.lanes;
+  std::vector<Val> scalars;
+  if (std::abs(stride.step) == 1) {
+    const Index start = stride.start - (stride.step == 1 ? 0 : lanes - 1);
+    const Val vector =
+        builder_.load(array, emit(start), lanes, is_gpu_ && is_multiple(start, lanes));
+    if (stride.step == 1) return vector;
+    for (int lane = lanes - 1; lane >= 0; --lane) scalars.push_back(extract(vector, lane));
+  } else if (stride.step != 0 && !is_gpu_) {
+    for (int lane = 0; lane < lanes; ++lane) {
+      scalars.push_back(builder_.load(array, position_of_lane(stride, lane)));
+    }
+  } else {
+    return builder_.load(array, emit(index));
+  }
+  return builder_.pack(scalars);
 }
 
 void Indexer::store(int array, const Index& index, Val value) {
-  const int lanes = lanes_with_step(index, 1);
-  if (lanes == 0) return builder_.store(array, emit(index), value);
-  const Index start = index - algebra_.per_lane_part(index);
-  const Val position = emit(start);
-  builder_.store(array, position, splat(value, lanes),
-                 alignment_matters_ && is_multiple(start, lanes));
+  const Stride stride = stride_of(index);
+  const int lanes = stride.lanes;
+  if (stride.step == 1) {
+    const Val position = emit(stride.start);
+    builder_.store(array, position, splat(value, lanes),
+                   is_gpu_ && is_multiple(stride.start, lanes));
+  } else if (stride.step != 0 && !is_gpu_) {
+    for (int lane = 0; lane < lanes; ++lane) {
+      builder_.store(array, position_of_lane(stride, lane), extract(splat(value, lanes), lane));
+    }
+  } else {
+    builder_.store(array, emit(index), value);
+  }
+}
+
+void Indexer::store(int array, std::vector<Element> elements) {
+  std::ranges::sort(elements, {}, [](const Element& element) { return element.position.offset; });
+  const int64_t step = stride_of(elements[0].position).step;
+  const bool interleaves = step > 1 && (is_gpu_ || step <= ir::kMostInterleaved);
+  for (std::span<const Element> rest = elements; !rest.empty();) {
+    if (interleaves && step <= std::ssize(rest) &&
+        rest[step - 1].position == rest[0].position + (step - 1)) {
+      store_interleaved(array, rest.first(step));
+      rest = rest.subspan(step);
+    } else {
+      store(array, rest[0].position, rest[0].value);
+      rest = rest.subspan(1);
+    }
+  }
+}
+
+void Indexer::store_interleaved(int array, std::span<const Element> elements) {
+  const Stride stride = stride_of(elements[0].position);
+  const int count = static_cast<int>(elements.size());
+  for (int first = 0; first < count * stride.lanes; first += stride.lanes) {
+    std::vector<Val> scalars;
+    for (int at = first; at < first + stride.lanes; ++at) {
+      scalars.push_back(extract(splat(elements[at % count].value, stride.lanes), at / count));
+    }
+    store(array, stride.start + first + lane(stride.lanes), builder_.pack(scalars));
+  }
 }
 
 }  // namespace lazyfuse::codegen

@@ -57,12 +57,13 @@ void Writer::begin_pass(int pass, int result_lanes) {
 
 Writer::Effect Writer::evaluate(const Root& root, const Cell& cell, const Shape& shape) {
   const ir::Value& value = graph_[root.id];
-  const Id source = ir::is_reduction(value.op) ? value.operands[0] : root.id;
+  const Id source = ir::walks_operands(value.op) ? value.operands[0] : root.id;
   const ir::Place place = algebra.reshape(cell.place, shape, graph_[source].shape);
   elements.set_valid(cell.valid);
-  const Val element = elements.at(source, place);
+  Effect effect{&root, &cell, algebra.flatten(cell.place, shape), elements.at(source, place)};
+  if (value.op == ir::Op::assemble) effect.pieces = elements.pieces_at(root.id, place);
   elements.set_valid({});
-  return {&root, &cell, algebra.flatten(cell.place, shape), element};
+  return effect;
 }
 
 // The effects are those of one cell.
@@ -78,7 +79,9 @@ void Writer::apply(std::span<const Effect> effects, size_t set, Diversion divert
   builder.when(cell.valid, [&] {
     for (const Effect& effect : effects) {
       if (!effect.root->stored || ir::is_reduction(graph_[effect.root->id].op)) continue;
-      if (divert) {
+      if (!effect.pieces.empty()) {
+        elements.store(effect.root->id, effect.pieces);
+      } else if (divert) {
         (*divert)(effect.root->id, effect.value);
       } else {
         elements.store(effect.root->id, effect.position, effect.value);
@@ -163,7 +166,12 @@ void Writer::finish_column_sums(std::span<const ir::Index> positions, std::span<
 void Writer::finish_totals() {
   for (const Root& root : job_.group.roots) {
     if (root.level != Level::total) continue;
-    const Val value = elements.at(root.id, ir::Place(graph_[root.id].shape.size()));
+    const ir::Place origin(graph_[root.id].shape.size());
+    if (graph_[root.id].op == ir::Op::assemble) {
+      elements.store(root.id, elements.pieces_at(root.id, origin));
+      continue;
+    }
+    const Val value = elements.at(root.id, origin);
     if (root.stored) elements.store(root.id, 0, value);
   }
 }

@@ -51,6 +51,7 @@ class Writer {
     const Cell* cell;
     ir::Index position;
     Val value;
+    std::vector<Indexer::Element> pieces{};  // An Op::assemble has these instead.
   };
 
   Effect evaluate(const ir::Root& root, const Cell& cell, const Shape& shape);

@@ -30,12 +30,11 @@ class ScatterKernel {
         bins_(make_bins()) {}
 
   ir::Launch write() && {
-    const int64_t tile = elements_in_block();
     if (has_own_bins()) clear_bins();
-    if (sums_many_floats()) make_errors(tile);
-    walk(tile, [&](const Index& bin, Val value) { update(bin, value); });
+    if (sums_many_floats()) make_errors();
+    const int64_t blocks = walk([&](const Index& bin, Val value) { update(bin, value); });
     if (has_own_bins()) store_bins();
-    return std::move(writer_).finish(has_own_bins() ? scatter_.shape[0] : ceil_div(count(), tile));
+    return std::move(writer_).finish(has_own_bins() ? scatter_.shape[0] : blocks);
   }
 
  private:
@@ -91,15 +90,14 @@ class ScatterKernel {
 
   // A bin keeps what its sum leaves out, or a full one would round each further value away. If
   // there are more bins than values, only those that get one are cleared.
-  void make_errors(int64_t tile) {
+  void make_errors() {
     using Kind = ir::Argument::Kind;
     const bool is_sparse = bin_count() > count();
     const ir::Argument memory{is_sparse ? Kind::scratch : Kind::zeros,
                               static_cast<uint64_t>(scatter_.bytes())};
     errors_ = b_.global_array(ir::Space::updated, scatter_.dtype, memory);
     if (!is_sparse) return;
-    walk(tile,
-         [&](const Index& bin, Val /*value*/) { writer_.indexer.store(*errors_, bin, neutral()); });
+    walk([&](const Index& bin, Val /*value*/) { writer_.indexer.store(*errors_, bin, neutral()); });
   }
 
   void store_bins() {
@@ -112,14 +110,94 @@ class ScatterKernel {
     });
   }
 
-  void walk(int64_t tile, Update use) {
+  // Whether a CPU can add each row of the values to a row of bins, in vectors.
+  bool moves_rows() const {
+    if (job_.target.is_gpu() || has_own_bins() || assigns() || lanes_ == 1 || shape_[2] < lanes_)
+      return false;
+    const auto is_stored = [&](ir::Id id) {
+      return std::ranges::binary_search(job_.group.reads, id);
+    };
+    return ir::is_repeated(job_.graph(), scatter_.operands[1], 2, is_stored);
+  }
+
+  // Gives the number of blocks.
+  int64_t walk(Update use) {
+    if (moves_rows()) return walk_rows(use);
+    const int64_t tile = elements_in_block();
     const auto [start, end] = b_.share_of(count(), tile);
     const Val vectors_end = end & -lanes_;
     b_.loop(start + b_.thread() * lanes_, vectors_end, threads() * lanes_,
             [&](Val first) { visit(first, lanes_, use); });
-    if (lanes_ == 1) return;
-    const Val rest = max(start, vectors_end);
-    b_.loop(rest + b_.thread(), end, threads(), [&](Val flat) { visit(flat, 1, use); });
+    if (lanes_ > 1) {
+      const Val rest = max(start, vectors_end);
+      b_.loop(rest + b_.thread(), end, threads(), [&](Val flat) { visit(flat, 1, use); });
+    }
+    return ceil_div(count(), tile);
+  }
+
+  // Each task owns some of the bins, which then stay in its cache. It looks at every position, and
+  // takes its own rows in order, so the number of tasks changes no bit.
+  int64_t walk_rows(Update use) {
+    constexpr int64_t kMostOwners = 16;
+    const int64_t bins = scatter_.shape[1];
+    const int64_t worth = std::min(shape_[1] * shape_[2] / kCpuBlockElements, shape_[2] / 4);
+    const int64_t owners = std::clamp<int64_t>(std::min(worth, bins), 1, kMostOwners);
+    const int64_t tasks = shape_[0] * owners;
+    const int64_t per_block =
+        std::max(ceil_div(kCpuBlockElements, shape_[1] * shape_[2]), ceil_div(tasks, kMostBlocks));
+    const auto [start, end] = b_.share_of(tasks, per_block);
+    b_.loop(start, end, 1, [&](Val task) {
+      const Val share = b_.size(ceil_div(bins, owners));
+      const Val first_bin = split_off(task, owners) * share;
+      const Index outer = shape_[0] == 1 ? 0 : writer_.indexer.variable(task, {0, shape_[0] - 1});
+      each_row_into(outer, first_bin, first_bin + share,
+                    [&](const Index& row) { walk_row(outer, row, use); });
+    });
+    return ceil_div(tasks, per_block);
+  }
+
+  Val position_of(const Index& outer, const Index& row) {
+    return cast(writer_.elements.at(scatter_.operands[1], {outer, row, 0}), b_.index_dtype());
+  }
+
+  // Lists some of the rows first, since a branch on each position could not be predicted.
+  void each_row_into(const Index& outer, Val first_bin, Val end_bin,
+                     absl::FunctionRef<void(const Index&)> use) {
+    constexpr int kRowsInList = 1024;
+    const int list = b_.shared_array(b_.index_dtype(), kRowsInList);
+    const auto as_index = [&](Val row) {
+      return writer_.indexer.variable(row, {0, shape_[1] - 1});
+    };
+    const Val rows = b_.size(shape_[1]);
+    b_.loop(b_.number(0), rows, kRowsInList, [&](Val first) {
+      const Val listed = b_.variable(b_.number(0));
+      b_.loop(first, min(first + kRowsInList, rows), 1, [&](Val row) {
+        const Val position = position_of(outer, as_index(row));
+        const Val is_past_first = first_bin <= position;
+        const Val is_own = is_past_first & (position < end_bin);
+        const Val next = b_.read(listed);
+        b_.store(list, next, row);
+        b_.assign(listed, next + cast(is_own, b_.index_dtype()));
+      });
+      b_.loop(b_.number(0), b_.read(listed), 1,
+              [&](Val entry) { use(as_index(b_.load(list, entry))); });
+    });
+  }
+
+  void walk_row(const Index& outer, const Index& row, Update use) {
+    Indexer& indexer = writer_.indexer;
+    const Index bin = indexer.variable(position_of(outer, row), {0, scatter_.shape[1] - 1});
+    const auto walk_columns = [&](Val begin, Val end, int lanes) {
+      b_.loop(begin, end, lanes, [&](Val first) {
+        const Index column =
+            indexer.variable(first, {0, shape_[2] - lanes}, lanes) + indexer.lane(lanes);
+        const Val value = writer_.elements.at(scatter_.operands[2], {outer, row, column});
+        use(writer_.algebra.flatten({outer, bin, column}, scatter_.shape), splat(value, lanes));
+      });
+    };
+    const Val width = b_.size(shape_[2]);
+    walk_columns(b_.number(0), width & -lanes_, lanes_);
+    walk_columns(width & -lanes_, width, 1);
   }
 
   void visit(Val first, int lanes, Update use) {

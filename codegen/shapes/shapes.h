@@ -9,7 +9,8 @@
 
 namespace lazyfuse::codegen {
 
-ir::Launch lower_map(const Job& job, int lanes);
+ir::Launch lower_gpu_map(const Job& job, int lanes);
+ir::Launch lower_cpu_map(const Job& job, int lanes);
 ir::Launch lower_transpose(const Job& job, Transposition transposition, int lanes);
 ir::Launch lower_row(const Job& job, int lanes);
 bool has_short_rows(const Job& job, const ir::Rows& rows, int lanes);

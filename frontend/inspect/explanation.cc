@@ -44,8 +44,8 @@ void make_set(std::vector<Id>& ids) {
 }
 
 // For each value that is stored without fusion, the bytes that its kernel then moves.
-std::vector<int64_t> bytes_without_fusion(const ir::Graph& graph) {
-  const std::vector<bool> is_stored = passes::choose_roots(graph, false).is_root;
+std::vector<int64_t> bytes_without_fusion(const ir::Graph& graph, const ir::Target& target) {
+  const std::vector<bool> is_stored = passes::choose_roots(graph, target, false).is_root;
   std::vector<std::vector<Id>> reads(graph.size());
   std::vector<int64_t> bytes(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
@@ -91,7 +91,7 @@ void add_group(KernelFacts& facts, const ir::Plan& plan, const ir::Group& group,
 
 std::vector<KernelFacts> gather_facts(const Explanation& explanation, codegen::Launches lowered) {
   const ir::Plan& plan = explanation.plan;
-  const std::vector<int64_t> unfused = bytes_without_fusion(plan.graph);
+  const std::vector<int64_t> unfused = bytes_without_fusion(plan.graph, explanation.target);
   std::vector<KernelFacts> kernels;
   for (size_t i = 0; i < lowered.launches.size(); ++i) {
     const ir::Group& first = plan.groups[lowered.groups[i].front()];

@@ -45,6 +45,32 @@ struct Slicing {
   }
 };
 
+// Some evenly spaced positions along each dim of a tensor: the result of an Op::slice.
+struct Window {
+  explicit Window(const Shape& whole) : shape(whole), slicing(Slicing::whole(rank(whole))) {}
+  Window(Shape counts, Slicing where) : shape(std::move(counts)), slicing(std::move(where)) {}
+
+  void narrow(int dim, int64_t start, int64_t count, int64_t step = 1) {
+    shape[dim] = count;
+    slicing.set(dim, start, count, step);
+  }
+
+  Shape shape;
+  Slicing slicing;
+};
+
+// A tensor cut into pieces of one shape, which are numbered in row-major order. Along a dim, each
+// piece is a band of neighbours, or else the pieces take turns.
+struct Pieces {
+  Ints counts;
+  DimMask interleaved = 0;
+  bool operator==(const Pieces&) const = default;
+
+  static Pieces one(int rank) { return {Ints(rank, 1)}; }
+  int count() const;
+  Window window(const Shape& whole, int piece) const;
+};
+
 enum class Border : uint8_t { constant, replicate, reflect, circular };
 const char* name(Border border);
 
@@ -154,7 +180,7 @@ using None = std::monostate;
 
 using Attributes =
     std::variant<None, Numbered, Literal, Permutation, Slicing, Padding, Windows, Strided, Along,
-                 Combining, Reduce, Scan, Runs, Bounds, Product, LibraryProduct>;
+                 Combining, Reduce, Scan, Runs, Bounds, Product, LibraryProduct, Pieces>;
 
 // Calls `visit` with each field of such a struct. One with more than four does not compile.
 template <class T>

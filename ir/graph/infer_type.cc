@@ -260,6 +260,20 @@ TensorType concat(const Use& in) {
   return {in[0].dtype, shape};
 }
 
+TensorType assemble(const Use& in) {
+  const auto& pieces = in.value.as<Pieces>();
+  in.require(in.count() >= 2 && in.count() <= kMaxConcat, "it takes 2 to ", kMaxConcat, " pieces");
+  require_each_dim(in, "counts", pieces.counts);
+  require_count(in, pieces.count());
+  Shape shape = in[0].shape;
+  for (int operand = 1; operand < in.count(); ++operand) {
+    require_dtype(in, operand, in[0].dtype);
+    in.require_of(operand, in[operand].shape == shape, "its shape must be ", shape);
+  }
+  for (int dim = 0; dim < rank(shape); ++dim) shape[dim] *= pieces.counts[dim];
+  return {in[0].dtype, shape};
+}
+
 // ---- Reductions, order and products
 
 TensorType reduce(const Use& in) {
@@ -403,6 +417,7 @@ TensorType scatter_parts(const Use& in) {
     case Op::unfold:
     case Op::fold_windows: return unfold(in);
     case Op::concat: return concat(in);
+    case Op::assemble: return assemble(in);
     case Op::reduce:
     case Op::reduce_parts: return reduce(in);
     case Op::scan: return scan(in);

@@ -29,6 +29,14 @@ std::string combining_op(const Value& value) {
   return absl::StrCat(" op=", value.combine() == Op::identity ? "assign" : name(value.combine()));
 }
 
+Ints listed(DimMask mask) {
+  Ints dims;
+  for (int dim = 0; dim < kMaxRank; ++dim) {
+    if (contains(mask, dim)) dims.push_back(dim);
+  }
+  return dims;
+}
+
 std::string attributes_text(const Graph& graph, const Value& value,
                             const std::vector<Bits>& scalars) {
   switch (value.op) {
@@ -62,11 +70,12 @@ std::string attributes_text(const Graph& graph, const Value& value,
     case Op::gather: return field("dim", value.as<Along>().dim);
     case Op::reduce:
     case Op::reduce_parts: {
-      Ints dims;
-      for (int dim = 0; dim < kMaxRank; ++dim) {
-        if (contains(value.as<Reduce>().dims, dim)) dims.push_back(dim);
-      }
-      return combining_op(value) + field("dims", dims);
+      return combining_op(value) + field("dims", listed(value.as<Reduce>().dims));
+    }
+    case Op::assemble: {
+      const auto& [counts, interleaved] = value.as<Pieces>();
+      return field("counts", counts) +
+             (interleaved != 0 ? field("interleaved", listed(interleaved)) : "");
     }
     case Op::check_index: {
       const auto& bounds = value.as<Bounds>();

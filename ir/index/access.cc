@@ -8,6 +8,14 @@
 namespace lazyfuse::ir {
 namespace {
 
+Place place_in_whole(IndexAlgebra& algebra, const Window& window, Place place) {
+  const auto& [starts, steps] = window.slicing;
+  for (int dim = 0; dim < rank(window.shape); ++dim) {
+    place[dim] = algebra.scaled(place[dim], window.shape[dim], steps[dim]) + starts[dim];
+  }
+  return place;
+}
+
 Source pad_source(IndexAlgebra& algebra, const Padding& pad, const Shape& from,
                   const Place& place) {
   Source source;
@@ -139,13 +147,7 @@ Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand,
     case Op::expand:
       for (int dim = 0; dim < rank(from); ++dim) source[dim] = from[dim] == 1 ? 0 : place[dim];
       break;
-    case Op::slice: {
-      const auto& [starts, steps] = value.as<Slicing>();
-      for (int dim = 0; dim < rank(from); ++dim) {
-        source[dim] = algebra.scaled(place[dim], value.shape[dim], steps[dim]) + starts[dim];
-      }
-      break;
-    }
+    case Op::slice: return {place_in_whole(algebra, {value.shape, value.as<Slicing>()}, place)};
     case Op::unfold: {
       const auto [dim, size, step] = value.as<Windows>();
       std::copy(place.begin(), place.end() - 1, source.begin());
@@ -223,7 +225,7 @@ void Footprint::trace(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_
   if (!seen_.emplace(id, place).second) return;
   if (graph_[id].op == Op::input || is_stored(id)) {
     reads_.push_back({id, algebra_.flatten(place, graph_[id].shape)});
-  } else if (!is_reduction(graph_[id].op)) {
+  } else if (!walks_operands(graph_[id].op)) {
     trace_root(id, place, is_stored);
   }
 }
@@ -231,6 +233,11 @@ void Footprint::trace(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_
 void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored) {
   const Value& value = graph_[id];
   if (is_reduction(value.op)) return trace(value.operands[0], place, is_stored);
+  if (value.op == Op::assemble) {
+    other_indices_.push_back(assembled_position(algebra_, value, 0, place));
+    for (const Id piece : value.operands) trace(piece, place, is_stored);
+    return;
+  }
   if (is_fold(value.op)) return trace_fold(id, place, is_stored);
   if (leads_kernel(value.op)) {
     for (const Id operand : value.operands) trace(operand, anywhere_in(operand), is_stored);
@@ -281,12 +288,35 @@ void Footprint::trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)
   trace(operand, place_of_copy(algebra_, graph_, id, place, anywhere), is_stored);
 }
 
+bool is_repeated(const Graph& graph, Id id, int dim, absl::FunctionRef<bool(Id)> is_stored) {
+  const auto is_opaque = [&](Id other) {
+    const Op op = graph[other].op;
+    return is_stored(other) || (!is_movement(op) && op != Op::check_index && op != Op::cast);
+  };
+  IndexAlgebra algebra;
+  Place place;
+  for (const int64_t extent : graph[id].shape) place.push_back(algebra.variable({0, extent - 1}));
+  Footprint one(algebra, graph);
+  one.trace(id, place, is_opaque);
+  place[dim] = algebra.variable({0, graph[id].shape[dim] - 1});
+  Footprint other(algebra, graph);
+  other.trace(id, place, is_opaque);
+  const auto at = &Footprint::Read::at;
+  return std::ranges::equal(one.reads(), other.reads(), {}, at, at) &&
+         one.other_indices() == other.other_indices();
+}
+
 Index counted_position(IndexAlgebra& algebra, const Graph& graph, Id id, Place place) {
   const Value& value = graph[id];
   if (value.op == Op::random_bits) {
     std::fill_n(place.begin(), graph[value.operands[1]].shape.size(), 0);
   }
   return algebra.flatten(place, value.shape);
+}
+
+Index assembled_position(IndexAlgebra& algebra, const Value& whole, int piece, const Place& place) {
+  const Window window = whole.as<Pieces>().window(whole.shape, piece);
+  return algebra.flatten(place_in_whole(algebra, window, place), whole.shape);
 }
 
 Index strided_position(const Value& store, const Place& place) {
@@ -306,7 +336,7 @@ int64_t buffer_elements(const Value& value) {
 const Shape& domain_of(const Graph& graph, Id id) {
   const Value& value = graph[id];
   if (is_scatter(value.op)) return graph[value.operands.back()].shape;
-  return is_reduction(value.op) ? graph[value.operands[0]].shape : value.shape;
+  return walks_operands(value.op) ? graph[value.operands[0]].shape : value.shape;
 }
 
 }  // namespace lazyfuse::ir

@@ -69,7 +69,7 @@ class Footprint {
 
   // Traces the computation of `id`, or the read of it if it is stored.
   void trace(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored);
-  // Traces the computation of `id` either way. For a reduction, the place is its operand's.
+  // Traces the computation of `id` either way. The place is one of domain_of(id).
   void trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored);
 
   const std::vector<Read>& reads() const { return reads_; }
@@ -86,14 +86,20 @@ class Footprint {
   std::vector<Index> other_indices_;  // Conditions, counts and positions that a kernel computes.
 };
 
+// Whether views make every element along a dim the same one.
+bool is_repeated(const Graph& graph, Id id, int dim, absl::FunctionRef<bool(Id)> is_stored);
+
 // The position that an Op::iota or an Op::random_bits counts at a place.
 Index counted_position(IndexAlgebra& algebra, const Graph& graph, Id id, Place place);
+
+// Where an Op::assemble puts the element of one piece, given its place in that piece.
+Index assembled_position(IndexAlgebra& algebra, const Value& whole, int piece, const Place& place);
 
 // Where an Op::store_into puts an element in its buffer.
 Index strided_position(const Value& store, const Place& place);
 int64_t buffer_elements(const Value& value);  // How many the buffer of any value spans.
 
-// The shape over which a root is computed: its own, or for a reduction its operand's.
+// The shape over which a root is computed: its own, or its operand's if it walks that.
 const Shape& domain_of(const Graph& graph, Id id);
 
 // Whether so few places of a pad or an assignment come from this operand that the others skip it.

@@ -136,19 +136,7 @@ Expr permute(const Expr& x, const Shape& order);
 
 Expr unfold(const Expr& x, int dim, int64_t size, int64_t step);
 
-// Some evenly spaced positions along each dim of a tensor: the result of an Op::slice.
-struct Window {
-  explicit Window(const Shape& whole) : shape(whole), slicing(Slicing::whole(rank(whole))) {}
-  Window(Shape counts, Slicing where) : shape(std::move(counts)), slicing(std::move(where)) {}
-
-  void narrow(int dim, int64_t start, int64_t count, int64_t step = 1) {
-    shape[dim] = count;
-    slicing.set(dim, start, count, step);
-  }
-
-  Shape shape;
-  Slicing slicing;
-};
+using ir::Window;
 
 Expr slice(const Expr& x, const Window& window);
 // The adjoint of `slice`: `x` at the window's place among zeros.

@@ -79,6 +79,7 @@ std::optional<Reason> Domains::obstacle_to(const Link& link, const Domain& domai
   const ir::Value& source = graph_[link.source];
   if (source.op == Op::reduce_parts) return Reason::split_reduction;
   if (ir::leads_kernel(graph_[link.reader].op)) return Reason::own_kernel;
+  if (source.op == Op::assemble) return Reason::other_index;
   if (is_one_to_one(link)) return {};
 
   const int64_t reader_elements = ir::numel(ir::domain_of(graph_, link.reader));
@@ -134,9 +135,10 @@ ir::Level Domains::level(Id root, const Domain& domain) const {
     const bool crosses_rows = domain.rows && !ir::Rows(graph_, root).along_last;
     return crosses_rows ? ir::Level::column_sum : ir::Level::reduced;
   }
-  if (domain.sweep() && value.numel() == domain.sweep()->results) return ir::Level::reduced;
+  const int64_t results = graph_[value.op == Op::assemble ? value.operands[0] : root].numel();
+  if (domain.sweep() && results == domain.sweep()->results) return ir::Level::reduced;
   if (domain.leader != ir::kNone && domain.elements == 1) return ir::Level::element;
-  return value.numel() == 1 ? ir::Level::total : ir::Level::element;
+  return results == 1 ? ir::Level::total : ir::Level::element;
 }
 
 }  // namespace lazyfuse::passes

@@ -49,8 +49,9 @@ int64_t times_written_out(const ir::Value& value) {
 
 class RootChooser {
  public:
-  RootChooser(const ir::Graph& graph, const CodeLimits& limits)
+  RootChooser(const ir::Graph& graph, const ir::Target& target, const CodeLimits& limits)
       : graph_(graph),
+        target_(target),
         limits_(limits),
         roots_{std::vector<bool>(graph.size()), std::vector<int64_t>(graph.size()),
                std::vector<int64_t>(graph.size())},
@@ -77,12 +78,13 @@ class RootChooser {
       const ir::Value& value = graph_[id];
       if (value.op == Op::matmul) store_costly_factors(id);
       if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
+      if (value.op == Op::expand) store_costly_repeats(id);
       if (value.op == Op::concat) store_ragged_pieces(value);
       if (value.op == Op::scatter) store_readers_of_base(id);
       build_bounded_cone(id);
       const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
       const bool is_reused = uses[id] > 1;
-      if (ir::is_reduction(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
+      if (ir::walks_operands(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
           (!fuse && (computes || ir::is_splice(value.op))) ||
           (is_reused && rewrites_whole_base(id)) ||
           (computes && is_reused &&
@@ -202,6 +204,18 @@ class RootChooser {
     }
   }
 
+  // What is repeated along the last dims is computed once for many elements. Along any other dim,
+  // each element would compute it again.
+  void store_costly_repeats(Id expand) {
+    const Id once = graph_[expand].operands[0];
+    int64_t times = graph_[expand].numel() / graph_[once].numel();
+    for (int dim = ir::rank(graph_[once].shape) - 1; dim >= 0 && graph_[once].shape[dim] == 1;
+         --dim) {
+      times /= graph_[expand].shape[dim];
+    }
+    if (is_worth_tabling(graph_[once], work_to_get(once), times, target_)) cut(once);
+  }
+
   // A scatter whose kernel reads its base has to change a copy of that.
   void store_readers_of_base(Id scatter) {
     const Id base = base_of(graph_, scatter);
@@ -255,6 +269,7 @@ class RootChooser {
   }
 
   const ir::Graph& graph_;
+  const ir::Target& target_;
   const CodeLimits& limits_;
   Roots roots_;
   std::vector<Cone> cones_;
@@ -262,8 +277,9 @@ class RootChooser {
 
 }  // namespace
 
-Roots choose_roots(const ir::Graph& graph, bool fuse, const CodeLimits& limits) {
-  return RootChooser(graph, limits).choose(fuse);
+Roots choose_roots(const ir::Graph& graph, const ir::Target& target, bool fuse,
+                   const CodeLimits& limits) {
+  return RootChooser(graph, target, limits).choose(fuse);
 }
 
 }  // namespace lazyfuse::passes

@@ -16,6 +16,7 @@ struct Roots {
   std::vector<int64_t> guards;  // Likewise.
 };
 
-Roots choose_roots(const ir::Graph& graph, bool fuse, const CodeLimits& limits = {});
+Roots choose_roots(const ir::Graph& graph, const ir::Target& target, bool fuse,
+                   const CodeLimits& limits = {});
 
 }  // namespace lazyfuse::passes

@@ -3,6 +3,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "passes/cost_model.h"
 
@@ -29,12 +30,16 @@ void add(Taps& taps, Tap tap) {
   }
 }
 
+double share_of_operand(const ir::Graph& graph, Id view) {
+  const int64_t whole = graph[graph[view].operands[0]].numel();
+  return static_cast<double>(graph[view].numel()) / static_cast<double>(whole);
+}
+
 // What a tap of a view or a map is to its operands.
 Tap through(const ir::Graph& graph, Id id, Tap tap) {
   const ir::Value& value = graph[id];
   if (value.op == Op::slice || value.op == Op::unfold) {
-    tap.share *=
-        static_cast<double>(value.numel()) / static_cast<double>(graph[value.operands[0]].numel());
+    tap.share *= share_of_operand(graph, id);
   } else if (!ir::is_splice(value.op)) {
     return tap;
   }
@@ -45,15 +50,18 @@ Tap through(const ir::Graph& graph, Id id, Tap tap) {
 }  // namespace
 
 std::vector<int> count_uses(const ir::Graph& graph) {
+  std::vector<double> shares(graph.size());
   std::vector<int> uses(graph.size());
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const ir::Value& value = graph[id];
+    constexpr double kRoundingError = 1e-6;
+    uses[id] = std::min(static_cast<int>(std::ceil(shares[id] - kRoundingError)), kMostUses);
     const bool repeats = value.op == Op::expand || value.op == Op::unfold;
-    const int each = std::max(repeats ? 2 : 1, ir::is_movement(value.op) ? uses[id] : 1);
-    for (const Id operand : value.operands)
-      uses[operand] = std::min(uses[operand] + each, kMostUses);
+    double each = std::max(repeats ? 2 : 1, ir::is_movement(value.op) ? uses[id] : 1);
+    if (value.op == Op::slice) each *= std::max(share_of_operand(graph, id), 1.0 / ir::kMaxConcat);
+    for (const Id operand : value.operands) shares[operand] += each;
     if (value.op == Op::gather && value.numel() > graph[value.operands[0]].numel()) {
-      ++uses[value.operands[0]];
+      ++shares[value.operands[0]];
     }
   }
   return uses;

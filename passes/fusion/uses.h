@@ -11,7 +11,8 @@ namespace lazyfuse::passes {
 // long.
 inline constexpr int kMostUses = 128;
 
-// By how many ops each value's elements are needed, up to kMostUses. A broadcast counts double.
+// By how many ops each value's elements are needed, up to kMostUses. A broadcast counts double,
+// and a slice by its share.
 std::vector<int> count_uses(const ir::Graph& graph);
 
 // How many times the stencil that follows each value would compute one of its elements: 9 for the

@@ -111,7 +111,8 @@ void assign_in_place(ir::Plan& plan) {
 }
 
 bool fits_over(const ir::Graph& graph, const ir::Root& root, Id read) {
-  return root.stored && root.level == ir::Level::element && graph[root.id].op != Op::store_into &&
+  const bool is_dense = graph[root.id].op != Op::store_into && graph[root.id].op != Op::assemble;
+  return root.stored && root.level == ir::Level::element && is_dense &&
          graph[root.id].dtype == graph[read].dtype && graph[root.id].numel() == graph[read].numel();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/index/product.h"
+#include "passes/cost_model.h"
 #include "passes/rewrite.h"
 
 namespace lazyfuse::passes {
@@ -16,8 +17,9 @@ using ir::Value;
 
 // Such a product uses each element of its larger operand too seldom to repay a tile.
 bool is_thin(const ProductSizes& sizes) {
-  return std::min(sizes.rows, sizes.columns) <= 2 || sizes.rows * sizes.columns <= 32 ||
-         sizes.inner == 1;
+  const int64_t shorter = std::min(sizes.rows, sizes.columns);
+  return shorter <= 2 || sizes.rows * sizes.columns <= 32 || sizes.inner == 1 ||
+         shorter * sizes.inner <= kMostPieces;
 }
 
 // An order of {batch, rows, inner, columns} that ends with the dim along which the larger operand

@@ -27,7 +27,9 @@ Staging choose_staging(const Job& job, const ir::Rows& rows) {
   constexpr int64_t kBytes = 24 << 10;  // As many blocks fit in shared memory as threads allow.
   Staging staging{dense_reads(job, rows), {}};
   for (const ir::Root& root : job.group.roots) {
-    if (root.stored && root.level == ir::Level::element) staging.outputs.push_back(root.id);
+    const bool is_dense =
+        root.level == ir::Level::element && job.graph()[root.id].op != ir::Op::assemble;
+    if (root.stored && is_dense) staging.outputs.push_back(root.id);
   }
   int64_t element_bytes = 0;
   for (const std::vector<Id>* ids : {&staging.inputs, &staging.outputs}) {

@@ -27,6 +27,7 @@ struct Schedule {
   int width = 1;            // A team's threads across its strip: a power of two.
   int depth = 1;            // A team's threads along its strip: a power of two.
   int64_t tile = 1;         // Of a line, for one team.
+  bool is_ragged = false;   // No whole vectors cover a tile. A CPU takes the rest as scalars.
   bool looks_back = false;  // A tile is one round, and its carry comes from the blocks before it.
 
   int lanes() const { return lanes_along * lanes_across; }
@@ -37,7 +38,8 @@ Schedule choose_schedule(const Job& job, const ir::Lines& lines, int64_t tile, i
   Schedule schedule{.tile = tile};
   lanes = std::min(lanes, 8);
   if (lines.inner == 1) {
-    if (lines.length % lanes == 0 && tile % lanes == 0) schedule.lanes_along = lanes;
+    schedule.is_ragged = lines.length % lanes != 0 || tile % lanes != 0;
+    if (!schedule.is_ragged || (!is_gpu && tile >= lanes)) schedule.lanes_along = lanes;
   } else {
     // A CPU walks down one strip at a time, which had better take whole cache lines.
     if (!is_gpu && lanes > 1) lanes *= 4;
@@ -80,7 +82,7 @@ class ScanKernel {
 
   ir::Launch write() && {
     const int64_t tasks = lines_.outer * tiles_ * strips_;
-    if (results_outgrow_caches(job_) && schedule_.lanes_along > 1)
+    if (results_outgrow_caches(job_) && schedule_.lanes_along > 1 && !schedule_.is_ragged)
       writer_.elements.stream_results();
     if (schedule_.looks_back) {
       lookback_.emplace(b_, scan_.combine, value_.dtype, lines_.outer, tiles_);
@@ -152,34 +154,43 @@ class ScanKernel {
     const Val first_carry = splat(carry_into(outer, tile, inner), schedule_.lanes_across);
     const Val carry = b_.variable(cast(first_carry, wide));
 
+    const int lanes = schedule_.lanes_along;
+    const auto cell_at = [&](Val at, int width) {
+      if (scan_.reversed) at = b_.size(lines_.length - width) - at;
+      const Index along =
+          indexer.variable(at, {0, lines_.length - width}, schedule_.is_ragged ? 1 : width);
+      return Cell{{outer, along + indexer.lane(width), inner}, width * schedule_.lanes_across};
+    };
+    if (is_alone()) {
+      const Val rest = start + ((end - start) & -lanes);
+      b_.loop(start, rest, lanes, [&](Val at) { scan_round({cell_at(at, lanes)}, tile, carry); });
+      if (!schedule_.is_ragged || lanes == 1) return;
+      return b_.loop(rest, end, 1, [&](Val at) { scan_round({cell_at(at, 1)}, tile, carry); });
+    }
+
     // Along a row, a warp takes one stretch, in which a thread's vectors lie a warp apart. Down
     // columns they lie one below the other.
-    const int lanes = schedule_.lanes_along;
     const Val team_step = (team_ >> width_bits_) * lanes;
     const Val in_row = (member_ & -kWarpSize) * schedule_.unroll + (member_ & (kWarpSize - 1));
     const Val own =
         lines_.inner == 1 ? in_row * lanes : (member_ >> width_bits_) * schedule_.unroll;
     const Val step = lines_.inner == 1 ? min(team_, kWarpSize) * lanes : b_.number(1);
-    b_.loop(b_.number(0), is_alone() ? end - start : tile_length, team_step * schedule_.unroll,
-            [&](Val round) {
-              std::vector<Cell> cells;
-              for (int k = 0; k < schedule_.unroll; ++k) {
-                // What lies past the end repeats the last vector, and reaches only others like it.
-                const Val wanted = start + round + own + step * k;
-                Val at = is_alone() ? wanted : min(wanted, end - lanes);
-                if (scan_.reversed) at = b_.size(lines_.length - lanes) - at;
-                const Index along = indexer.variable(at, {0, lines_.length - lanes}, lanes);
-                cells.push_back({{outer, along + indexer.lane(lanes), inner}, schedule_.lanes()});
-                if (!is_alone()) cells.back().valid = valid & (wanted < end);
-              }
-              scan_round(cells, tile, carry);
-            });
+    b_.loop(b_.number(0), tile_length, team_step * schedule_.unroll, [&](Val round) {
+      std::vector<Cell> cells;
+      for (int k = 0; k < schedule_.unroll; ++k) {
+        // What lies past the end repeats the last vector, and reaches only others like it.
+        const Val wanted = start + round + own + step * k;
+        cells.push_back(cell_at(min(wanted, end - lanes), lanes));
+        cells.back().valid = valid & (wanted < end);
+      }
+      scan_round(cells, tile, carry);
+    });
   }
 
   void scan_round(const std::vector<Cell>& cells, Val tile, Val carry) {
     std::vector<Val> values(cells.size());
     for (size_t k = 0; k < cells.size(); ++k) {
-      values[k] = splat(operand(0, cells[k].place, lines_.shape()), schedule_.lanes());
+      values[k] = splat(operand(0, cells[k].place, lines_.shape()), cells[k].lanes);
     }
     const Running team = join_warps(scan_in_warp(values));
 

@@ -14,6 +14,7 @@ struct Entry {
   static Entry last(Builder& builder, DType key_dtype);  // No other comes after it.
 
   Val position() const;
+  Val key() const { return low ? high : high >> 32; }  // As uint64.
 
   Val high;
   std::optional<Val> low{};

@@ -8,6 +8,7 @@
 #include "codegen/parts/writer.h"
 #include "codegen/shapes/shapes.h"
 #include "codegen/shapes/sort/merge.h"
+#include "codegen/shapes/sort/radix.h"
 #include "ir/plan/sorting.h"
 
 namespace lazyfuse::codegen {
@@ -131,8 +132,12 @@ class SortKernel {
       slots.store(slot, entry_or_last(run, position));
     });
     b_.barrier();
-    const Val count = (runs - 1) * stride + b_.size(runs_.length);
-    const Val sorted = sort_slots(b_, slots, count, b_.size(levels), slot_count_);
+    const Val length = b_.size(runs_.length);
+    const Val count = (runs - 1) * stride + length;
+    const Val sorted =
+        b_.threads() == 1 && runs_.length >= kFewestToSortByRadix
+            ? sort_by_radix(b_, slots, keys_.dtype, {runs, stride, length}, slot_count_)
+            : sort_slots(b_, slots, count, b_.size(levels), slot_count_);
     each(runs_.kept, [&](const Run& run, Val rank, Val slot) {
       b_.when(rank < run.kept, [&] { visit(run, rank, slots.load(sorted + slot).position()); });
     });

@@ -6,8 +6,8 @@
 
 namespace lazyfuse::passes {
 
-// Integers that crowd into few bins go through scatter_parts. On a GPU, what atomics cannot combine
-// in any order is sorted by position, and each bin reduces its range.
+// Integers that crowd into few bins go through scatter_parts. On a GPU, floats become integers
+// that atomics can combine in any order, or else are sorted by position.
 void plan_scatters(ir::Plan& plan, const ir::Target& target);
 
 }  // namespace lazyfuse::passes

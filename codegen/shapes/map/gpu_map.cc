@@ -1,5 +1,5 @@
-// The map kernel sees its domain as rows. Vectors cover each row's interior, where indices are
-// plain; a second, scalar loop takes the ragged ends and the borders of pads.
+// The GPU's map kernel sees its domain as rows. Vectors cover each row's interior, where indices
+// are plain; a second, scalar loop takes the ragged ends and the borders of pads.
 #include <algorithm>
 
 #include "codegen/parts/writer.h"
@@ -11,20 +11,20 @@ namespace {
 using ir::ceil_div;
 using ir::Index;
 
-class MapKernel {
+class GpuMapKernel {
  public:
-  MapKernel(const Job& job, const ir::Rows& rows, ir::Range interior, int lanes)
+  GpuMapKernel(const Job& job, const ir::Rows& rows, ir::Range interior, int lanes)
       : job_(job),
         rows_(rows.results),
         length_(rows.length),
         interior_(interior),
         lanes_(lanes),
-        writer_(job, {rows_, length_}, job.target.is_gpu() ? kBlockThreads : 1, lanes),
+        writer_(job, {rows_, length_}, kBlockThreads, lanes),
         b_(writer_.builder) {}
 
   ir::Launch write() && {
     if (job_.group.elements == 1) return std::move(writer_).finish(1);
-    const int64_t blocks = job_.target.is_gpu() ? walk_on_gpu() : walk_on_cpu();
+    const int64_t blocks = walk();
     ir::Launch launch = std::move(writer_).finish(blocks);
     if (most_blocks(job_) == kMostBlocks) return launch;
     return with_resident_blocks(job_, 5, std::move(launch));
@@ -53,7 +53,7 @@ class MapKernel {
 
   // Vectors start at multiples of their lanes in the flat domain, so that its dense tensors move
   // 16 bytes at a time whatever the length of a row.
-  Cell gpu_vector(Val flat, std::optional<Val> valid) {
+  Cell vector_at(Val flat, std::optional<Val> valid) {
     auto [row, column] = row_and_column(flat);
     if (lanes_ > 1 && (rows_ > 1 || !is_whole())) {
       const Val starts_inside = b_.size(interior_.low) <= column;
@@ -72,7 +72,7 @@ class MapKernel {
   // What the vectors leave out is one short run around the start of each row, and around the end.
   // Each round takes its share of these runs, which lies near its vectors: they share cache lines.
   // Shares are whole warps, and the warps of a block take turns at them.
-  void walk_gpu_edges(Val round, int64_t rounds) {
+  void walk_edges(Val round, int64_t rounds) {
     const int64_t tail = length_ - 1 - interior_.high;
     const int64_t longest_run =
         length_ % lanes_ == 0 ? ir::round_up(tail, lanes_) + ir::round_up(interior_.low, lanes_)
@@ -105,7 +105,7 @@ class MapKernel {
             });
   }
 
-  int64_t walk_on_gpu() {
+  int64_t walk() {
     // Scalars go several at a time, to keep as many bytes in flight as vectors do.
     const bool has_loops = std::ranges::any_of(job_.group.values, [&](ir::Id id) {
       return ir::is_fold(job_.graph()[id].op) || job_.graph()[id].op == ir::Op::reduce_range;
@@ -121,48 +121,17 @@ class MapKernel {
     b_.loop(start, min(start + share, b_.size(rounds)), 1, [&](Val round) {
       const Val first = round * (stride * unroll) + b_.thread() * lanes_;
       b_.when(first < end, [&] {
-        std::vector<Cell> cells{gpu_vector(first, {})};
+        std::vector<Cell> cells{vector_at(first, {})};
         for (int k = 1; k < unroll; ++k) {
           const Val flat = first + k * stride;
           const Val valid = flat < end;
-          cells.push_back(gpu_vector(select(valid, flat, first), valid));
+          cells.push_back(vector_at(select(valid, flat, first), valid));
         }
         writer_.visit(cells);
       });
-      if (lanes_ > 1) walk_gpu_edges(round, rounds);
+      if (lanes_ > 1) walk_edges(round, rounds);
     });
     return ceil_div(rounds, rounds_per_block);
-  }
-
-  // Row by row, so that what depends on the row alone leaves the inner loop.
-  int64_t walk_on_cpu() {
-    const int64_t tile =
-        kCpuBlockElements * ceil_div(ceil_div(elements(), kCpuBlockElements), most_blocks(job_));
-    const auto [start, end] = b_.share_of(elements(), tile);
-    const Val first_row = row_and_column(start).first;
-    const Val last_row = row_and_column(end - 1).first;
-    const bool is_aligned = (rows_ == 1 || length_ % lanes_ == 0) && interior_.low % lanes_ == 0;
-    if (is_aligned && is_whole() && results_outgrow_caches(job_)) writer_.elements.stream_results();
-
-    b_.loop(first_row, last_row + 1, 1, [&](Val row) {
-      const Val length = b_.size(length_);
-      const Val from = max(start - row * length, 0);
-      const Val to = min(end - row * length, length);
-      Val vectors_from = from;
-      Val in_vectors = b_.number(0);
-      if (lanes_ > 1) {
-        vectors_from = max(from, b_.size(interior_.low));
-        in_vectors = max(min(to, b_.size(interior_.high + 1)) - vectors_from, 0) & -lanes_;
-        b_.loop(vectors_from, vectors_from + in_vectors, lanes_, [&](Val column) {
-          writer_.visit(std::array{cell(row, column, lanes_, is_aligned ? lanes_ : 1)});
-        });
-      }
-      b_.loop(from, to - in_vectors, 1, [&](Val step) {
-        const Val is_before = step < vectors_from;
-        writer_.visit(std::array{cell(row, select(is_before, step, step + in_vectors), 1, 1)});
-      });
-    });
-    return ceil_div(elements(), tile);
   }
 
   const Job& job_;
@@ -176,7 +145,7 @@ class MapKernel {
 
 }  // namespace
 
-ir::Launch lower_map(const Job& job, int lanes) {
+ir::Launch lower_gpu_map(const Job& job, int lanes) {
   const Shape dims = merged_dims(job);
   if (const std::optional<Transposition> transposition = find_transposition(job, dims)) {
     return lower_transpose(job, *transposition, lanes);
@@ -190,9 +159,10 @@ ir::Launch lower_map(const Job& job, int lanes) {
   const ir::Range inside = interior(job, rows);
   // Wide vectors would leave much of a short row to the scalar loop.
   const bool has_edges = rows.results > 1 && (inside.count() < length || length % lanes != 0);
-  if (lanes > 8 && has_edges && inside.count() < 8 * lanes) return lower_map(job, lanes / 2);
-  if (lanes > 1 && inside.count() < std::min(2 * int64_t{lanes}, length)) return lower_map(job, 1);
-  return MapKernel(job, rows, inside, widened_lanes(job, lanes, inside.count())).write();
+  if (lanes > 8 && has_edges && inside.count() < 8 * lanes) return lower_gpu_map(job, lanes / 2);
+  if (lanes > 1 && inside.count() < std::min(2 * int64_t{lanes}, length))
+    return lower_gpu_map(job, 1);
+  return GpuMapKernel(job, rows, inside, lanes).write();
 }
 
 }  // namespace lazyfuse::codegen

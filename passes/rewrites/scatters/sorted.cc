@@ -1,11 +1,8 @@
-#include "passes/rewrites/scatters.h"
-
 #include <algorithm>
 
 #include "ir/graph/infer_type.h"
-#include "ir/index/access.h"
-#include "passes/cost_model.h"
-#include "passes/rewrite.h"
+#include "passes/rewrites/formula.h"
+#include "passes/rewrites/scatters/methods.h"
 
 namespace lazyfuse::passes {
 namespace {
@@ -14,59 +11,12 @@ using ir::Id;
 using ir::Op;
 using ir::Value;
 
-// Whether views make every element along a dim the same one.
-bool is_repeated(const ir::Graph& graph, Id id, int dim) {
-  const auto is_opaque = [&](Id other) {
-    const Op op = graph[other].op;
-    return !ir::is_movement(op) && op != Op::check_index && op != Op::cast;
-  };
-  ir::IndexAlgebra algebra;
-  ir::Place place;
-  for (const int64_t extent : graph[id].shape) place.push_back(algebra.variable({0, extent - 1}));
-  ir::Footprint one(algebra, graph);
-  one.trace(id, place, is_opaque);
-  place[dim] = algebra.variable({0, graph[id].shape[dim] - 1});
-  ir::Footprint other(algebra, graph);
-  other.trace(id, place, is_opaque);
-  const auto at = &ir::Footprint::Read::at;
-  return std::ranges::equal(one.reads(), other.reads(), {}, at, at) &&
-         one.other_indices() == other.other_indices();
-}
-
-Id scatter_by_parts(GraphBuilder& graph, const Value& scatter, int64_t count) {
-  const Id parts = graph.add(Op::scatter_parts, scatter, {count, scatter.numel()},
-                             {scatter.operands[1], scatter.operands[2]}, scatter.attributes);
-  const Id whole =
-      graph.infer(Op::reduce, scatter, {parts}, ir::Reduce{scatter.combine(), ir::only(0)});
-  const Id shaped = graph.add(Op::reshape, scatter, scatter.shape, {whole});
-  return graph.infer(scatter.combine(), scatter, {scatter.operands[0], shaped});
-}
-
-// A CPU adds floats to their bins one by one, and then must keep each bin's error too. For scalars
-// it is quicker to add in float64, if there are enough of them to repay converting the base.
-bool is_better_in_float64(const Value& scatter, const Value& values) {
-  constexpr int64_t kShortestVector = 8;
-  return scatter.combine() == Op::add && scatter.dtype == float32 &&
-         values.shape[1] > std::max(ir::kMostPlainTerms, scatter.shape[1]) &&
-         values.shape[2] < kShortestVector;
-}
-
-Id scatter_in_float64(GraphBuilder& graph, const Value& scatter) {
-  Value wide = scatter;
-  wide.dtype = float64;
-  for (const int operand : {0, 2}) {
-    const Id narrow = scatter.operands[operand];
-    wide.operands[operand] = graph.add(Op::cast, wide, graph[narrow].shape, {narrow});
-  }
-  return graph.add(Op::cast, scatter, scatter.shape, {graph.add(wide)});
-}
-
 // Every value here is 3-d, and is sorted, cut and joined along dim 1.
-class SortedScatter {
+class SortedScatter : Formula {
  public:
-  SortedScatter(GraphBuilder& graph, const Value& scatter) : graph_(graph), scatter_(scatter) {}
+  SortedScatter(GraphBuilder& graph, const Value& scatter)
+      : Formula(graph, scatter), scatter_(scatter) {}
 
-  // The shape of the positions has 1 for each dim along which they only repeat.
   Id build(const Shape& distinct) {
     const Id positions = slice(scatter_.operands[1], distinct, 0);
     const int64_t count = distinct[1];
@@ -144,28 +94,13 @@ class SortedScatter {
 
   // ---- Shorthands
 
-  Id add(Op op, DType dtype, const Shape& shape, ir::Ids operands,
-         const ir::Attributes& attributes = {}) {
-    return graph_.add({{op, dtype, shape, attributes}, std::move(operands), scatter_.backward});
-  }
-  Id infer(Op op, ir::Ids operands, const ir::Attributes& attributes = {}) {
-    return graph_.infer(op, scatter_, std::move(operands), attributes);
-  }
   Shape with_length(Id id, int64_t length) const {
     Shape shape = graph_[id].shape;
     shape[1] = length;
     return shape;
   }
 
-  Id number(int64_t value, DType dtype) {
-    return add(Op::literal, dtype, {}, {}, ir::Literal{ir::from_integer(value, dtype)});
-  }
-
-  Id apply(Op op, Id a, int64_t b) { return infer(op, {a, number(b, graph_[a].dtype)}); }
   Id combine(Id a, Id b) { return infer(scatter_.combine(), {a, b}); }
-  Id cast(Id id, DType dtype) { return add(Op::cast, dtype, graph_[id].shape, {id}); }
-
-  Id select(Id condition, Id a, Id b) { return infer(Op::select, {condition, a, b}); }
   Id slice(Id id, const Shape& shape, int64_t start) {
     return add(Op::slice, graph_[id].dtype, shape, {id}, ir::Slicing{{0, start, 0}, {1, 1, 1}});
   }
@@ -178,33 +113,13 @@ class SortedScatter {
   Id gather(Id id, Id positions) { return infer(Op::gather, {id, positions}, ir::Along{1}); }
   Id join(const ir::Ids& two) { return infer(Op::concat, two, ir::Along{1}); }
 
-  GraphBuilder& graph_;
   const Value& scatter_;
 };
 
 }  // namespace
 
-void plan_scatters(ir::Plan& plan, const ir::Target& target) {
-  const ir::Graph& old = plan.graph;
-  if (!contains(old, Op::scatter)) return;
-  rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
-    if (value.op != Op::scatter || value.combine() == Op::identity) return graph.add(value);
-    const Id positions = old[id].operands[1];
-    if (ir::is_integer(value.dtype) && value.combine() != Op::mul) {
-      const int64_t parts = parts_for(value, old[positions].numel(), target);
-      return parts < 2 ? graph.add(value) : scatter_by_parts(graph, value, parts);
-    }
-    if (!target.is_gpu()) {
-      const bool widens = is_better_in_float64(value, graph[value.operands[2]]);
-      return widens ? scatter_in_float64(graph, value) : graph.add(value);
-    }
-
-    Shape distinct = old[positions].shape;
-    for (const int dim : {0, 2}) {
-      if (is_repeated(old, positions, dim)) distinct[dim] = 1;
-    }
-    return SortedScatter(graph, value).build(distinct);
-  });
+Id scatter_by_sorting(GraphBuilder& graph, const Value& scatter, const Shape& distinct) {
+  return SortedScatter(graph, scatter).build(distinct);
 }
 
 }  // namespace lazyfuse::passes

@@ -1,0 +1,20 @@
+// Ways to compute a scatter that give the same bits however a GPU's threads race. Each takes the
+// scatter, whose operands are in the graph already, and gives its replacement.
+#pragma once
+
+#include "ir/target.h"
+#include "passes/rewrite.h"
+
+namespace lazyfuse::passes {
+
+// For integers, under add, min or max: with atomics, or in parts that have bins of their own.
+ir::Id scatter_integers(GraphBuilder& graph, const ir::Value& scatter, const ir::Target& target);
+
+// A float scatter as scatters of integers: a min or max, or a float32 sum.
+bool has_integer_form(const ir::Value& scatter, const ir::Value& values);
+ir::Id scatter_as_integers(GraphBuilder& graph, const ir::Value& scatter, const ir::Target& target);
+
+// `distinct` is the shape of the positions, with 1 for each dim along which they only repeat.
+ir::Id scatter_by_sorting(GraphBuilder& graph, const ir::Value& scatter, const Shape& distinct);
+
+}  // namespace lazyfuse::passes

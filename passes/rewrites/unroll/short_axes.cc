@@ -1,0 +1,379 @@
+#include "passes/rewrites/unroll/short_axes.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "ir/index/access.h"
+#include "passes/cost_model.h"
+
+namespace lazyfuse::passes {
+namespace {
+
+using ir::Id;
+using ir::Op;
+using ir::Pieces;
+using ir::Value;
+
+// An earlier cut of the dim stays, unless this one takes it apart altogether.
+void cut(Pieces& pieces, const Shape& shape, int dim, int64_t count, bool is_interleaved = false) {
+  if (count < 2 || count > shape[dim] || (pieces.counts[dim] > 1 && count < shape[dim])) return;
+  if (pieces.count() / pieces.counts[dim] * count > kMostPieces) return;
+  pieces.counts[dim] = count;
+  pieces.interleaved &= ~ir::only(dim);
+  if (is_interleaved && count < shape[dim]) pieces.interleaved |= ir::only(dim);
+}
+
+void merge(Pieces& pieces, const Shape& shape, const Pieces& more) {
+  for (int dim = 0; dim < std::ssize(more.counts); ++dim) {
+    cut(pieces, shape, dim, more.counts[dim], ir::contains(more.interleaved, dim));
+  }
+}
+
+// The cuts that `keeps` wants, and that divide their dims.
+Pieces only_where(const Pieces& pieces, const Shape& shape, auto keeps) {
+  Pieces kept = Pieces::one(ir::rank(shape));
+  for (int dim = 0; dim < ir::rank(shape); ++dim) {
+    if (!keeps(dim) || shape[dim] % pieces.counts[dim] != 0) continue;
+    cut(kept, shape, dim, pieces.counts[dim], ir::contains(pieces.interleaved, dim));
+  }
+  return kept;
+}
+
+Pieces even(const Pieces& pieces, const Shape& shape) {
+  return only_where(pieces, shape, [](int /*dim*/) { return true; });
+}
+
+// From one side of an op that keeps its dims in place to the other. A dim whose extent changes
+// stays unrolled if it is still short, and its elements still take turns.
+Pieces carried(const Pieces& pieces, const Shape& from, const Shape& to, bool shifts) {
+  Pieces result = Pieces::one(ir::rank(to));
+  for (int dim = 0; dim < std::min(ir::rank(from), ir::rank(to)); ++dim) {
+    const int64_t count = pieces.counts[dim];
+    const bool is_interleaved = ir::contains(pieces.interleaved, dim);
+    if (from[dim] == to[dim] || (shifts && is_interleaved)) {
+      cut(result, to, dim, count, is_interleaved);
+    } else if (shifts && count > 1 && count == from[dim] && to[dim] <= kMostBands) {
+      cut(result, to, dim, to[dim]);
+    }
+  }
+  return result;
+}
+
+bool shifts(const Value& value) {
+  if (value.op == Op::slice) {
+    return std::ranges::all_of(value.as<ir::Slicing>().steps,
+                               [](int64_t step) { return step < 2; });
+  }
+  return ir::is_splice(value.op) || value.op == Op::fold_pad;
+}
+
+// Whether unroll.cc makes its pieces of its operands' pieces. Those of any other op are slices.
+bool passes_pieces_on(Op op) {
+  if (op == Op::store_into || op == Op::unfold || op == Op::assign_slice) return false;
+  return ir::is_elementwise(op) || ir::is_movement(op);
+}
+
+// How many elements lie side by side in memory that belong to different pieces.
+int64_t interleaving(const Pieces& pieces, const Shape& shape) {
+  int64_t count = 1;
+  for (int dim = ir::rank(shape) - 1; dim >= 0; --dim) {
+    if (pieces.counts[dim] == shape[dim]) {
+      count *= shape[dim];
+    } else {
+      return count * (ir::contains(pieces.interleaved, dim) ? pieces.counts[dim] : 1);
+    }
+  }
+  return count;
+}
+
+// What is known of a value from those before it.
+struct Origin {
+  Pieces pieces{};                 // They need not divide its dims: a crop may follow.
+  int64_t source_elements = 0;     // Of the largest tensor in memory that it is computed from.
+  bool takes_work = false;         // It is more than views and casts of those.
+  bool follows_short_sum = false;  // Or any other reduction that is unrolled.
+};
+
+class ShortAxes {
+ public:
+  ShortAxes(const ir::Graph& graph, const ir::Target& target)
+      : graph_(graph), target_(target), origins_(graph.size()), found_(graph.size()) {}
+
+  std::vector<Unrolling> find() && {
+    bool has_pieces = false;
+    for (Id id = 0; id < graph_.size(); ++id) {
+      trace(id);
+      found_[id].pieces = even(origins_[id].pieces, graph_[id].shape);
+      has_pieces = has_pieces || found_[id].pieces.count() > 1 || found_[id].terms.count() > 1;
+    }
+    if (!has_pieces) return {};
+    assemble_what_is_stored();
+    spread_to_operands();
+    return std::move(found_);
+  }
+
+ private:
+  // Each of its sources' elements goes into several of its own, as in pairs or windows.
+  bool repeats(Id id) const { return graph_[id].numel() >= 2 * origins_[id].source_elements; }
+
+  bool is_short(Id id, const Shape& shape, int dim) const {
+    return shape[dim] <=
+           longest_unrolled_axis(dim == ir::last_real_dim(shape), repeats(id), target_);
+  }
+
+  // ---- Forward: where pieces start, and what follows from them
+
+  void trace(Id id) {
+    const Value& value = graph_[id];
+    Origin& origin = origins_[id];
+    origin.pieces = Pieces::one(ir::rank(value.shape));
+    if (value.op == Op::input || ir::leads_kernel(value.op)) {
+      origin.source_elements = value.numel();
+      if (value.op == Op::argsort) trace_sort(id);
+      return;
+    }
+    origin.takes_work = ir::does_work(value.op) && value.op != Op::cast && !ir::is_splice(value.op);
+    for (const Id operand : value.operands) {
+      const Origin& earlier = origins_[operand];
+      origin.source_elements = std::max(origin.source_elements, earlier.source_elements);
+      origin.takes_work = origin.takes_work || earlier.takes_work;
+      origin.follows_short_sum = origin.follows_short_sum || earlier.follows_short_sum;
+      if (earlier.pieces.count() > 1) merge(origin.pieces, value.shape, inherited(value, operand));
+    }
+    if (value.op == Op::reduce) return trace_reduction(id);
+    if (pays_to_unroll(value, target_)) start_pieces(id);
+  }
+
+  Pieces inherited(const Value& value, Id operand) const {
+    const Pieces& pieces = origins_[operand].pieces;
+    const Shape& from = graph_[operand].shape;
+    if (value.op == Op::reshape) return reshaped(even(pieces, from), from, value.shape);
+    if (value.op != Op::permute) return carried(pieces, from, value.shape, shifts(value));
+    Pieces result = Pieces::one(ir::rank(from));
+    for (int dim = 0; dim < ir::rank(from); ++dim) {
+      const int source = value.as<ir::Permutation>().order[dim];
+      cut(result, value.shape, dim, pieces.counts[source],
+          ir::contains(pieces.interleaved, source));
+    }
+    return result;
+  }
+
+  void start_pieces(Id id) {
+    const Value& value = graph_[id];
+    const Shape& shape = value.shape;
+    Pieces& pieces = origins_[id].pieces;
+    if (value.op == Op::unfold) {
+      cut(pieces, shape, ir::rank(shape) - 1, shape[-1]);
+    } else if (value.op == Op::fold_windows) {
+      // Elements a step apart lie in their windows alike.
+      const auto [dim, size, step] = value.as<ir::Windows>();
+      if (step <= ir::kMostInterleaved) cut(pieces, shape, dim, step, true);
+    } else if (value.op == Op::expand) {
+      start_at_broadcast(id);
+    } else if (value.op == Op::concat || value.op == Op::pad) {
+      start_at_splice(id);
+    }
+  }
+
+  // A short reduction's result goes back to its terms. And a CPU's vector would gather wherever a
+  // short last dim is broadcast, or the dim before it.
+  void start_at_broadcast(Id id) {
+    const Shape& shape = graph_[id].shape;
+    const Id operand = graph_[id].operands[0];
+    const Shape& from = graph_[operand].shape;
+    if (graph_[operand].numel() == 1) return;
+    for (int dim = 0; dim < ir::rank(shape); ++dim) {
+      if (origins_[operand].follows_short_sum && from[dim] == 1 && is_short(operand, shape, dim)) {
+        cut(origins_[id].pieces, shape, dim, shape[dim]);
+      }
+    }
+    if (!target_.is_gpu()) cut_short_last_dims(origins_[id].pieces, shape);
+  }
+
+  // Until the last dim that is left fills a vector.
+  static void cut_short_last_dims(Pieces& pieces, const Shape& shape) {
+    for (int dim = ir::rank(shape) - 1; dim > 0; --dim) {
+      if (shape[dim] < 2 * kShortestCpuRow && shape[dim] != kShortestCpuRow)
+        cut(pieces, shape, dim, shape[dim]);
+      if (pieces.counts[dim] != shape[dim]) return;
+    }
+  }
+
+  // Where operands meet at multiples of one extent, as in a `cat` of halves or in its gradient.
+  void start_at_splice(Id id) {
+    const Value& value = graph_[id];
+    const Shape& first = graph_[value.operands[0]].shape;
+    int dim = ir::rank(first) - 1;
+    while (dim > 0 && first[dim] == value.shape[dim]) --dim;
+    if (ir::numel(first) / first[dim] != value.numel() / value.shape[dim]) return;
+
+    int64_t band = value.shape[dim];
+    if (value.op == Op::pad) {
+      const auto& [border, before, after] = value.as<ir::Padding>();
+      if (border != ir::Border::constant || before[dim] < 0 || after[dim] < 0) return;
+      band = std::gcd(band, std::gcd(before[dim], after[dim]));
+    } else {
+      for (const Id operand : value.operands) band = std::gcd(band, graph_[operand].shape[dim]);
+    }
+    // A branch for a whole row costs nothing, so there pieces only help to share work.
+    const bool is_last = dim == ir::last_real_dim(value.shape);
+    const int64_t count = value.shape[dim] / band;
+    const int64_t most = is_last && band == 1 ? most_assembled_in_turns(target_) : kMostBands;
+    if (count <= most && (is_last || origins_[id].takes_work)) {
+      cut(origins_[id].pieces, value.shape, dim, count);
+    }
+  }
+
+  void trace_reduction(Id id) {
+    const Id operand = graph_[id].operands[0];
+    const Shape& shape = graph_[operand].shape;
+    const ir::DimMask dims = graph_[id].as<ir::Reduce>().dims;
+    const ir::Rows rows(graph_, id);
+    Pieces terms = found_[operand].pieces;
+    if (pays_to_unroll(graph_[operand], target_)) {
+      const int last = ir::last_real_dim(shape);
+      for (int dim = 0; dim <= last; ++dim) {
+        const bool is_summed = ir::contains(dims, dim) && rows.length <= kMostPieces;
+        const bool is_kept_last = !rows.along_last && dim == last && rows.inner < kShortestCpuRow;
+        if ((is_summed || is_kept_last) && is_short(operand, shape, dim)) {
+          cut(terms, shape, dim, shape[dim]);
+        }
+      }
+    }
+
+    Origin& origin = origins_[id];
+    origin.pieces = only_where(terms, shape, [&](int dim) { return !ir::contains(dims, dim); });
+    if (origin.pieces.count() > ir::kMaxConcat)
+      terms = origin.pieces = Pieces::one(ir::rank(shape));
+    origin.follows_short_sum =
+        terms.count() > 1 && terms.count() == origin.pieces.count() * rows.length;
+    if (origin.follows_short_sum) {
+      origin.source_elements = ir::ceil_div(origin.source_elements, rows.length);
+    } else {
+      origin.source_elements = graph_[id].numel();
+      origin.takes_work = false;
+    }
+    found_[id].terms = terms;
+    found_[id].is_assembled = origin.pieces.count() > 1;
+  }
+
+  // A network of comparisons sorts a few keys that fit in a word with their positions.
+  void trace_sort(Id id) {
+    const Value& keys = graph_[graph_[id].operands[0]];
+    const auto [dim, length, kept] = graph_[id].as<ir::Runs>();
+    const bool is_window = found_[graph_[id].operands[0]].pieces.counts[dim] == length;
+    if (length != keys.shape[dim] || (length > ir::kMaxConcat && !is_window)) return;
+    if (keys.dtype == uint64 || !pays_to_unroll(keys, target_)) return;
+    found_[id].terms = Pieces::one(ir::rank(keys.shape));
+    cut(found_[id].terms, keys.shape, dim, length);
+    cut(origins_[id].pieces, graph_[id].shape, dim, kept);
+    found_[id].is_assembled = can_assemble(id, origins_[id].pieces);
+  }
+
+  // ---- Backward
+
+  bool can_assemble(Id id, const Pieces& pieces) const {
+    return pieces.count() > 1 && pieces.count() <= ir::kMaxConcat &&
+           graph_[id].op != Op::store_into && graph_[id].op != Op::input &&
+           interleaving(pieces, graph_[id].shape) <= most_assembled_in_turns(target_);
+  }
+
+  // Anything else that needs a value whole computes it as it was written.
+  void assemble_what_is_stored() {
+    const auto assemble = [&](Id id) {
+      if (can_assemble(id, found_[id].pieces)) found_[id].is_assembled = true;
+    };
+    for (Id id : graph_.outputs) {
+      while (graph_[id].op == Op::reshape) id = graph_[id].operands[0];
+      assemble(id);
+    }
+    for (const Value& value : graph_.values) {
+      if (!ir::is_kind<ir::OpKind::product>(value.op)) continue;
+      for (Id id : value.operands) {
+        if (value.op == Op::library_call) {
+          assemble(id);
+          continue;
+        }
+        while (ir::is_kind<ir::OpKind::view>(graph_[id].op)) id = graph_[id].operands[0];
+        if (origins_[id].takes_work && !repeats(id)) assemble(id);
+      }
+    }
+  }
+
+  Pieces wanted_of(Id id, Id operand) const {
+    const Value& value = graph_[id];
+    const Pieces& pieces = found_[id].pieces;
+    const Shape& to = graph_[operand].shape;
+    if (found_[id].terms.count() > 1) return found_[id].terms;
+    if (value.op == Op::reshape) return reshaped(pieces, value.shape, to);
+    if (value.op != Op::permute) return even(carried(pieces, value.shape, to, shifts(value)), to);
+    Pieces result = Pieces::one(ir::rank(to));
+    for (int dim = 0; dim < ir::rank(to); ++dim) {
+      cut(result, to, value.as<ir::Permutation>().order[dim], pieces.counts[dim],
+          ir::contains(pieces.interleaved, dim));
+    }
+    return result;
+  }
+
+  // A value gets the pieces that all its users want, so that none is computed in two forms.
+  void spread_to_operands() {
+    std::vector<std::optional<Pieces>> wanted(graph_.size());
+    std::vector<bool> is_needed_whole(graph_.size());
+    for (const Id output : graph_.outputs) is_needed_whole[output] = true;
+    for (Id id = graph_.size() - 1; id >= 0; --id) {
+      const Value& value = graph_[id];
+      Unrolling& found = found_[id];
+      const bool passes_on = passes_pieces_on(value.op);
+      // A view costs nothing in either form.
+      const bool is_free = !is_needed_whole[id] || ir::is_movement(value.op);
+      if (passes_on && is_free && wanted[id] && found.pieces.count() == 1)
+        found.pieces = *wanted[id];
+
+      const bool takes_pieces = found.terms.count() > 1 || (passes_on && found.pieces.count() > 1);
+      const bool takes_whole =
+          !takes_pieces || (passes_on && is_needed_whole[id] && !found.is_assembled);
+      for (const Id operand : value.operands) {
+        if (takes_whole) is_needed_whole[operand] = true;
+        if (!takes_pieces || graph_[operand].numel() == 1) continue;
+        const Pieces pieces = wanted_of(id, operand);
+        if (!wanted[operand]) wanted[operand] = pieces;
+        if (*wanted[operand] != pieces) is_needed_whole[operand] = true;
+      }
+    }
+  }
+
+  const ir::Graph& graph_;
+  const ir::Target& target_;
+  std::vector<Origin> origins_;
+  std::vector<Unrolling> found_;
+};
+
+}  // namespace
+
+std::vector<Unrolling> find_short_axes(const ir::Graph& graph, const ir::Target& target) {
+  return ShortAxes(graph, target).find();
+}
+
+// In flat memory, a cut is a run of elements that belongs to each of its pieces in turn.
+Pieces reshaped(const Pieces& pieces, const Shape& from, const Shape& to) {
+  Pieces result = Pieces::one(ir::rank(to));
+  for (int dim = 0; dim < ir::rank(to); ++dim) {
+    const int64_t stride = ir::Lines(to, dim).inner;
+    const int64_t span = stride * to[dim];
+    int64_t inside = 1;  // The pieces of all the cuts that fall in this dim.
+    for (int source = 0; source < ir::rank(from); ++source) {
+      const int64_t count = pieces.counts[source];
+      if (count == 1 || to[dim] % count != 0) continue;
+      const int64_t run = ir::Lines(from, source).inner *
+                          (ir::contains(pieces.interleaved, source) ? 1 : from[source] / count);
+      if (run % stride != 0 || span % (run * count) != 0) continue;
+      inside *= count;
+      if (run == stride || run * count == span) cut(result, to, dim, count, run == stride);
+    }
+    if (inside == to[dim]) cut(result, to, dim, inside);
+  }
+  return result;
+}
+
+}  // namespace lazyfuse::passes
