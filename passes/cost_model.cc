@@ -37,6 +37,20 @@ int64_t guards_of(const ir::Graph& graph, const ir::Value& value) {
   }
 }
 
+bool widens(const ir::Graph& graph, ir::Id id) {
+  return graph[id].op == Op::cast && graph[id].bytes() > graph[graph[id].operands[0]].bytes();
+}
+
+bool narrows(const ir::Graph& graph, ir::Id id) {
+  return graph[id].op == Op::cast && graph[id].bytes() < graph[graph[id].operands[0]].bytes();
+}
+
+bool is_worth_passing_on(const ir::Value& value, int64_t bytes_read, int stages) {
+  constexpr int64_t kFewestBytes = 256 << 10;
+  return (stages - 1) * (bytes_read - value.bytes()) >
+         std::max(value.bytes() * 3 / 2, kFewestBytes);
+}
+
 bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read) {
   // Readers of one value usually end up in one kernel, and then share its reads.
   constexpr int64_t kMostTensorsReread = 4;
@@ -66,12 +80,7 @@ bool pays_to_unroll(const ir::Value& value, const ir::Target& target) {
 int64_t longest_unrolled_axis(bool is_last_dim, bool repeats, const ir::Target& target) {
   if (!is_last_dim) return ir::kMostInterleaved;
   if (target.is_gpu()) return repeats ? ir::kMostInterleaved : 1;
-  return 2 * kShortestCpuRow - 1;
-}
-
-// The more there are, the further apart a warp's stores lie.
-int64_t most_assembled_in_turns(const ir::Target& target) {
-  return target.is_gpu() ? ir::kMostInterleaved : ir::kMaxConcat;
+  return kLongestCpuAxis;
 }
 
 int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target) {

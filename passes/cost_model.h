@@ -16,9 +16,16 @@ namespace lazyfuse::passes {
 // time to compile a kernel grows faster than their number.
 int64_t guards_of(const ir::Graph& graph, const ir::Value& value);
 
+// Whether a value is a cast to more bytes, or to fewer.
+bool widens(const ir::Graph& graph, ir::Id id);
+bool narrows(const ir::Graph& graph, ir::Id id);
+
 // Whether a value that is needed more than once is better stored than computed again, given the
 // work of computing it from memory and the bytes that this reads.
 bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read);
+
+// The same for a value that is needed at so many stages, each of which would read those bytes.
+bool is_worth_passing_on(const ir::Value& value, int64_t bytes_read, int stages);
 
 // The same for a value that a broadcast would compute so many times over.
 bool is_worth_tabling(const ir::Value& value, int64_t work, int64_t times,
@@ -31,12 +38,10 @@ bool pays_to_unroll(const ir::Value& value, const ir::Target& target);
 // than the elements that they are made of, so that the order of its loads matters little.
 int64_t longest_unrolled_axis(bool is_last_dim, bool repeats, const ir::Target& target);
 
-// How many pieces may take turns in the memory of a value that is stored from them.
-int64_t most_assembled_in_turns(const ir::Target& target);
-
-inline constexpr int kMostPieces = 32;     // Of one value: a window of 5 by 5 fits.
-inline constexpr int kMostBands = 8;       // Of a concat or a pad.
-inline constexpr int kShortestCpuRow = 8;  // That fills a vector.
+inline constexpr int kMostPieces = 32;      // Of one value: a window of 5 by 5 fits.
+inline constexpr int kMostBands = 8;        // Of a concat or a pad.
+inline constexpr int kShortestCpuRow = 8;   // That fills a vector.
+inline constexpr int kLongestCpuAxis = 12;  // Of the last dims that are unrolled.
 
 // Into how many parts to split a reduction; less than 2 leaves it whole. Thread counts play no
 // part, since the answer decides the order of accumulation.

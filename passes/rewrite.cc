@@ -47,13 +47,17 @@ Id GraphBuilder::add(ir::Value value) {
 
 Id GraphBuilder::add(ir::Op op, const ir::Value& like, const Shape& shape, ir::Ids operands,
                      ir::Attributes attributes) {
-  return add({{op, like.dtype, shape, std::move(attributes)}, std::move(operands), like.backward});
+  ir::Value value{
+      {op, like.dtype, shape, std::move(attributes)}, std::move(operands), like.backward};
+  value.piece = like.piece;
+  return add(std::move(value));
 }
 
 Id GraphBuilder::infer(ir::Op op, const ir::Value& like, ir::Ids operands,
                        ir::Attributes attributes) {
   ir::Value value{
       {.op = op, .attributes = std::move(attributes)}, std::move(operands), like.backward};
+  value.piece = like.piece;
   absl::InlinedVector<const ir::Operation*, 3> types;
   for (const Id operand : value.operands) types.push_back(&graph_[operand]);
   ir::infer_type(value, types, ir::Declared::nothing);

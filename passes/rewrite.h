@@ -19,9 +19,9 @@ class GraphBuilder {
   ir::Id add(ir::Value value);
   ir::Value operator[](ir::Id id) const { return graph_[id]; }  // A copy, since add() moves them.
 
-  // Infers the type, and takes only the direction from `like`.
+  // Infers the type, and takes only the direction and the piece from `like`.
   ir::Id infer(ir::Op op, const ir::Value& like, ir::Ids operands, ir::Attributes attributes = {});
-  // These take their dtype and direction from `like`.
+  // These take their dtype too from `like`.
   ir::Id add(ir::Op op, const ir::Value& like, const Shape& shape, ir::Ids operands,
              ir::Attributes attributes = {});
   ir::Id literal(const ir::Value& like, const Shape& shape, ir::Bits bits);

@@ -42,6 +42,7 @@ struct Value : Operation {
   bool backward = false;  // Recorded by a derivative rule.
   bool dead = false;      // An input that nothing can read afterwards, so it may be overwritten.
   bool held = false;      // Before any pass: a user's tensor still points to this value.
+  uint8_t piece = 0;  // Which piece of a recorded value it is, counted from 1; or 0 for a whole.
 };
 
 struct Graph {

@@ -71,6 +71,8 @@ std::vector<uint64_t> fingerprints(const ir::Graph& graph, const std::vector<boo
   for (ir::Id id = 0; id < graph.size(); ++id) {
     const ir::Value& value = graph[id];
     uint64_t print = mix(mix(0, static_cast<int>(value.op)), static_cast<int>(value.dtype));
+    // The pieces of one value are alike, but belong in one kernel.
+    print = mix(print, value.piece);
     if (value.op == ir::Op::literal) print = mix(print, value.as<ir::Literal>().bits);
     for (const ir::Id operand : value.operands) {
       const bool is_read = is_root[operand] || graph[operand].op == ir::Op::input;

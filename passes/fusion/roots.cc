@@ -55,12 +55,13 @@ class RootChooser {
         limits_(limits),
         roots_{std::vector<bool>(graph.size()), std::vector<int64_t>(graph.size()),
                std::vector<int64_t>(graph.size())},
-        cones_(graph.size()) {}
+        cones_(graph.size()),
+        uses_(count_uses(graph)),
+        taps_(count_taps(graph)),
+        stages_(count_stages(graph)),
+        recurs_(find_recurrences(graph, uses_)) {}
 
   Roots choose(bool fuse) {
-    const std::vector<int> uses = count_uses(graph_);
-    const std::vector<double> taps = count_taps(graph_);
-    const std::vector<bool> recurs = find_recurrences(graph_, uses);
     for (const Id output : graph_.outputs) {
       roots_.is_root[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
     }
@@ -79,19 +80,13 @@ class RootChooser {
       if (value.op == Op::matmul) store_costly_factors(id);
       if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
       if (value.op == Op::expand) store_costly_repeats(id);
+      if (value.op == Op::gather) store_costly_table(value);
       if (value.op == Op::concat) store_ragged_pieces(value);
       if (value.op == Op::scatter) store_readers_of_base(id);
       build_bounded_cone(id);
-      const bool computes = !value.operands.empty() && !ir::is_movement(value.op);
-      const bool is_reused = uses[id] > 1;
-      if (ir::walks_operands(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id) ||
-          (!fuse && (computes || ir::is_splice(value.op))) ||
-          (is_reused && rewrites_whole_base(id)) ||
-          (computes && is_reused &&
-           is_worth_storing(value, work_per_element(id, taps[id]), bytes_read(id))) ||
-          (recurs[id] && is_reused && (computes || ir::is_splice(value.op)) &&
-           reads_of(id) > kMostReadsInRecurrence) ||
-          (computes && uses[id] >= kMostUses && value.numel() > 1)) {
+      const bool must =
+          ir::walks_operands(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id);
+      if (must || (!fuse && (computes(id) || ir::is_splice(value.op))) || pays_as_root(id)) {
         roots_.is_root[id] = true;
       }
     }
@@ -102,6 +97,33 @@ class RootChooser {
   bool is_read(Id id) const { return roots_.is_root[id] || graph_[id].op == Op::input; }
   int64_t work_to_get(Id id) const { return is_read(id) ? 1 : roots_.work[id]; }
   int64_t guards_to_get(Id id) const { return is_read(id) ? 0 : roots_.guards[id]; }
+
+  bool computes(Id id) const {
+    return !graph_[id].operands.empty() && !ir::is_movement(graph_[id].op);
+  }
+
+  bool pays_as_root(Id id) const {
+    const ir::Value& value = graph_[id];
+    if (narrows(graph_, id) && follows_product(value.operands[0])) return true;
+    if (uses_[id] <= 1) return false;
+    if (rewrites_whole_base(id)) return true;
+    const bool is_step = recurs_[id] && reads_of(id) > kMostReadsInRecurrence;
+    if (!computes(id)) return is_step && ir::is_splice(value.op);
+    const int64_t bytes = bytes_read(id);
+    return is_step || is_worth_storing(value, work_per_element(id, taps_[id]), bytes) ||
+           is_worth_passing_on(value, bytes, stages_[id]) ||
+           (uses_[id] >= kMostUses && value.numel() > 1);
+  }
+
+  // Whether a value is a product, or a map of one, that nothing else needs. Its kernel can then
+  // round it before it is stored.
+  bool follows_product(Id id) const {
+    while (uses_[id] == 1 && !is_read(id) &&
+           (graph_[id].op == Op::reshape || graph_[id].op == Op::add)) {
+      id = graph_[id].operands[0];
+    }
+    return uses_[id] == 1 && graph_[id].op == Op::matmul;
+  }
 
   void take_path(Cone& cone, Id through, int64_t times) const {
     for (Step& step : cone) {
@@ -186,8 +208,7 @@ class RootChooser {
     for (const Id id : graph_[reader].operands) {
       const ir::Value& value = graph_[id];
       if (is_read(id) || value.numel() == 1) continue;
-      const bool widens = value.op == Op::cast && value.bytes() > graph_[value.operands[0]].bytes();
-      if (ir::is_movement(value.op) || widens) {
+      if (ir::is_movement(value.op) || widens(graph_, id)) {
         store_costly_factors(id);
         build_cone(id);
       } else if (!is_cheap_factor(id)) {
@@ -214,6 +235,12 @@ class RootChooser {
       times /= graph_[expand].shape[dim];
     }
     if (is_worth_tabling(graph_[once], work_to_get(once), times, target_)) cut(once);
+  }
+
+  void store_costly_table(const ir::Value& gather) {
+    const Id table = gather.operands[0];
+    const int64_t times = gather.numel() / graph_[table].numel();
+    if (is_worth_tabling(graph_[table], work_to_get(table), times, target_)) cut(table);
   }
 
   // A scatter whose kernel reads its base has to change a copy of that.
@@ -273,6 +300,10 @@ class RootChooser {
   const CodeLimits& limits_;
   Roots roots_;
   std::vector<Cone> cones_;
+  const std::vector<int> uses_;
+  const std::vector<double> taps_;
+  const std::vector<int> stages_;
+  const std::vector<bool> recurs_;
 };
 
 }  // namespace

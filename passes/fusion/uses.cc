@@ -90,6 +90,38 @@ std::vector<double> count_taps(const ir::Graph& graph) {
   return counts;
 }
 
+std::vector<int> count_stages(const ir::Graph& graph) {
+  constexpr size_t kMostStages = 4;
+  std::vector<int> earliest(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    for (const Id operand : graph[id].operands) {
+      const int after = earliest[operand] + (ir::leads_kernel(graph[operand].op) ? 1 : 0);
+      earliest[id] = std::max(earliest[id], after);
+    }
+  }
+  std::vector<absl::InlinedVector<int, kMostStages>> needed_at(graph.size());
+  const auto need = [&](Id id, int stage) {
+    auto& stages = needed_at[id];
+    if (stages.size() < kMostStages && std::ranges::count(stages, stage) == 0)
+      stages.push_back(stage);
+  };
+  for (const Id output : graph.outputs) need(output, earliest[output]);
+  std::vector<int> counts(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    counts[id] = static_cast<int>(needed_at[id].size());
+    // What is needed at several stages, and is not stored, is seldom more than a view or a cast.
+    const bool is_in_line = ir::is_movement(graph[id].op) || graph[id].op == Op::cast;
+    for (const Id operand : graph[id].operands) {
+      if (!is_in_line) {
+        need(operand, earliest[id]);
+        continue;
+      }
+      for (const int stage : needed_at[id]) need(operand, stage);
+    }
+  }
+  return counts;
+}
+
 std::vector<bool> find_recurrences(const ir::Graph& graph, const std::vector<int>& uses) {
   const auto longest_with = [&](Id id, int steps) {
     const Op op = graph[id].op;

@@ -19,6 +19,10 @@ std::vector<int> count_uses(const ir::Graph& graph);
 // operand of a 3 by 3 filter, however that is spelled. It is 1 or less where there is no stencil.
 std::vector<double> count_taps(const ir::Graph& graph);
 
+// At how many stages each value is needed, up to a few. A product, scan, sort or scatter ends a
+// stage, so readers at two stages cannot share a kernel.
+std::vector<int> count_stages(const ir::Graph& graph);
+
 // Whether each value lies on a long chain of maps, as the time steps of a simulation do. A step
 // shows by moving elements, or by sharing a gradient. Computing one again computes those before it.
 std::vector<bool> find_recurrences(const ir::Graph& graph, const std::vector<int>& uses);

@@ -39,6 +39,17 @@ Shape Draw::shape() {
   return shape;
 }
 
+Shape Draw::shape_with_short_axes() {
+  Shape shape;
+  for (int64_t rank = one_of({2, 2, 3, 3, 4}); rank > 0; --rank)
+    shape.push_back(one_of({2, 2, 3, 3, 4, 6, 9}));
+  const int longest = chance(3) ? static_cast<int>(between(0, std::ssize(shape) - 1)) : 0;
+  shape[longest] = 1;
+  const int64_t least = ir::ceil_div(300, ir::numel(shape));
+  shape[longest] = ir::round_up(between(least, 4 * least), one_of({1, 2, 8}));
+  return shape;
+}
+
 // Extents are spread evenly over their logarithms, and most are round, as in real models.
 Shape Draw::large_shape() {
   std::vector<int64_t> shape;

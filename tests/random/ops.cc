@@ -332,12 +332,54 @@ Family sources() {
           OP("input", d.input(d.shape(), x.dtype()))};
 }
 
+// Each of two to four bands, or of as many elements that take turns, gets another's place.
+Tensor shuffled_pieces(const Tensor& x, Draw& d) {
+  if (x.ndim() == 0) return x;
+  const int dim = d.dim(x);
+  const int64_t count = d.between(2, 4);
+  const int64_t extent = x.shape()[dim] / count;
+  const bool take_turns = d.chance(2);
+  std::vector<Tensor> pieces;
+  for (int64_t piece = count - 1; piece >= 0; --piece) {
+    std::vector<Index> where(x.ndim(), Slice{});
+    where[dim] = take_turns ? Slice{piece, extent * count, count}
+                            : Slice{piece * extent, (piece + 1) * extent};
+    pieces.push_back(pieces.empty() ? slice(x, where) : maximum(slice(x, where), pieces.back()));
+  }
+  return d.chance(2) ? cat(pieces, dim) : flatten(stack(pieces, dim + 1), dim, dim + 1);
+}
+
+Tensor pooled(const Tensor& x, Draw& d) {
+  if (x.ndim() == 0) return x;
+  const int dim = d.dim(x);
+  const int64_t size = d.between(2, 4);
+  const Tensor windows = unfold(x, dim, size, d.between(1, 3));
+  return d.chance(2) ? amax(windows, -1) : sum(windows, -1);
+}
+
+Family pieces() {
+  return {{"shuffled pieces", shuffled_pieces},
+          {"shuffled pieces", shuffled_pieces},
+          {"pooled", pooled},
+          OP("stack", stack({x, d.beside(x) * x}, -1)),
+          OP("beside the most", maximum(x, amax(x, -1, {.keepdim = true}) * 0)),
+          OP("times the sum", x * sum(x, d.dim(x), {.keepdim = true})),
+          OP("small product", matmul(x, d.input({x.shape()[-1], d.between(2, 4)}, x.dtype()))),
+          OP("unsqueezed product", unsqueeze(x, -1) * unsqueeze(x, -2))};
+}
+
 }  // namespace
 
 const std::vector<std::vector<RandomOp>>& random_ops() {
   static const std::vector<Family> all{arithmetic(), exact_ops(),  library_math(), views(),
                                        reductions(), composites(), orders(),       indexing(),
                                        products(),   sources()};
+  return all;
+}
+
+const std::vector<std::vector<RandomOp>>& short_axis_ops() {
+  static const std::vector<Family> all{pieces(), pieces(),     arithmetic(),
+                                       views(),  reductions(), orders()};
   return all;
 }
 

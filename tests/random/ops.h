@@ -20,4 +20,7 @@ const std::vector<std::vector<RandomOp>>& random_ops();
 // The same for long chains of views. Most of them keep the number of elements.
 const std::vector<std::vector<RandomOp>>& chained_views();
 
+// Ops that take a dim apart, reduce it or put it together, with some others.
+const std::vector<std::vector<RandomOp>>& short_axis_ops();
+
 }  // namespace lazyfuse::testing

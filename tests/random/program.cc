@@ -13,11 +13,16 @@ using Kind = RandomProgram::Kind;
 bool has_useful_size(const RandomProgram& program, const Tensor& x) {
   if (x.ndim() > 6) return false;
   if (program.kind == Kind::views) return x.numel() >= 6 && x.numel() <= 1000;
+  if (program.kind == Kind::short_axes) return x.numel() >= 50 && x.numel() <= 20000;
   return x.numel() <= (program.kind == Kind::large ? 4 * program.setting.large_elements : 100000);
 }
 
 Tensor first_input(const RandomProgram& program, const Setting& setting) {
   Draw draw(~program.seed, setting);
+  if (program.kind == Kind::short_axes) {
+    const Shape shape = draw.shape_with_short_axes();
+    return draw.input(shape, draw.dtype());
+  }
   const Shape shape =
       program.kind == Kind::views ? Shape{draw.between(2, 20), draw.between(3, 20)} : draw.shape();
   return draw.input(shape, draw.dtype());
@@ -84,7 +89,9 @@ RandomProgram::RandomProgram(uint64_t seed, Kind kind) : seed(seed), kind(kind) 
   const auto any_of = [&](const auto& all) { return &all[draw.between(0, std::ssize(all) - 1)]; };
   std::vector<const std::vector<RandomOp>*> families;
   for (int64_t count = draw.between(2, 5); count > 0; --count)
-    families.push_back(any_of(kind == Kind::views ? chained_views() : random_ops()));
+    families.push_back(any_of(kind == Kind::views        ? chained_views()
+                              : kind == Kind::short_axes ? short_axis_ops()
+                                                         : random_ops()));
   for (int64_t count = draw.between(2, most_steps); count > 0; --count) {
     steps.push_back({any_of(**any_of(families)), static_cast<uint64_t>(draw.between(0, INT64_MAX)),
                      draw.chance(kind == Kind::views ? 100 : 4)});

@@ -64,18 +64,23 @@ void check(RandomProgram program) {
   const std::vector<Tensor> results = program.record();
   const std::string text = as_lf(results);
   EXPECT_EQ(ir::to_lf(ir::read_lf(text)), text);
-  expect_fused_equals_unfused(results, gpu_for(program.seed));
+  ir::Target gpu = gpu_for(program.seed);
+  if (program.kind == Kind::short_axes) gpu.multiprocessors = 1;  // So that small tensors unroll.
+  expect_fused_equals_unfused(results, gpu);
   expect_correct(results);
+}
+
+std::string fault_of(const RandomProgram& program) {
+  return shrunk_fault(program, check,
+                      [](const RandomProgram& least) { return as_lf(least.record()); });
 }
 
 // Of each eight seeds, two are sequences of calls, one a chain of views and one a large program.
 std::string fault_of_seed(uint64_t seed) {
   if (seed % 4 == 1) return fault_of_calls(seed);
-  const RandomProgram program(seed, seed % 8 == 3   ? Kind::views
-                                    : seed % 8 == 7 ? Kind::large
-                                                    : Kind::ops);
-  return shrunk_fault(program, check,
-                      [](const RandomProgram& least) { return as_lf(least.record()); });
+  return fault_of(RandomProgram(seed, seed % 8 == 3   ? Kind::views
+                                      : seed % 8 == 7 ? Kind::large
+                                                      : Kind::ops));
 }
 
 // In parts, which the shards of a run share out.
@@ -102,6 +107,12 @@ TEST_P(RandomPrograms, GiveWhatTheOracleDoes) {
     EXPECT_NO_THROW(ir::read_lf(inspect::read_file(plan.path() / "graph.lf")));
   }
   std::filesystem::remove_all(dump);
+}
+
+TEST_P(RandomPrograms, WithShortAxesGiveWhatTheOracleDoes) {
+  const uint64_t count = program_count() / kParts / 4;
+  expect_no_faults(first_seed() + GetParam() * count, count,
+                   [](uint64_t seed) { return fault_of(RandomProgram(seed, Kind::short_axes)); });
 }
 
 // The ways in which the planner and the kernel shapes treat large tensors.
@@ -131,7 +142,8 @@ std::set<std::string> ways_taken(const frontend::LoweredPlan& made) {
 TEST(RandomProgramMaker, TakesEveryWayThroughThePlanner) {
   std::set<std::string> missing{"reduce_parts", "scatter_parts", "reduce_range", "merge",
                                 "split scan",   "split product", "library_call", "column sums",
-                                "row cache",    "look-back",     "tensor cores", "wide indices"};
+                                "row cache",    "look-back",     "tensor cores", "wide indices",
+                                "assemble"};
   ir::Target gpu = kSimulatedGpu;
   for (uint64_t seed = 0; seed < 1000 && !missing.empty(); ++seed) {
     gpu.library = seed % 2 == 0 ? &willing_library() : nullptr;

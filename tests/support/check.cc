@@ -4,33 +4,14 @@
 
 #include <algorithm>
 
-#include "frontend/eval/capture.h"
-#include "frontend/eval/host_data.h"
 #include "lazyfuse/explain.h"
 #include "lazyfuse/trees.h"
 #include "tests/support/oracle.h"
 #include "tests/support/simulator.h"
+#include "tests/support/snapshot.h"
 
 namespace lazyfuse::testing {
 namespace {
-
-// The pending graph of some tensors, with the data that it reads copied to the host.
-struct Problem {
-  ir::Graph graph;
-  Feed feed;
-};
-
-Problem snapshot(const std::vector<Tensor>& tensors) {
-  const frontend::Capture capture = frontend::capture(tensors);
-  Feed feed{std::vector<std::string>(capture.inputs.size()), capture.scalars};
-  for (const ir::Value& value : capture.graph.values) {
-    if (value.op != ir::Op::input || value.bytes() == 0) continue;
-    const int64_t number = value.as<ir::Numbered>().number;
-    if (value.bytes() <= std::ssize(feed.inputs[number])) continue;
-    feed.inputs[number] = frontend::download(*capture.inputs[number], value.bytes());
-  }
-  return {capture.graph, std::move(feed)};
-}
 
 void compare(const std::vector<Expected>& expected, const std::vector<std::string>& actual,
              const char* where) {

@@ -99,17 +99,13 @@ class CpuMapKernel {
 
   Covered walk_run(Range run, Val row, Val from, Val to) {
     const Val start = max(from, b_.size(run.low));
-    Val count = max(min(to, b_.size(run.high + 1)) - start, 0);
-    if (is_aligned(run)) {
-      count = count & -lanes_;
-    } else {
-      const Val whole = count & b_.size(may_revisit(job_) ? -1 : -lanes_);
-      count = select(!(count < lanes_), whole, 0);
-    }
+    const Val wanted = min(to, b_.size(run.high + 1)) - start;
+    const Val whole = wanted & b_.size(may_revisit(job_) && !is_aligned(run) ? -1 : -lanes_);
+    const Val count = select(!(wanted < lanes_), whole, 0);
     const Val end = start + count;
     b_.loop(start, end, lanes_, [&](Val column) {
-      visit(row, is_aligned(run) ? column : min(column, end - lanes_),
-            {run.low, run.high + 1 - lanes_}, lanes_, is_aligned(run) ? lanes_ : 1);
+      visit(row, min(column, end - lanes_), {run.low, run.high + 1 - lanes_}, lanes_,
+            is_aligned(run) ? lanes_ : 1);
     });
     return {start, count};
   }

@@ -68,6 +68,8 @@ bool shifts(const Value& value) {
   return ir::is_splice(value.op) || value.op == Op::fold_pad;
 }
 
+bool only_moves(Op op) { return ir::is_movement(op) || ir::is_fold(op) || op == Op::cast; }
+
 // Whether unroll.cc makes its pieces of its operands' pieces. Those of any other op are slices.
 bool passes_pieces_on(Op op) {
   if (op == Op::store_into || op == Op::unfold || op == Op::assign_slice) return false;
@@ -93,6 +95,7 @@ struct Origin {
   int64_t source_elements = 0;     // Of the largest tensor in memory that it is computed from.
   bool takes_work = false;         // It is more than views and casts of those.
   bool follows_short_sum = false;  // Or any other reduction that is unrolled.
+  bool is_folded = false;          // Its pieces are those of a fold.
 };
 
 class ShortAxes {
@@ -139,7 +142,14 @@ class ShortAxes {
       origin.source_elements = std::max(origin.source_elements, earlier.source_elements);
       origin.takes_work = origin.takes_work || earlier.takes_work;
       origin.follows_short_sum = origin.follows_short_sum || earlier.follows_short_sum;
-      if (earlier.pieces.count() > 1) merge(origin.pieces, value.shape, inherited(value, operand));
+      if (earlier.pieces.count() == 1) continue;
+      if (earlier.is_folded && !only_moves(value.op)) {
+        // A fold's pieces would spread over all the gradients that follow, so it is stored.
+        found_[operand].is_assembled = can_assemble(operand, found_[operand].pieces);
+        continue;
+      }
+      origin.is_folded = origin.is_folded || earlier.is_folded;
+      merge(origin.pieces, value.shape, inherited(value, operand));
     }
     if (value.op == Op::reduce) return trace_reduction(id);
     if (pays_to_unroll(value, target_)) start_pieces(id);
@@ -166,9 +176,13 @@ class ShortAxes {
     if (value.op == Op::unfold) {
       cut(pieces, shape, ir::rank(shape) - 1, shape[-1]);
     } else if (value.op == Op::fold_windows) {
-      // Elements a step apart lie in their windows alike.
       const auto [dim, size, step] = value.as<ir::Windows>();
-      if (step <= ir::kMostInterleaved) cut(pieces, shape, dim, step, true);
+      // Elements a step apart lie in their windows alike. Neighbours need gathers, and loops of
+      // different lengths if the windows overlap.
+      if (step > 1 && step <= ir::kMostInterleaved && (size > step || !target_.is_gpu())) {
+        cut(pieces, shape, dim, step, true);
+        origins_[id].is_folded = true;
+      }
     } else if (value.op == Op::expand) {
       start_at_broadcast(id);
     } else if (value.op == Op::concat || value.op == Op::pad) {
@@ -194,7 +208,7 @@ class ShortAxes {
   // Until the last dim that is left fills a vector.
   static void cut_short_last_dims(Pieces& pieces, const Shape& shape) {
     for (int dim = ir::rank(shape) - 1; dim > 0; --dim) {
-      if (shape[dim] < 2 * kShortestCpuRow && shape[dim] != kShortestCpuRow)
+      if (shape[dim] <= kLongestCpuAxis && shape[dim] != kShortestCpuRow)
         cut(pieces, shape, dim, shape[dim]);
       if (pieces.counts[dim] != shape[dim]) return;
     }
@@ -219,7 +233,7 @@ class ShortAxes {
     // A branch for a whole row costs nothing, so there pieces only help to share work.
     const bool is_last = dim == ir::last_real_dim(value.shape);
     const int64_t count = value.shape[dim] / band;
-    const int64_t most = is_last && band == 1 ? most_assembled_in_turns(target_) : kMostBands;
+    const int64_t most = is_last && band == 1 ? ir::kMaxConcat : kMostBands;
     if (count <= most && (is_last || origins_[id].takes_work)) {
       cut(origins_[id].pieces, value.shape, dim, count);
     }
@@ -230,7 +244,8 @@ class ShortAxes {
     const Shape& shape = graph_[operand].shape;
     const ir::DimMask dims = graph_[id].as<ir::Reduce>().dims;
     const ir::Rows rows(graph_, id);
-    Pieces terms = found_[operand].pieces;
+    Pieces terms =
+        origins_[operand].is_folded ? Pieces::one(ir::rank(shape)) : found_[operand].pieces;
     if (pays_to_unroll(graph_[operand], target_)) {
       const int last = ir::last_real_dim(shape);
       for (int dim = 0; dim <= last; ++dim) {
@@ -241,6 +256,8 @@ class ShortAxes {
         }
       }
     }
+
+    if (terms.count() > 1 && rows.length <= kMostPieces) cut_short_last_dims(terms, shape);
 
     Origin& origin = origins_[id];
     origin.pieces = only_where(terms, shape, [&](int dim) { return !ir::contains(dims, dim); });
@@ -273,10 +290,13 @@ class ShortAxes {
 
   // ---- Backward
 
+  // Many pieces that take turns spread a warp's stores, which only a plain copy would notice.
   bool can_assemble(Id id, const Pieces& pieces) const {
-    return pieces.count() > 1 && pieces.count() <= ir::kMaxConcat &&
-           graph_[id].op != Op::store_into && graph_[id].op != Op::input &&
-           interleaving(pieces, graph_[id].shape) <= most_assembled_in_turns(target_);
+    const Value& value = graph_[id];
+    if (pieces.count() < 2 || pieces.count() > ir::kMaxConcat || value.op == Op::store_into)
+      return false;
+    const bool is_copy = ir::is_kind<ir::OpKind::view>(value.op) && !origins_[id].takes_work;
+    return !is_copy || interleaving(pieces, value.shape) <= ir::kMostInterleaved;
   }
 
   // Anything else that needs a value whole computes it as it was written.
@@ -288,15 +308,15 @@ class ShortAxes {
       while (graph_[id].op == Op::reshape) id = graph_[id].operands[0];
       assemble(id);
     }
+    // A product stores its costly factors anyway. A CPU's scatter would gather lane by lane.
     for (const Value& value : graph_.values) {
-      if (!ir::is_kind<ir::OpKind::product>(value.op)) continue;
+      const bool is_cpu_scatter = value.op == Op::scatter && !target_.is_gpu();
       for (Id id : value.operands) {
-        if (value.op == Op::library_call) {
-          assemble(id);
-          continue;
-        }
-        while (ir::is_kind<ir::OpKind::view>(graph_[id].op)) id = graph_[id].operands[0];
-        if (origins_[id].takes_work && !repeats(id)) assemble(id);
+        if (value.op == Op::library_call) assemble(id);
+        if (value.op != Op::matmul && !is_cpu_scatter) continue;
+        while (ir::is_kind<ir::OpKind::view>(graph_[id].op) || widens(graph_, id))
+          id = graph_[id].operands[0];
+        if (origins_[id].takes_work && (is_cpu_scatter || !repeats(id))) assemble(id);
       }
     }
   }

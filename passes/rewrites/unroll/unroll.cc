@@ -90,10 +90,11 @@ class Unroller {
 
   // One piece of a value, made of parts of its operands where its op allows.
   Id computed_part(Id id, int piece, const Window& window) {
-    const Value& value = old_[id];
+    Value value = old_[id];
+    value.piece = static_cast<uint8_t>(piece + 1);
     std::optional<Id> made;
     switch (value.op) {
-      case Op::reduce: return reduced_part(id, window);
+      case Op::reduce: return reduced_part(value, found_[id].terms, window);
       case Op::slice: return slice_part(id, window);
       case Op::expand: return expanded_part(id, window);
       case Op::permute: return permuted_part(id, window);
@@ -226,10 +227,8 @@ class Unroller {
   }
 
   // Combines the pieces that lie along the reduced dims, and then reduces what is left of those.
-  Id reduced_part(Id id, const Window& window) {
-    const Value& value = old_[id];
+  Id reduced_part(const Value& value, const Pieces& terms, const Window& window) {
     const Id operand = value.operands[0];
-    const Pieces& terms = found_[id].terms;
     const auto [combine, dims] = value.as<ir::Reduce>();
     Id total = ir::kNone;
     for (int piece = 0; piece < terms.count(); ++piece) {

@@ -1,0 +1,91 @@
+// The float scatters that a GPU computes with integers.
+#include <gmock/gmock.h>
+
+#include <cfloat>
+#include <cstring>
+
+#include "tests/support/expect.h"
+#include "tests/support/inputs.h"
+#include "tests/support/simulator.h"
+#include "tests/support/snapshot.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+const Values kEdges{0.0,     -0.0,     1,       -1,         0.1,  3e-39, FLT_TRUE_MIN,
+                    FLT_MIN, -FLT_MIN, 0x1p100, -0x1.8p100, kInf, -kInf, kNan};
+
+// The result of a GPU's plan: on the GPU if there is one, and else in the simulator.
+std::vector<float> on_a_gpu(const Tensor& x) {
+  if (x.device().is_cuda()) return x.to_vector<float>();
+  const auto [graph, feed] = snapshot({x});
+  const std::string bytes = simulate(graph, feed, true)[0];
+  std::vector<float> result(x.numel());
+  std::memcpy(result.data(), bytes.data(), bytes.size());
+  return result;
+}
+
+// A bin for each base and each two values, and one more for each base alone.
+TEST(FloatScatters, MeetEveryEdgeValueInEveryRole) {
+  Values bases;
+  Values terms;
+  Values bins;
+  for (const double base : kEdges) {
+    for (const double a : kEdges) {
+      for (const double b : kEdges) {
+        terms.insert(terms.end(), {a, b});
+        bins.insert(bins.end(), 2, static_cast<double>(bases.size()));
+        bases.push_back(base);
+      }
+    }
+    bases.push_back(base);
+  }
+  for (const DType dtype : {float32, float64}) {
+    for (const Combine combine : {Combine::add, Combine::min, Combine::max}) {
+      expect_correct({scatter(vector_of(bases, dtype), 0, vector_of(bins, int32),
+                              vector_of(terms, dtype), combine)});
+    }
+  }
+}
+
+TEST(FloatScatters, ASumIsTheNearestFloatAndSortsNothing) {
+  const Tensor index = choices({30000}, 7, int32);
+  const Tensor values = normals({30000}) * exp(normals({30000}));
+  eval(values);
+  const Tensor sums = index_add(zeros({7}), 0, index, values);
+  EXPECT_THAT(explain({sums}, {.target = "sm_90"}).text(),
+              ::testing::Not(::testing::HasSubstr("argsort")));
+
+  std::array<long double, 7> exact{};
+  const std::vector<int32_t> bins = index.to_vector<int32_t>();
+  const std::vector<float> terms = values.to_vector<float>();
+  for (size_t i = 0; i < terms.size(); ++i) exact.at(bins[i]) += terms[i];
+  EXPECT_THAT(on_a_gpu(sums),
+              ::testing::ElementsAreArray(std::vector<float>(exact.begin(), exact.end())));
+}
+
+// 511 and 512 values are the last that leave 9 bits to carry into, and the first that leave 18.
+TEST(FloatScatters, NoBinOverflowsOrLosesItsDenormals) {
+  for (const int64_t count : {511, 512, (1 << 18) - 1}) {
+    const Tensor index = zeros({count}, {.dtype = int32});
+    for (const double each : {0x1.fffffep0, -0x1.fffffep100, double{FLT_TRUE_MIN}}) {
+      if (count > 512 && each < 1) continue;  // The simulator is slow.
+      const Tensor total = index_add(zeros({1}), 0, index, full({count}, each));
+      EXPECT_EQ(on_a_gpu(total)[0], static_cast<float>(each * static_cast<double>(count)));
+    }
+  }
+}
+
+// The CPU shares the bins of wide rows among its tasks.
+TEST(FloatScatters, RowsOfAnyWidthReachTheirBins) {
+  for (const auto& [rows, bins, width] :
+       {std::tuple{1100, 37, 67}, {70, 3000, 512}, {4200, 1, 8}}) {
+    const Tensor index = choices({rows}, bins, int32);
+    const Tensor values = choices({2, rows, width}, 9).to(float32);
+    const Tensor sums = index_add(ones({2, bins, width}), 1, index, values);
+    expect_like({sums}, {index_add(ones({2, bins, width}), 1, index, values)});
+  }
+}
+
+}  // namespace
+}  // namespace lazyfuse::testing

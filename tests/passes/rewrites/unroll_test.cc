@@ -1,0 +1,170 @@
+// Short axes in registers: the results, and the kernels that this saves.
+#include <gmock/gmock.h>
+
+#include "frontend/settings.h"
+#include "tests/support/expect.h"
+#include "tests/support/inputs.h"
+#include "tests/support/simulator.h"
+
+namespace lazyfuse::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+constexpr ReduceOptions kKeep{.keepdim = true};
+constexpr int64_t kManyRows = 40000;  // An H100 unrolls from about so many elements on.
+
+using Program = std::function<Tensors(int64_t rows)>;
+
+std::string plan_on(const char* target, const Program& program) {
+  const frontend::FusionScope fused(true);
+  return explain(program(kManyRows), {.target = target}).text();
+}
+
+// With rows that fill vectors and with rows that do not. A GPU with one multiprocessor unrolls
+// whatever the CPU does.
+void expect_right(const Program& program) {
+  ir::Target small = kSimulatedGpu;
+  small.multiprocessors = 1;
+  for (const int64_t rows : {256, 301}) {
+    expect_fused_equals_unfused(program(rows), small);
+    expect_correct(program(default_device().is_cuda() ? 64 * rows + rows % 2 : rows));
+  }
+}
+
+void expect_right_in(int kernels, const Program& program) {
+  expect_right(program);
+  for (const char* target : {"sm_90", "cpu"}) {
+    const std::string plan = plan_on(target, program);
+    EXPECT_TRUE(plan.starts_with(std::to_string(kernels) + " kernel")) << plan;
+  }
+}
+
+TEST(Unroll, AGateAndItsGradientTakeOneVisit) {
+  for (const int64_t pieces : {2, 3}) {
+    expect_right_in(1, [&](int64_t rows) {
+      const auto gate = [](const Tensors& x) {
+        const Tensors parts = split(x[0], 16, 1);
+        return silu(parts[0]) * parts.back();
+      };
+      return with_vjp(gate, {normals({rows, 16 * pieces}, bfloat16)});
+    });
+  }
+}
+
+TEST(Unroll, ARotationIsOneKernelWithoutBranchesHoweverItIsSpelled) {
+  const std::vector<Expression> spellings{
+      [](const Tensors& x) {
+        const Tensors half = split(x[0], 8, 1);
+        return cat({half[0] * 0.6 - half[1] * 0.8, half[0] * 0.8 + half[1] * 0.6}, 1);
+      },
+      [](const Tensors& x) {
+        const Tensors half = split(x[0], 8, 1);
+        return x[0] * 0.6 + cat({-half[1], half[0]}, 1) * 0.8;
+      },
+      [](const Tensors& x) {
+        const Tensor even = x[0](Slice{}, Slice{0, 16, 2});
+        const Tensor odd = x[0](Slice{}, Slice{1, 16, 2});
+        return flatten(stack({even * 0.6 - odd * 0.8, even * 0.8 + odd * 0.6}, 2), 1).to(float16);
+      },
+  };
+  for (const Expression& rotate : spellings) {
+    const Program program = [&](int64_t rows) { return with_vjp(rotate, {normals({rows, 16})}); };
+    expect_right_in(1, program);
+    EXPECT_THAT(plan_on("sm_90", program), Not(HasSubstr("concat")));
+  }
+}
+
+TEST(Unroll, ASumOverXyzNestsInASumOverPairs) {
+  for (const int64_t dims : {2, 3, 4}) {
+    expect_right_in(1, [&](int64_t rows) {
+      const Tensor apart =
+          normals({40, dims})(newaxis) - normals({rows / 8, dims})(Slice{}, newaxis);
+      return Tensors{sum(apart / (sum(apart * apart, 2, kKeep) + 1), 1)};
+    });
+  }
+}
+
+TEST(Unroll, VectorsAndSmallMatricesStayInRegisters) {
+  expect_right_in(1, [](int64_t rows) {
+    const Tensor moved = matmul(normals({rows, 3}), normals({3, 3}));
+    const Tensor unit = moved / sqrt(sum(square(moved), 1, kKeep));
+    return Tensors{stack({unit(Slice{}, 1), -unit(Slice{}, 0)}, 1), unit};
+  });
+  expect_right_in(1, [](int64_t rows) {
+    return Tensors{matmul(normals({rows, 3, 3}), normals({rows, 3, 3}))};
+  });
+}
+
+TEST(Unroll, ShortRowsOfEveryLength) {
+  for (int64_t length = 2; length <= 13; ++length) {
+    SCOPED_TRACE(length);
+    expect_right([&](int64_t rows) {
+      const Tensor x = normals({rows, length});
+      return Tensors{x - amax(x, 1, kKeep), argmin(x, 1), sum(x, 0), x * normals({length})};
+    });
+    const Program classes = [&](int64_t rows) {
+      return with_vjp([](const Tensors& x) { return softmax(x[0]); }, {normals({rows, length})});
+    };
+    EXPECT_TRUE(plan_on("cpu", classes).starts_with("1 kernel")) << plan_on("cpu", classes);
+  }
+}
+
+TEST(Unroll, AShortSumOfNegativeZerosIsZero) {
+  const Tensor zeros_below = full({301, 3}, -0.0);
+  eval(zeros_below);
+  EXPECT_FALSE(std::signbit(sum(zeros_below, 1)(300).item<float>()));
+  expect_correct({sum(zeros_below, 1)});
+}
+
+TEST(Unroll, PoolsAndTheirGradients) {
+  for (const auto& [size, stride, padding] :
+       {std::tuple{3, 2, 1}, {2, 2, 0}, {3, 1, 1}, {4, 3, 1}}) {
+    const PoolOptions options{.stride = {stride}, .padding = {padding}};
+    expect_right([&](int64_t rows) {
+      const Tensor x = normals({rows / 100, 12, 42 + rows % 2});
+      const Tensors most =
+          with_vjp([&](const Tensors& a) { return max_pool2d(relu(a[0]), {size}, options); }, {x});
+      const Tensors mean =
+          with_vjp([&](const Tensors& a) { return avg_pool2d(a[0], {size}, options); }, {x});
+      return leaves(most, mean);
+    });
+  }
+}
+
+// Few different keys make ties, which must keep their order.
+TEST(Unroll, ANetworkSortsShortRowsOfEveryLength) {
+  for (int64_t length = 2; length <= 17; ++length) {
+    SCOPED_TRACE(length);
+    expect_right([&](int64_t rows) {
+      const auto [values, positions] =
+          sort(choices({rows, length}, 5, length % 2 == 0 ? int8 : int32));
+      const auto [best, where] = topk(normals({length, rows}), 2, {.dim = 0});
+      return Tensors{values, positions, best, where};
+    });
+  }
+}
+
+TEST(Unroll, AMedianFilterIsOneMap) {
+  for (const int64_t size : {3, 5}) {
+    const Program median = [&](int64_t rows) {
+      const Tensor windows =
+          unfold(unfold(choices({rows / 16, 36}, 256, uint8), 0, size, 1), 1, size, 1);
+      return Tensors{sort(flatten(windows, 2)).values(ellipsis, size * size / 2)};
+    };
+    expect_right_in(1, median);
+    EXPECT_THAT(plan_on("sm_90", median), HasSubstr("kernel 1: map_"));
+  }
+}
+
+TEST(Unroll, ABadIndexInAPieceIsReported) {
+  const Tensor index = slice_assign(choices({kManyRows}, 50), {kManyRows - 1}, 50);
+  eval(index);
+  const Tensor points = normals({50, 3})(index);
+  EXPECT_THROW(cat({points(Slice{}, Slice{2}), points(Slice{}, Slice{0, 1})}, 1).to_vector<float>(),
+               IndexError);
+}
+
+}  // namespace
+}  // namespace lazyfuse::testing
