@@ -102,7 +102,10 @@ std::vector<KernelFacts> gather_facts(const Explanation& explanation, codegen::L
     facts.combo = static_cast<int>(lowered.groups[i].size());
     facts.source =
         explanation.sources[first.leader != ir::kNone ? first.leader : first.writes().back()];
-    for (const int group : lowered.groups[i]) add_group(facts, plan, plan.groups[group], unfused);
+    for (const int group : lowered.groups[i]) {
+      add_group(facts, plan, plan.groups[group], unfused);
+      facts.estimate.add(passes::estimate(plan, plan.groups[group], explanation.target));
+    }
     make_set(facts.group.values);
     make_set(facts.group.reads);
   }

@@ -8,6 +8,7 @@
 #include "ir/lf/lf.h"
 #include "lazyfuse/device.h"
 #include "lazyfuse/explain.h"
+#include "passes/estimate.h"
 
 namespace lazyfuse::inspect {
 
@@ -24,6 +25,7 @@ struct KernelFacts {
   int64_t unfused_bytes = 0;  // What its ops would move, each as a kernel of its own.
   int forward_ops = 0;        // Those that do work.
   int backward_ops = 0;
+  passes::Estimate estimate{};
   std::string stage{};  // Where there are loops, when it runs: "each of the 50 steps of loop 1".
 
   int64_t bytes() const { return bytes_read + bytes_written; }

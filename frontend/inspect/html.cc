@@ -65,7 +65,7 @@ std::string boundary_rows(const Explanation& explanation) {
         R"(<tr data-kernel="%d" data-remedy="%s">%s<td>%%%d<br><span class="faint">%s</span></td>%s%s<td>%s)"
         R"(</td></tr>)"
         "\n",
-        boundary.writer + 1, html_text(remedy(boundary.reason)),
+        boundary.writer + 1, html_text(remedy(explanation, boundary)),
         bar_cell(boundary.bytes, boundaries.front().bytes), boundary.id,
         type_text(graph[boundary.id]), end_cell(boundary.writer, boundary.id),
         end_cell(boundary.reader, boundary.use), html_text(ir::describe(boundary.reason)));
@@ -74,10 +74,12 @@ std::string boundary_rows(const Explanation& explanation) {
 }
 
 std::string heading(const Explanation& explanation, size_t number, const KernelFacts& facts) {
-  return absl::StrFormat(R"(<div class="heading" id="heading-%d" hidden><h2>Kernel %d: %s</h2>)"
-                         R"(<p class="faint">Shape: %s. It reads %s and writes %s.</p></div>)",
-                         number, number, facts.name, launch_text(facts, explanation.target),
-                         bytes_text(facts.bytes_read), bytes_text(facts.bytes_written));
+  return absl::StrFormat(
+      R"(<div class="heading" id="heading-%d" hidden><h2>Kernel %d: %s</h2>)"
+      R"(<p class="faint">Shape: %s. It reads %s and writes %s. It takes %s.</p></div>)",
+      number, number, facts.name, launch_text(facts, explanation.target),
+      bytes_text(facts.bytes_read), bytes_text(facts.bytes_written),
+      estimate_text(facts.estimate, explanation.target));
 }
 
 std::string ops_html(const Explanation& explanation, const ir::Group& group) {

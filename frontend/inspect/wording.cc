@@ -33,6 +33,45 @@ int64_t bytes_moved(const ir::Plan& plan) {
   return bytes;
 }
 
+const char* remedy_for_other_index(const ir::Value& stored) {
+  if (stored.op == ir::Op::assemble) return "work on the pieces, and put them together last";
+  if (ir::is_reduction(stored.op)) {
+    return "shift, transpose or gather the operand of the reduction, and not its result";
+  }
+  return "shift, transpose, broadcast or gather what it is made from, and not it; or, if it is "
+         "cheap, do not ask for its value";
+}
+
+// It speaks of the reader's kernel if that has a leader, and else of the writer's.
+const char* remedy_for_own_kernel(const Explanation& explanation, const Boundary& boundary) {
+  using enum ir::KernelShape;
+  const KernelFacts& reader = explanation.kernels[boundary.reader];
+  const KernelFacts& writer = explanation.kernels[boundary.writer];
+  if (reader.launch.kernel.calls_library || writer.launch.kernel.calls_library) {
+    return "cuBLASLt takes no other op; LAZYFUSE_CUBLASLT=0 fuses elementwise ops after a product";
+  }
+  switch (reader.group.kernel_shape) {
+    case matmul:
+      return "a product takes only views, casts and a scaling of its factors; move other ops after "
+             "it";
+    case scan:
+      return "a scan takes only elementwise ops and views before it, if nothing else needs them";
+    case sort:
+      return "a sort takes only elementwise ops and views before it, if nothing else needs them";
+    case scatter:
+      return "a scatter changes a stored base, and takes only elementwise ops and views of its "
+             "values";
+    default: break;
+  }
+  switch (writer.group.kernel_shape) {
+    case matmul:
+      return "a product takes elementwise ops after it, but no reduction of rows or columns";
+    case scan: return "a scan takes elementwise ops after it, but no reduction of rows or columns";
+    case sort: return "a sort takes elementwise ops after it, but no reduction of rows or columns";
+    default: return "a scatter takes no op after it; apply that to its values and its base instead";
+  }
+}
+
 }  // namespace
 
 std::string counted(int64_t count, const std::string& noun) {
@@ -95,14 +134,12 @@ std::string target_name(const ir::Target& target) {
   return target.is_gpu() ? absl::StrCat("sm_", target.sm) : "the CPU";
 }
 
-const char* remedy(ir::Reason reason) {
+const char* remedy(const Explanation& explanation, const Boundary& boundary) {
   using enum ir::Reason;
-  switch (reason) {
+  switch (boundary.reason) {
     case requested: return "leave it out of the evaluation, unless you need its value";
     case fusion_off: return "unset LAZYFUSE_FUSE";
-    case other_index:
-      return "shift, transpose, broadcast or gather what it is made from, and not it; or, if it "
-             "is cheap and no reduction, do not ask for its value";
+    case other_index: return remedy_for_other_index(explanation.plan.graph[boundary.id]);
     case whole_reduction:
       return "reduce each row apart, use the result of an earlier step, or apply it after the "
              "next reduction";
@@ -112,14 +149,16 @@ const char* remedy(ir::Reason reason) {
     case other_dims: return "reduce the same dims in both";
     case split_reduction:
       return "only shorter reductions, or more of them, fill the device without parts";
-    case own_kernel:
-      return "such a kernel takes elementwise ops after a matmul, around a scan or sort, and "
-             "before "
-             "a scatter, but no reduction except one of its whole result; cuBLASLt takes nothing";
+    case own_kernel: return remedy_for_own_kernel(explanation, boundary);
     case kernel_between: return "remove the boundaries around the kernel between";
     case too_large: return "use fewer ops, borders or distinct tensors in one evaluation";
   }
   ir::fail("unknown reason");
+}
+
+std::string estimate_text(const passes::Estimate& estimate, const ir::Target& target) {
+  return absl::StrCat("about ", seconds_text(estimate.seconds()),
+                      target.is_gpu() ? "" : " on one core", ", bound by ", estimate.bound());
 }
 
 std::string launch_text(const KernelFacts& facts, const ir::Target& target) {

@@ -26,7 +26,10 @@ std::string short_text(const ir::SourceLine& source);
 
 std::string target_name(const ir::Target& target);  // "sm_90", "the CPU"
 
-const char* remedy(ir::Reason reason);
+const char* remedy(const Explanation& explanation, const Boundary& boundary);
+
+// "about 180 us, bound by memory"
+std::string estimate_text(const passes::Estimate& estimate, const ir::Target& target);
 
 // "row over 19200 elements, in 37 blocks of 128 threads, with 512 B of shared memory"
 std::string launch_text(const KernelFacts& facts, const ir::Target& target);

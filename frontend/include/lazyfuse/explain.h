@@ -34,7 +34,7 @@ struct Report {
   std::vector<KernelReport> kernels;  ///< One for each launch, in order. A loop's step stands once.
 
   /// Each boundary between kernels with its cost, its reason and its remedy; then each kernel with
-  /// its ops, its bytes and its launch.
+  /// its ops, its bytes, its launch and its estimated time. A large plan tells of repeats once.
   std::string text() const;
   /// The graph for Graphviz, with a box around each kernel.
   std::string dot() const;

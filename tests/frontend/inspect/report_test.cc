@@ -37,24 +37,35 @@ TEST(Report, EachReasonIsProvokedAndHasItsRemedy) {
   const Tensor doubled = y * 2;
   Tensor chain = x;
   for (int step = 0; step < 400; ++step) chain = sin(chain);
-  const std::pair<Reason, Tensors> cases[] = {
-      {Reason::fusion_off, {exp(x) + 1}},
-      {Reason::other_index, {flip(rows, 0)}},
-      {Reason::other_index, {y, y(Slice{1}) + 1}},  // It is stored anyway, but still cuts.
-      {Reason::whole_reduction, {large - sum(large)}},
-      {Reason::other_shape, {amax(sum(reshape(x, {4, 10, 30}), 2), 1)}},
-      {Reason::other_dims, {sum(x - rows, 0)}},
-      {Reason::split_reduction, {sum(large, 0)}},
-      {Reason::own_kernel, {cumsum(softmax(x), 1)}},
-      {Reason::kernel_between, {y, doubled, y + flip(cumsum(doubled, 1), 0)}},
-      {Reason::too_large, {chain}},
+  const Tensor square = normals({40, 40});
+  const std::tuple<Reason, Tensors, const char*> cases[] = {
+      {Reason::fusion_off, {exp(x) + 1}, "unset LAZYFUSE_FUSE"},
+      {Reason::other_index,
+       {flip(rows, 0)},
+       "shift, transpose or gather the operand of the reduction"},
+      // It is stored anyway, but still cuts.
+      {Reason::other_index, {y, y(Slice{1}) + 1}, "shift, transpose, broadcast or gather what"},
+      {Reason::whole_reduction, {large - sum(large)}, "reduce each row apart"},
+      {Reason::other_shape,
+       {amax(sum(reshape(x, {4, 10, 30}), 2), 1)},
+       "give both the same number"},
+      {Reason::other_dims, {sum(x - rows, 0)}, "reduce the same dims"},
+      {Reason::split_reduction, {sum(large, 0)}, "only shorter reductions"},
+      {Reason::own_kernel,
+       {cumsum(softmax(x), 1)},
+       "a scan takes only elementwise ops and views before"},
+      {Reason::own_kernel, {matmul(square, y)}, "a product takes only views"},
+      {Reason::own_kernel, {sum(matmul(square, x), 1)}, "a product takes elementwise ops after it"},
+      {Reason::kernel_between,
+       {y, doubled, y + flip(cumsum(doubled, 1), 0)},
+       "remove the boundaries"},
+      {Reason::too_large, {chain}, "use fewer ops"},
   };
   std::set<Reason> provoked{Reason::requested};
-  for (const auto& [reason, tensors] : cases) {
+  for (const auto& [reason, tensors, remedy] : cases) {
     const frontend::FusionScope scope(reason != Reason::fusion_off);
     EXPECT_THAT(explain(tensors, {.target = "sm_90"}).text(),
-                HasSubstr(absl::StrCat("reason  ", ir::describe(reason), "\n  remedy  ",
-                                       inspect::remedy(reason))));
+                HasSubstr(absl::StrCat("reason  ", ir::describe(reason), "\n  remedy  ", remedy)));
     provoked.insert(reason);
   }
   EXPECT_THROW(ir::describe(static_cast<Reason>(provoked.size())), Error) << "A reason has no case";
@@ -99,6 +110,35 @@ TEST(Report, GradientsAndWhatPassesMakeKeepTheUsersLine) {
   EXPECT_EQ(explanation.sources[parts], (ir::SourceLine{__FILE__, line + 2}));
   EXPECT_GT(explanation.kernels[0].forward_ops, 0);
   EXPECT_GT(explanation.kernels[0].backward_ops, 0);
+}
+
+TEST(Report, EstimatesEachKernelsTimeAndNamesItsBound) {
+  const frontend::FusionScope fused(true);
+  const auto text = [](const Tensor& x) { return explain({x}, {.target = "sm_90"}).text(); };
+  const Tensor large = normals({2048, 2048});
+  // 33.6 MB at 3 TB/s, and a launch of 3 us.
+  EXPECT_THAT(text(large + 1), HasSubstr("about 14.2 us, bound by memory"));
+  EXPECT_THAT(text(normals({100}) + 1), HasSubstr("bound by its launch"));
+  EXPECT_THAT(text(large(0) + 1), HasSubstr("bound by its launch"));
+  EXPECT_THAT(text(matmul(large, large)), HasSubstr("bound by arithmetic"));
+  EXPECT_THAT(text(sin(sin(sin(sin(sin(sin(sin(large)))))))), HasSubstr("bound by arithmetic"));
+  EXPECT_THAT(explain({large + 1}, {.target = "cpu"}).text(),
+              HasSubstr("on one core, bound by memory"));
+}
+
+TEST(Report, ALongLoopIsNoLongerToReadThanAShortOne) {
+  const frontend::FusionScope fused(true);
+  const auto text = [](int steps) {
+    Tensor x = normals({64, 64});
+    for (int step = 0; step < steps; ++step) x = transpose(softmax(x));
+    return explain({x}, {.target = "sm_90"}).text();
+  };
+  const std::string longer = text(100);
+  EXPECT_EQ(std::ranges::count(longer, '\n'), std::ranges::count(text(50), '\n'));
+  EXPECT_THAT(longer,
+              ::testing::ContainsRegex("runs [0-9]+ times, in about [0-9.]+ us: as kernels"));
+  EXPECT_THAT(longer, ::testing::ContainsRegex("alike   [0-9]+ of this op and line cost"));
+  EXPECT_THAT(text(3), Not(HasSubstr("alike")));
 }
 
 TEST(Report, AComboIsOneKernel) {

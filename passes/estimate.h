@@ -1,0 +1,23 @@
+// About how long a kernel takes: a launch, and the slowest of the things that it does at once.
+#pragma once
+
+#include "ir/plan/plan.h"
+#include "ir/target.h"
+
+namespace lazyfuse::passes {
+
+struct Estimate {
+  double launch = 0;  // All are seconds.
+  double memory = 0;
+  double arithmetic = 0;
+  double atomics = 0;
+
+  double seconds() const;
+  const char* bound() const;        // The name of the largest.
+  void add(const Estimate& other);  // Of another group in the same launch.
+};
+
+// A GPU is taken to be like the common card of its generation, and a CPU to be one core.
+Estimate estimate(const ir::Plan& plan, const ir::Group& group, const ir::Target& target);
+
+}  // namespace lazyfuse::passes
