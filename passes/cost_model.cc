@@ -71,9 +71,10 @@ bool is_worth_tabling(const ir::Value& value, int64_t work, int64_t times,
   return (saved - kRoundTrip) * static_cast<double>(value.numel()) > launch;
 }
 
-// A GPU is better off with a thread for each element, while it has so many.
+// A GPU is better off with a thread for each element, while it has so many. A CPU would take
+// thousands of runs to win back the time to compile.
 bool pays_to_unroll(const ir::Value& value, const ir::Target& target) {
-  return value.numel() > int64_t{target.multiprocessors} * 256;
+  return value.numel() > (target.is_gpu() ? target.multiprocessors * 256 : 4096);
 }
 
 // A GPU streams short rows through shared memory at full speed. A CPU takes them one by one.
@@ -88,6 +89,16 @@ int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& ta
   const int64_t most = target.is_gpu() ? target.enough_blocks() * target.resident_blocks(1024) : 64;
   const int64_t least_values = target.is_gpu() ? 8192 : 65536;
   return std::min(most, values / std::max(least_values, 2 * scatter.numel()));
+}
+
+// The values of a wide row share the cost of sorting, and integers take words for each empty bin
+// too.
+bool atomics_pay(const ir::Value& scatter, int64_t values, int64_t positions) {
+  constexpr int64_t kWideRow = 16;
+  constexpr int64_t kBinsForEachPosition = 8;
+  constexpr int64_t kBinsForLaunches = 1 << 18;
+  return values < kWideRow * positions &&
+         scatter.numel() <= kBinsForEachPosition * positions + kBinsForLaunches;
 }
 
 bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes) {

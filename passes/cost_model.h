@@ -50,6 +50,9 @@ int64_t parts_for(const ir::Rows& rows, const ir::Target& target);
 // The same for a scatter of that many values, whose parts each have bins of their own.
 int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target);
 
+// Whether a GPU combines so many floats sooner as integers than by sorting their positions.
+bool atomics_pay(const ir::Value& scatter, int64_t values, int64_t positions);
+
 // Whether cuBLASLt beats the generated kernel at a product with sums of this dtype, though it needs
 // `unfused_bytes` more to be written and read back.
 bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes);
@@ -94,10 +97,6 @@ inline constexpr int64_t kMostElementsToShareLaunch = int64_t{1} << 21;
 // A combo is one more kernel to compile, and its members' temporaries are all alive at once.
 inline constexpr size_t kFewestKernelsInCombo = 4;
 inline constexpr int64_t kMostTemporaryBytesInCombo = int64_t{256} << 20;
-
-// A GPU sorts the positions of a float scatter where each moves so many values. Fewer go by
-// atomics.
-inline constexpr int64_t kFewestValuesToShareSort = 16;
 
 // One block may take a reduction of everything, so that its readers can follow in the same launch.
 inline constexpr int64_t kLongestLoneRow = 65536;

@@ -1,6 +1,7 @@
 #include "codegen/parts/elements.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "codegen/parts/philox.h"
 
@@ -67,7 +68,11 @@ std::optional<Val> Elements::load_interleaved(Id id, const Index& position) {
   const auto [lanes, step, start] = indexer_.stride_of(position);
   if (step < 2 || step > ir::kMostInterleaved) return std::nullopt;
   const int64_t phase = (start.offset % step + step) % step;
-  const bool is_tiled = graph_[id].numel() % step == 0 && algebra_.is_multiple(start - phase, step);
+  // A program also runs on windows that lie a multiple of 64 bytes further, where a step of 3 has
+  // another phase. A walk over the whole buffer leaves no room for that.
+  const bool keeps_phase = std::has_single_bit<uint64_t>(step) || spans_buffer(id, position, step);
+  const bool is_tiled =
+      keeps_phase && graph_[id].numel() % step == 0 && algebra_.is_multiple(start - phase, step);
   const Index first = is_tiled ? start - phase : start;
   if (indexer_.misaligned_lanes(first + indexer_.lane(lanes)) > 0) return std::nullopt;
 
@@ -83,6 +88,16 @@ std::optional<Val> Elements::load_interleaved(Id id, const Index& position) {
     picked.push_back(extract(loaded, static_cast<int>(at - vector)));
   }
   return builder_.pack(picked);
+}
+
+// Whether it comes within `margin` of both ends. Only a sum of variables takes all of its range.
+bool Elements::spans_buffer(Id id, const Index& position, int64_t margin) const {
+  const auto is_variable = [&](ir::Term term) {
+    return algebra_.atom(term.atom).kind == ir::Atom::Kind::variable;
+  };
+  const auto [low, high] = algebra_.range(position);
+  return std::ranges::all_of(position.terms, is_variable) && low < margin &&
+         high >= graph_[id].numel() - margin;
 }
 
 void Elements::prefetch(Id id, Val position) {

@@ -55,6 +55,7 @@ class Elements {
                 absl::FunctionRef<Val(const ir::Index&)> copy_at);
   std::optional<Val> load_by_neighbour(ir::Id id, const ir::Index& position);
   std::optional<Val> load_interleaved(ir::Id id, const ir::Index& position);
+  bool spans_buffer(ir::Id id, const ir::Index& position, int64_t margin) const;
   bool takes_work(ir::Id id) const;
   int lanes_of(const ir::Place& place);
   int array(ir::Id id, ir::Space space);

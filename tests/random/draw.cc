@@ -45,8 +45,10 @@ Shape Draw::shape_with_short_axes() {
     shape.push_back(one_of({2, 2, 3, 3, 4, 6, 9}));
   const int longest = chance(3) ? static_cast<int>(between(0, std::ssize(shape) - 1)) : 0;
   shape[longest] = 1;
-  const int64_t least = ir::ceil_div(300, ir::numel(shape));
-  shape[longest] = ir::round_up(between(least, 4 * least), one_of({1, 2, 8}));
+  // The simulator unrolls all of these, and the device only the larger ones.
+  const int64_t larger = default_device().is_cuda() ? 34000 : 4100;
+  const int64_t least = ir::ceil_div(chance(2) ? larger : 300, ir::numel(shape));
+  shape[longest] = ir::round_up(between(least, least * 3 / 2), one_of({1, 2, 8}));
   return shape;
 }
 

@@ -13,7 +13,7 @@ using Kind = RandomProgram::Kind;
 bool has_useful_size(const RandomProgram& program, const Tensor& x) {
   if (x.ndim() > 6) return false;
   if (program.kind == Kind::views) return x.numel() >= 6 && x.numel() <= 1000;
-  if (program.kind == Kind::short_axes) return x.numel() >= 50 && x.numel() <= 20000;
+  if (program.kind == Kind::short_axes && x.numel() < 50) return false;
   return x.numel() <= (program.kind == Kind::large ? 4 * program.setting.large_elements : 100000);
 }
 

@@ -152,12 +152,11 @@ ir::Launch lower_cpu_map(const Job& job, int lanes) {
   if (lanes > 1) runs = plain_runs(job, rows, std::min(lanes, kFewestLanes));
   if (runs.empty()) return CpuMapKernel(job, rows, {}, 1).write();
 
-  const int64_t shortest = std::ranges::min(runs, {}, &Range::count).count();
   const int64_t longest = std::ranges::max(runs, {}, &Range::count).count();
   lanes =
       std::min(lanes, static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(longest, 64))));
   std::erase_if(runs, [&](Range run) { return run.count() < lanes; });
-  lanes = widened_lanes(job, lanes, shortest);
+  lanes = widened_lanes(job, lanes, std::ranges::min(runs, {}, &Range::count).count());
   return CpuMapKernel(job, rows, std::move(runs), lanes).write();
 }
 

@@ -1,6 +1,4 @@
 // Integers combine to the same result in any order, so atomics may do it.
-#include <bit>
-
 #include "passes/cost_model.h"
 #include "passes/rewrites/formula.h"
 #include "passes/rewrites/scatters/methods.h"
@@ -21,8 +19,10 @@ Id scatter_by_parts(GraphBuilder& graph, const Value& scatter, int64_t count) {
   return graph.infer(scatter.combine(), scatter, {scatter.operands[0], shaped});
 }
 
-// Each bin's sum has 63 bits, of which its values leave 27 free to carry into.
-constexpr int64_t kMostTermsInFixedPoint = (int64_t{1} << 27) - 1;
+// A word has 63 bits, of which the values leave some free to carry into. What each of them loses
+// adds up too, so many values need a second word for their lower bits.
+constexpr int kCarryBitsInOneWord = 18;
+constexpr int kCarryBitsInTwoWords = 27;
 
 class IntegerForm : Formula {
  public:
@@ -47,7 +47,8 @@ class IntegerForm : Formula {
     const auto key = [&](Id x) {
       return select(infer(Op::equal, {x, x}), turned(bitcast(x, word)), winner);
     };
-    return bitcast(turned(scatter(scatter_.combine(), key(base_), key(values_))), scatter_.dtype);
+    return bitcast(turned(scatter(scatter_.combine(), key(base_), positions_, key(values_))),
+                   scatter_.dtype);
   }
 
   // One scatter finds the largest magnitude in each bin. A second adds the bin's values in fixed
@@ -56,34 +57,53 @@ class IntegerForm : Formula {
     const Id bits = bitcast(values_, int32);
     const Id magnitude = apply(Op::bit_and, bits, INT32_MAX);
     const Id is_negative = apply(Op::less, bits, 0);
-    const Id tops = scatter(Op::max, zeros(int32), magnitude);
+    const Id tops = scatter(Op::max, zeros(int32), positions_, magnitude);
     const Id top = infer(Op::gather, {tops, positions_}, ir::Along{1});
 
-    const int carry_bits = std::bit_width(static_cast<uint64_t>(graph_[values_].shape[1]));
-    const int spare_bits =
-        63 - kDigits - static_cast<int>(ir::round_up(carry_bits, kCarryBitsInVariant));
-    const Id size = in_fixed_point(magnitude, top, spare_bits);
-    const Id term = select(is_negative, infer(Op::neg, {size}), size);
+    const bool takes_two = graph_[values_].shape[1] >> kCarryBitsInOneWord > 0;
+    const int word_bits = 63 - (takes_two ? kCarryBitsInTwoWords : kCarryBitsInOneWord);
+    const int spare_bits = word_bits - kDigits;
+    const Id exponent = exponent_of(magnitude);
+    const Id digits = cast(
+        infer(Op::sub, {magnitude, apply(Op::shift_left, apply(Op::sub, exponent, 1), 23)}), int64);
+    const Id distance = cast(infer(Op::sub, {exponent_of(top), exponent}), int64);
+    const auto with_sign = [&](Id size) {
+      return select(is_negative, infer(Op::neg, {size}), size);
+    };
+    const Id term =
+        with_sign(infer(Op::shift_right, {apply(Op::shift_left, digits, spare_bits), distance}));
     // Where the top is 0, infinite or NaN, only the signs of the values that reach it matter.
     const Id sign = select(is_negative, number(int64_t{1} << 32, int64), number(1, int64));
     const Id vote = select(infer(Op::equal, {magnitude, top}), sign, number(0, int64));
-    const Id sums = scatter(Op::add, zeros(int64), select(is_ordinary(top), term, vote));
+    const Id sums =
+        scatter(Op::add, zeros(int64), positions_, select(is_ordinary(top), term, vote));
 
-    const Id total =
-        select(is_ordinary(tops), from_fixed_point(sums, tops, spare_bits), from_votes(sums, tops));
+    Id in_units = cast(sums, float64);
+    if (takes_two) {
+      const Id lost_bits = apply(Op::max, apply(Op::sub, distance, spare_bits), 0);
+      const Id both = infer(Op::shift_right, {apply(Op::shift_left, digits, word_bits), lost_bits});
+      const Id low = apply(Op::bit_and, both, (int64_t{1} << word_bits) - 1);
+      // Few values are so far under their top, and the others need no atomic.
+      const Id where =
+          select(apply(Op::equal, low, 0), number(-1, graph_[positions_].dtype), positions_);
+      const Id lows = cast(scatter(Op::add, zeros(int64), where, with_sign(low)), float64);
+      in_units = infer(Op::add, {in_units, times_two_to(lows, number(-word_bits, int32))});
+    }
+    const Id ordinary =
+        times_two_to(in_units, apply(Op::sub, exponent_of(tops), 127 + 23 + spare_bits));
+    const Id total = select(is_ordinary(tops), ordinary, from_votes(sums, tops));
     return cast(infer(Op::add, {cast(base_, float64), total}), float32);
   }
 
  private:
   static constexpr int kDigits = 24;
-  static constexpr int kCarryBitsInVariant = 9;  // So that a new size seldom compiles.
   static constexpr int kInfinity = 0x7f800000;
 
   Id zeros(DType dtype) { return add(Op::literal, dtype, scatter_.shape, {}, ir::Literal{0}); }
 
-  Id scatter(Op combine, Id base, Id values) {
+  Id scatter(Op combine, Id base, Id positions, Id values) {
     const Value whole =
-        graph_[infer(Op::scatter, {base, positions_, values}, ir::Combining{combine})];
+        graph_[infer(Op::scatter, {base, positions, values}, ir::Combining{combine})];
     return scatter_integers(graph_, whole, target_);
   }
 
@@ -95,22 +115,9 @@ class IntegerForm : Formula {
   // A denormal has the exponent of the least normal number.
   Id exponent_of(Id magnitude) { return apply(Op::max, apply(Op::shift_right, magnitude, 23), 1); }
 
-  // The nearest multiple of the top's last bit, divided by 2^spare_bits.
-  Id in_fixed_point(Id magnitude, Id top, int spare_bits) {
-    const Id exponent = exponent_of(magnitude);
-    const Id digits =
-        infer(Op::sub, {magnitude, apply(Op::shift_left, apply(Op::sub, exponent, 1), 23)});
-    const Id distance = cast(infer(Op::sub, {exponent_of(top), exponent}), int64);
-    const Id halves = infer(Op::shift_right,
-                            {apply(Op::shift_left, cast(digits, int64), spare_bits + 1), distance});
-    return apply(Op::shift_right, apply(Op::add, halves, 1), 1);
-  }
-
-  Id from_fixed_point(Id sums, Id tops, int spare_bits) {
-    constexpr int kBiases = 1023 - 127 - 23;
-    const Id exponent = cast(apply(Op::add, exponent_of(tops), kBiases - spare_bits), int64);
-    return infer(Op::mul,
-                 {cast(sums, float64), bitcast(apply(Op::shift_left, exponent, 52), float64)});
+  Id times_two_to(Id wide, Id power) {
+    const Id exponent = cast(apply(Op::add, power, 1023), int64);
+    return infer(Op::mul, {wide, bitcast(apply(Op::shift_left, exponent, 52), float64)});
   }
 
   // A bin without values gets -0, which leaves its base as it is.
@@ -140,7 +147,7 @@ Id scatter_integers(GraphBuilder& graph, const Value& scatter, const ir::Target&
 
 bool has_integer_form(const Value& scatter, const Value& values) {
   if (scatter.combine() != Op::add) return scatter.combine() != Op::mul;
-  return scatter.dtype == float32 && values.shape[1] <= kMostTermsInFixedPoint;
+  return scatter.dtype == float32 && values.shape[1] >> kCarryBitsInTwoWords == 0;
 }
 
 Id scatter_as_integers(GraphBuilder& graph, const Value& scatter, const ir::Target& target) {

@@ -53,9 +53,10 @@ void plan_scatters(ir::Plan& plan, const ir::Target& target) {
       if (ir::is_repeated(old, old[id].operands[1], dim, [](Id /*id*/) { return false; }))
         distinct[dim] = 1;
     }
-    const bool is_sort_shared = values.numel() >= kFewestValuesToShareSort * ir::numel(distinct);
-    if (!is_sort_shared && has_integer_form(value, values))
+    if (has_integer_form(value, values) &&
+        atomics_pay(value, values.numel(), ir::numel(distinct))) {
       return scatter_as_integers(graph, value, target);
+    }
     return scatter_by_sorting(graph, value, distinct);
   });
 }

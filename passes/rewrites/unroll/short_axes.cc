@@ -68,6 +68,23 @@ bool shifts(const Value& value) {
   return ir::is_splice(value.op) || value.op == Op::fold_pad;
 }
 
+enum class Toward : bool { operand, result };
+
+// The pieces on one side of an op, given those on the other.
+Pieces across(const Value& value, const Pieces& pieces, const Shape& from, const Shape& to,
+              Toward side) {
+  if (value.op == Op::reshape) return reshaped(even(pieces, from), from, to);
+  if (value.op != Op::permute) return carried(pieces, from, to, shifts(value));
+  Pieces result = Pieces::one(ir::rank(to));
+  for (int dim = 0; dim < ir::rank(to); ++dim) {
+    int source = value.as<ir::Permutation>().order[dim];
+    int target = dim;
+    if (side == Toward::operand) std::swap(source, target);
+    cut(result, to, target, pieces.counts[source], ir::contains(pieces.interleaved, source));
+  }
+  return result;
+}
+
 bool only_moves(Op op) { return ir::is_movement(op) || ir::is_fold(op) || op == Op::cast; }
 
 // Whether unroll.cc makes its pieces of its operands' pieces. Those of any other op are slices.
@@ -149,24 +166,11 @@ class ShortAxes {
         continue;
       }
       origin.is_folded = origin.is_folded || earlier.is_folded;
-      merge(origin.pieces, value.shape, inherited(value, operand));
+      merge(origin.pieces, value.shape,
+            across(value, earlier.pieces, graph_[operand].shape, value.shape, Toward::result));
     }
     if (value.op == Op::reduce) return trace_reduction(id);
     if (pays_to_unroll(value, target_)) start_pieces(id);
-  }
-
-  Pieces inherited(const Value& value, Id operand) const {
-    const Pieces& pieces = origins_[operand].pieces;
-    const Shape& from = graph_[operand].shape;
-    if (value.op == Op::reshape) return reshaped(even(pieces, from), from, value.shape);
-    if (value.op != Op::permute) return carried(pieces, from, value.shape, shifts(value));
-    Pieces result = Pieces::one(ir::rank(from));
-    for (int dim = 0; dim < ir::rank(from); ++dim) {
-      const int source = value.as<ir::Permutation>().order[dim];
-      cut(result, value.shape, dim, pieces.counts[source],
-          ir::contains(pieces.interleaved, source));
-    }
-    return result;
   }
 
   void start_pieces(Id id) {
@@ -308,9 +312,10 @@ class ShortAxes {
       while (graph_[id].op == Op::reshape) id = graph_[id].operands[0];
       assemble(id);
     }
-    // A product stores its costly factors anyway. A CPU's scatter would gather lane by lane.
+    // A product stores its costly factors anyway. A CPU's scatter of narrow rows would gather.
     for (const Value& value : graph_.values) {
-      const bool is_cpu_scatter = value.op == Op::scatter && !target_.is_gpu();
+      const bool is_cpu_scatter =
+          value.op == Op::scatter && !target_.is_gpu() && value.shape[2] < kShortestCpuRow;
       for (Id id : value.operands) {
         if (value.op == Op::library_call) assemble(id);
         if (value.op != Op::matmul && !is_cpu_scatter) continue;
@@ -322,18 +327,10 @@ class ShortAxes {
   }
 
   Pieces wanted_of(Id id, Id operand) const {
-    const Value& value = graph_[id];
-    const Pieces& pieces = found_[id].pieces;
-    const Shape& to = graph_[operand].shape;
     if (found_[id].terms.count() > 1) return found_[id].terms;
-    if (value.op == Op::reshape) return reshaped(pieces, value.shape, to);
-    if (value.op != Op::permute) return even(carried(pieces, value.shape, to, shifts(value)), to);
-    Pieces result = Pieces::one(ir::rank(to));
-    for (int dim = 0; dim < ir::rank(to); ++dim) {
-      cut(result, to, value.as<ir::Permutation>().order[dim], pieces.counts[dim],
-          ir::contains(pieces.interleaved, dim));
-    }
-    return result;
+    const Shape& shape = graph_[operand].shape;
+    return even(across(graph_[id], found_[id].pieces, graph_[id].shape, shape, Toward::operand),
+                shape);
   }
 
   // A value gets the pieces that all its users want, so that none is computed in two forms.

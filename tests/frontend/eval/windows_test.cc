@@ -1,5 +1,6 @@
 // Slices of evaluated tensors that move from one evaluation to the next.
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <numeric>
 #include <set>
@@ -41,6 +42,29 @@ size_t count_plans(const AtTurn& at, int turns) {
     EXPECT_TRUE(bytes_from(*shared, shifted) == bytes_from(own, alone)) << "in turn " << turn;
   }
   return programs.size();
+}
+
+// A load past either end of the memory would fault.
+TEST(MovingSlices, WithAStepStayInsideTheirBuffer) {
+  const DeviceScope cpu(Device::cpu());
+  constexpr int64_t kPage = 4096;
+  constexpr int64_t kCount = 3 * kPage / sizeof(float);
+  auto* pages =
+      static_cast<char*>(mmap(nullptr, 5 * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_EQ(mprotect(pages + kPage, 3 * kPage, PROT_READ | PROT_WRITE), 0);
+  auto* numbers = reinterpret_cast<float*>(pages + kPage);
+  std::iota(numbers, numbers + kCount, 0);
+  for (const int64_t step : {2, 3, 4}) {
+    const int64_t span = 63 * step + 1;
+    const int64_t last = kCount - span;
+    for (const int64_t start : {last % 16 + 16, last, int64_t{32}, int64_t{0}}) {
+      const Tensor x = from_blob(numbers, {kCount}, Device::cpu());
+      const Values doubled = values_of(x(Slice{start, start + span, step}) * 2);
+      EXPECT_EQ(doubled.front(), 2 * start);
+      EXPECT_EQ(doubled.back(), 2 * (start + span - 1));
+    }
+  }
+  munmap(pages, 5 * kPage);
 }
 
 TEST(MovingSlices, ShareAFewPlansAndKeepTheirBits) {

@@ -64,16 +64,36 @@ TEST(FloatScatters, ASumIsTheNearestFloatAndSortsNothing) {
               ::testing::ElementsAreArray(std::vector<float>(exact.begin(), exact.end())));
 }
 
-// 511 and 512 values are the last that leave 9 bits to carry into, and the first that leave 18.
+// The most values that one word takes, and the fewest that take two.
+constexpr int64_t kMostInOneWord = (1 << 18) - 1;
+
+Tensor in_one_bin(const Tensor& values) {
+  return index_add(zeros({1}), 0, zeros({values.numel()}, {.dtype = int32}), values);
+}
+
 TEST(FloatScatters, NoBinOverflowsOrLosesItsDenormals) {
-  for (const int64_t count : {511, 512, (1 << 18) - 1}) {
-    const Tensor index = zeros({count}, {.dtype = int32});
-    for (const double each : {0x1.fffffep0, -0x1.fffffep100, double{FLT_TRUE_MIN}}) {
-      if (count > 512 && each < 1) continue;  // The simulator is slow.
-      const Tensor total = index_add(zeros({1}), 0, index, full({count}, each));
-      EXPECT_EQ(on_a_gpu(total)[0], static_cast<float>(each * static_cast<double>(count)));
+  for (const int64_t count : {kMostInOneWord, kMostInOneWord + 1}) {
+    for (const double each : {-0x1.fffffep100, double{FLT_TRUE_MIN}}) {
+      EXPECT_EQ(on_a_gpu(in_one_bin(full({count}, each)))[0],
+                static_cast<float>(each * static_cast<double>(count)));
     }
   }
+}
+
+TEST(FloatScatters, ManySmallValuesCountBesideALargeOne) {
+  for (const int64_t count : {kMostInOneWord, 2 * kMostInOneWord}) {
+    for (const float each : {1.4e-11F, -3.3e-9F}) {
+      const Tensor values = slice_assign(full({count}, each), {count / 2}, 1);
+      EXPECT_NEAR(on_a_gpu(in_one_bin(values))[0],
+                  1 + double{each} * static_cast<double>(count - 1), 0x1p-24);
+    }
+  }
+}
+
+TEST(FloatScatters, AFewValuesIntoManyBinsAreSorted) {
+  const Tensor sums =
+      index_add(zeros({1'000'000, 8}), 0, choices({1000}, 1000), normals({1000, 8}));
+  EXPECT_THAT(explain({sums}, {.target = "sm_90"}).text(), ::testing::HasSubstr("argsort"));
 }
 
 // The CPU shares the bins of wide rows among its tasks.
