@@ -103,9 +103,13 @@ class CpuMapKernel {
     const Val whole = wanted & b_.size(may_revisit(job_) && !is_aligned(run) ? -1 : -lanes_);
     const Val count = select(!(wanted < lanes_), whole, 0);
     const Val end = start + count;
-    b_.loop(start, end, lanes_, [&](Val column) {
-      visit(row, min(column, end - lanes_), {run.low, run.high + 1 - lanes_}, lanes_,
-            is_aligned(run) ? lanes_ : 1);
+    // The last vector has a round of its own, so that the inner loop counts plainly.
+    const Val rounds = select(equal(count & (lanes_ - 1), 0), b_.number(1), 2);
+    b_.loop(b_.number(0), rounds, 1, [&](Val round) {
+      const Val first = select(equal(round, 0), start, end - lanes_);
+      b_.loop(first, end - (lanes_ - 1), lanes_, [&](Val column) {
+        visit(row, column, {run.low, run.high + 1 - lanes_}, lanes_, is_aligned(run) ? lanes_ : 1);
+      });
     });
     return {start, count};
   }
