@@ -36,6 +36,8 @@ EXPLAINED = [
     r"edges: (gradients of )?F\.(gelu|silu)\(.* and not nan",
     r"edges: F\.(hardswish|binary_cross_entropy_with_logits)\(.* and not nan",
     r"edges: gradients of F\.cross_entropy\(.*ignore_index.* 0.0 and not nan",
+    # PyTorch's overflow at 89, where exp does but the result fits.
+    r"torch\.(sinh|cosh)\(x\): .* -?2\.2448\d*e\+38 and not -?inf",
     # Its terms are far larger than their sum. With magnitudes alone, they are compared.
     r"float(32|64): gradients of torch\.cumprod\(x, 1\)",
     # PyTorch multiplies by a float32 sixth.
