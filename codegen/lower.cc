@@ -11,8 +11,7 @@ namespace {
 
 ir::Launch lower_with(const Job& job, int lanes) {
   switch (job.group.kernel_shape) {
-    case ir::KernelShape::map:
-      return job.target.is_gpu() ? lower_gpu_map(job, lanes) : lower_cpu_map(job, lanes);
+    case ir::KernelShape::map: return lower_map(job, lanes);
     case ir::KernelShape::row: return lower_row(job, lanes);
     case ir::KernelShape::column:
       return job.target.is_gpu() ? lower_gpu_column(job, lanes) : lower_cpu_column(job, lanes);

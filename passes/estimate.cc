@@ -22,7 +22,7 @@ struct Rates {
   double atomics;
 };
 
-// The H100's were measured. The others are in proportion to their cards' published figures.
+// The H100's bytes and terms are from the benchmark. All the rest are rough guesses.
 Rates rates_of(const ir::Target& target) {
   if (!target.is_gpu())
     return {5e6, 2e10, 8e8 * target.vector_bytes, 1e9 * target.vector_bytes, 0, 0};

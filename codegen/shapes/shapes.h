@@ -9,8 +9,9 @@
 
 namespace lazyfuse::codegen {
 
-ir::Launch lower_gpu_map(const Job& job, int lanes);
-ir::Launch lower_cpu_map(const Job& job, int lanes);
+ir::Launch lower_map(const Job& job, int lanes);
+ir::Launch lower_gpu_map(const Job& job, const Shape& dims, int lanes);
+ir::Launch lower_cpu_map(const Job& job, const Shape& dims, int lanes);
 ir::Launch lower_transpose(const Job& job, Transposition transposition, int lanes);
 ir::Launch lower_row(const Job& job, int lanes);
 bool has_short_rows(const Job& job, const ir::Rows& rows, int lanes);
@@ -29,6 +30,10 @@ inline bool is_latency_bound(const Job& job) {
   return job.target.is_gpu() &&
          job.group.elements <= int64_t{job.target.multiprocessors} * kBlockThreads;
 }
+
+// The dims as rows, of which those under `shortest` are joined. Vectors then run across them, and
+// gather where they must.
+ir::Rows joined_rows(const Shape& dims, int64_t shortest);
 
 // The last block of a launch adds one partial total for each block, while the others idle.
 inline constexpr int64_t kMostBlocksWithTotals = 16384;

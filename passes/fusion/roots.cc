@@ -110,12 +110,12 @@ class RootChooser {
     const bool is_step = recurs_[id] && reads_of(id) > kMostReadsInRecurrence;
     if (!computes(id)) return is_step && ir::is_splice(value.op);
     const int64_t bytes = bytes_read(id);
-    return is_step || is_worth_storing(value, work_per_element(id, taps_[id]), bytes) ||
+    return is_step || is_worth_storing(value, work_per_element(id), bytes) ||
            is_worth_passing_on(value, bytes, stages_[id]) ||
            (uses_[id] >= kMostUses && value.numel() > 1);
   }
 
-  // Whether a value is a product, or a map of one, that nothing else needs. Its kernel can then
+  // Whether a value is a product, perhaps with a bias, that nothing else needs. Its kernel can then
   // round it before it is stored.
   bool follows_product(Id id) const {
     while (uses_[id] == 1 && !is_read(id) &&
@@ -264,7 +264,7 @@ class RootChooser {
 
   // What each element costs if it is not stored. What is broadcast, such as a row's statistics, is
   // computed once for a vector of elements. A stencil computes the rest again for each further tap.
-  int64_t work_per_element(Id id, double taps) const {
+  int64_t work_per_element(Id id) const {
     constexpr int64_t kLanes = 4;
     int64_t shared = 0;
     for (const Step& step : cones_[id]) {
@@ -272,7 +272,7 @@ class RootChooser {
       if (is_broadcast || step.is_rare) shared += step.work;
     }
     const auto own = static_cast<double>(roots_.work[id] - shared);
-    return std::llround(own * std::max(taps - 1, 1.0)) + shared / kLanes;
+    return std::llround(own * std::max(taps_[id] - 1, 1.0)) + shared / kLanes;
   }
 
   // One value counts once for each place at which it is read.

@@ -141,17 +141,8 @@ class CpuMapKernel {
 
 }  // namespace
 
-ir::Launch lower_cpu_map(const Job& job, int lanes) {
-  const Shape dims = merged_dims(job);
-  if (const std::optional<Transposition> transposition = find_transposition(job, dims)) {
-    return lower_transpose(job, *transposition, lanes);
-  }
-  // Vectors run across rows that are too short to hold one, and gather where they must.
-  int64_t length = dims[-1];
-  for (int dim = ir::rank(dims) - 2; dim >= 0 && length < std::min(lanes, kFewestLanes); --dim) {
-    length *= dims[dim];
-  }
-  const ir::Rows rows(job.group.elements / length, length);
+ir::Launch lower_cpu_map(const Job& job, const Shape& dims, int lanes) {
+  const ir::Rows rows = joined_rows(dims, std::min(lanes, kFewestLanes));
   std::vector<Range> runs;
   if (lanes > 1) runs = plain_runs(job, rows, std::min(lanes, kFewestLanes));
   if (runs.empty()) return CpuMapKernel(job, rows, {}, 1).write();

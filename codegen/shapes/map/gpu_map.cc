@@ -145,23 +145,16 @@ class GpuMapKernel {
 
 }  // namespace
 
-ir::Launch lower_gpu_map(const Job& job, int lanes) {
-  const Shape dims = merged_dims(job);
-  if (const std::optional<Transposition> transposition = find_transposition(job, dims)) {
-    return lower_transpose(job, *transposition, lanes);
-  }
-  // Vectors run across rows that are too short to hold a few, and gather where they must.
-  int64_t length = dims[-1];
-  for (int dim = ir::rank(dims) - 2; dim >= 0 && lanes > 1 && length < 4 * int64_t{lanes}; --dim) {
-    length *= dims[dim];
-  }
-  const ir::Rows rows(job.group.elements / length, length);
+ir::Launch lower_gpu_map(const Job& job, const Shape& dims, int lanes) {
+  const ir::Rows rows = joined_rows(dims, lanes > 1 ? 4 * lanes : 1);
+  const int64_t length = rows.length;
   const ir::Range inside = interior(job, rows);
   // Wide vectors would leave much of a short row to the scalar loop.
   const bool has_edges = rows.results > 1 && (inside.count() < length || length % lanes != 0);
-  if (lanes > 8 && has_edges && inside.count() < 8 * lanes) return lower_gpu_map(job, lanes / 2);
+  if (lanes > 8 && has_edges && inside.count() < 8 * lanes)
+    return lower_gpu_map(job, dims, lanes / 2);
   if (lanes > 1 && inside.count() < std::min(2 * int64_t{lanes}, length))
-    return lower_gpu_map(job, 1);
+    return lower_gpu_map(job, dims, 1);
   return GpuMapKernel(job, rows, inside, lanes).write();
 }
 

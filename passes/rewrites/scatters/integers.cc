@@ -38,7 +38,7 @@ class IntegerForm : Formula {
   Id extreme() {
     const DType word = scatter_.dtype == float64 ? int64 : int32;
     const int last_bit = ir::bit_width(word) - 1;
-    const Id highest = add(Op::literal, word, {}, {}, ir::Literal{ir::highest(word)});
+    const Id highest = number(static_cast<int64_t>(ir::highest(word)), word);
     const auto turned = [&](Id bits) {
       const Id mask = infer(Op::bit_and, {apply(Op::shift_right, bits, last_bit), highest});
       return infer(Op::bit_xor, {bits, mask});

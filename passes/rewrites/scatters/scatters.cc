@@ -16,10 +16,9 @@ using ir::Value;
 // A CPU adds floats to their bins one by one, and then must keep each bin's error too. For scalars
 // it is quicker to add in float64, if there are enough of them to repay converting the base.
 bool is_better_in_float64(const Value& scatter, const Value& values) {
-  constexpr int64_t kShortestVector = 8;
   return scatter.combine() == Op::add && scatter.dtype == float32 &&
          values.shape[1] > std::max(ir::kMostPlainTerms, scatter.shape[1]) &&
-         values.shape[2] < kShortestVector;
+         values.shape[2] < kShortestCpuRow;
 }
 
 Id scatter_in_float64(GraphBuilder& graph, const Value& scatter) {
