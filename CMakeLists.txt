@@ -32,6 +32,13 @@ if(LAZYFUSE_SANITIZE)
   target_link_options(lazyfuse_options INTERFACE -fsanitize=${LAZYFUSE_SANITIZE})
 endif()
 
+# Parsing these would be half of the time to compile a file.
+set(LAZYFUSE_COMMON_HEADERS
+    <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>
+    <absl/container/inlined_vector.h> <absl/functional/function_ref.h> <absl/strings/str_cat.h>
+    <absl/strings/str_format.h> <absl/strings/str_join.h> <algorithm> <filesystem> <functional>
+    <map> <memory> <mutex> <numeric> <optional> <ranges> <span> <sstream> <variant> <vector>)
+
 # Makes the current folder the object library lazyfuse_NAME, linked to the other arguments.
 function(lazyfuse_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
@@ -39,6 +46,7 @@ function(lazyfuse_layer name)
   set_target_properties(lazyfuse_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(lazyfuse_${name} PRIVATE -fno-semantic-interposition
                          -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+  target_precompile_headers(lazyfuse_${name} PRIVATE ${LAZYFUSE_COMMON_HEADERS})
   target_link_libraries(lazyfuse_${name} PUBLIC lazyfuse_options ${ARGN})
 endfunction()
 

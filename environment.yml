@@ -14,6 +14,7 @@ dependencies:
   - lld=22
   - zlib
   - zstd
+  - minizip=1
   - libabseil
   - sleef
   - tbb-devel

@@ -1,7 +1,7 @@
 find_package(benchmark REQUIRED)
 
-lazyfuse_program(lazyfuse_bench main.cc check.cc everyday.cc fields.cc held_out.cc loops.cc
-                 models.cc scaling.cc simulations.cc sweep.cc tuned.cc)
+lazyfuse_program(lazyfuse_bench main.cc check.cc everyday.cc fields.cc held_out.cc layers.cc
+                 loops.cc models.cc scaling.cc simulations.cc sweep.cc tuned.cc)
 target_link_libraries(lazyfuse_bench PRIVATE lazyfuse_internals benchmark::benchmark
                       absl::flags absl::flags_parse)
 

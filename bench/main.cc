@@ -20,7 +20,7 @@
 
 ABSL_FLAG(std::string, first_call, "", "Time only each first call, with this disk cache");
 ABSL_FLAG(std::string, set, "tuned",
-          "The rows: tuned, everyday, fields, held_out, models or replays");
+          "The rows: tuned, everyday, fields, held_out, layers, models or replays");
 ABSL_FLAG(bool, check, true, "Compare the results with those without fusion");
 ABSL_FLAG(bool, cold, true, "Leave the disk caches alone, so that each first call compiles");
 ABSL_FLAG(bool, sweep, false, "Run the awkward sizes and dtypes instead of the main rows");
@@ -195,12 +195,11 @@ class Session {
 int run_all(bool first_call_only) {
   const int64_t shrink = default_device().is_cuda() ? 1 : 16;
   Session session((int64_t{1} << 28) / shrink, first_call_only);
-  const std::map<std::string, decltype(&tuned)> sets{{"tuned", tuned},   {"everyday", everyday},
-                                                     {"fields", fields}, {"held_out", held_out},
-                                                     {"models", models}, {"replays", replays}};
+  const std::map<std::string, decltype(&tuned)> sets{
+      {"tuned", tuned},   {"everyday", everyday}, {"fields", fields},  {"held_out", held_out},
+      {"layers", layers}, {"models", models},     {"replays", replays}};
   const auto set = sets.find(absl::GetFlag(FLAGS_set));
-  if (set == sets.end())
-    throw std::runtime_error("--set must be tuned, everyday, fields, held_out, models or replays");
+  if (set == sets.end()) throw std::runtime_error("--set names no set: --help lists them");
   auto* rows = absl::GetFlag(FLAGS_sweep) ? sweep : set->second;
   if (absl::GetFlag(FLAGS_products)) rows = products;
   for (const Workload& workload : rows(shrink)) {

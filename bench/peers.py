@@ -21,7 +21,8 @@ PEERS = ("eager", "compile", "joint", "graphs", "jax")
 if len(sys.argv) < 3 or sys.argv[1] not in PEERS or sys.argv[2] not in ("cuda", "cpu"):
     sys.exit(__doc__)
 
-from peer_rows import everyday, fields, held_out, tuned  # noqa: E402 (they read the arguments)
+# These read the arguments.
+from peer_rows import everyday, fields, held_out, layers, tuned  # noqa: E402
 from peer_rows.common import DEVICE, PEER, Run, Workload, precision, wait  # noqa: E402
 
 # A peer always compiles, so these rows are the same work for it as others.
@@ -35,7 +36,8 @@ SAME_AS = {
 
 def find(name: str) -> Workload | None:
     name = SAME_AS.get(name, name)
-    kernels = tuned.ROWS | tuned.PRODUCTS | everyday.ROWS | fields.ROWS | held_out.ROWS
+    kernels = tuned.ROWS | tuned.PRODUCTS | everyday.ROWS | fields.ROWS
+    kernels |= held_out.ROWS | layers.ROWS
     if kernel := kernels.get(name):
         return kernel
     # Importing PyTorch's models changes its settings, so the kernels are timed without them.

@@ -39,6 +39,7 @@ struct Workload {
 // The sets. `shrink` divides each leading dim, and makes the models smaller.
 std::vector<Workload> tuned(int64_t shrink);     // The kernels that lazyfuse was tuned on.
 std::vector<Workload> everyday(int64_t shrink);  // Other kernels that users write.
+std::vector<Workload> layers(int64_t shrink);    // Resampling, transposed convolution and norms.
 std::vector<Workload> models(int64_t shrink);    // Layers, training steps and loops.
 
 // Kernels from eight fields, in two like halves. Nothing is tuned on the second.

@@ -41,6 +41,15 @@ class Outline {
       add(local(root.id), root.level, root.stored, root.reuses != ir::kNone);
     }
     for (const Id id : group.overwritable) add(local(id));
+    add(group.stages.size(), group.cuts.size());
+    for (const auto& [tile, grain, wraps] : group.cuts) add(tile, grain, wraps);
+    for (const ir::Stage& stage : group.stages) {
+      add(stage.map.roots.size(), stage.kept.size());
+      for (const ir::Root& root : stage.map.roots) add(local(root.id));
+      for (const int64_t extent : stage.shape) add(extent);
+      for (const auto [low, high] : stage.reach) add(low, high);
+      for (const auto [id, slot] : stage.kept) add(local(id), slot);
+    }
     add(words_of_values);
   }
 

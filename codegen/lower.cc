@@ -12,6 +12,7 @@ namespace {
 ir::Launch lower_with(const Job& job, int lanes) {
   switch (job.group.kernel_shape) {
     case ir::KernelShape::map: return lower_map(job, lanes);
+    case ir::KernelShape::stencil: return lower_stencil(job);
     case ir::KernelShape::row: return lower_row(job, lanes);
     case ir::KernelShape::column:
       return job.target.is_gpu() ? lower_gpu_column(job, lanes) : lower_cpu_column(job, lanes);

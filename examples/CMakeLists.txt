@@ -12,7 +12,7 @@ if(stb_FOUND)
   target_link_libraries(waveform PRIVATE PkgConfig::stb CLI11::CLI11)
   target_compile_options(waveform PRIVATE -O1)
 else()
-  message(STATUS "Skipping examples/denoise, examples/waveform and their tests, which need stb")
+  message(STATUS "Skipping examples/denoise, waveform, resnet and their tests, which need stb")
 endif()
 
 # What denoise reads when it is given no image.
@@ -57,4 +57,18 @@ else()
   message(STATUS "Skipping examples/cuda_app, which needs nvcc and g++")
 endif()
 
+# The time of these goes into kernels, and the parsers of JSON and arguments are slow to optimise.
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+add_library(for_models INTERFACE)
+target_include_directories(for_models INTERFACE .)
+target_link_libraries(for_models INTERFACE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_options(for_models INTERFACE -O1)
+add_library(for_language_models INTERFACE)
+target_link_libraries(for_language_models INTERFACE for_models PkgConfig::pcre2)
+
 add_subdirectory(gpt2)
+add_subdirectory(llama)
+if(stb_FOUND)
+  add_subdirectory(resnet)
+endif()

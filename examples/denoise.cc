@@ -1,8 +1,6 @@
 // Adds noise to an image, and takes it out again by optimising the pixels.
 #include <lazyfuse/lazyfuse.h>
 #include <spawn.h>
-#include <stb_image.h>
-#include <stb_image_write.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,9 +10,9 @@
 #include <fstream>
 #include <iomanip>
 #include <iostream>
-#include <memory>
-#include <span>
 #include <string_view>
+
+#include "common/images.h"
 
 namespace {
 
@@ -64,28 +62,6 @@ Tensor denoise(const Tensor& noisy) {
 
 double psnr(const Tensor& image, const Tensor& clean) {
   return -10 * std::log10(mse_loss(image, clean).item<double>());
-}
-
-// Grey or RGB in [0, 1], as [channel, row, column]. Alpha is dropped.
-Tensor read_image(const fs::path& path) {
-  int width = 0, height = 0, stored = 0;
-  const std::unique_ptr<uint16_t, void (*)(void*)> pixels(
-      stbi_load_16(path.c_str(), &width, &height, &stored, 0), stbi_image_free);
-  if (!pixels) {
-    throw std::runtime_error("cannot read " + path.string() + ": " +
-                             (fs::exists(path) ? stbi_failure_reason() : "no such file"));
-  }
-  const std::span values(pixels.get(), static_cast<size_t>(height) * width * stored);
-  const Tensor image = permute(from_data(values, {height, width, stored}), {2, 0, 1});
-  return image(Slice{0, stored < 3 ? 1 : 3}).to(float32) / 65535;
-}
-
-void write_png(const fs::path& path, const Tensor& image) {
-  const auto pixels = round(permute(image, {1, 2, 0}) * 255).to_vector<uint8_t>();  // Saturates.
-  const Shape& shape = image.shape();
-  if (stbi_write_png(path.c_str(), shape[2], shape[1], shape[0], pixels.data(), 0) == 0) {
-    throw std::runtime_error("cannot write " + path.string());
-  }
 }
 
 // Returns the SVG where Graphviz is installed, else the DOT file.

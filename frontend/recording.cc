@@ -37,6 +37,14 @@ detail::Birth& detail::Birth::operator=(const Birth& other) noexcept {
   return *this;
 }
 
+Generator& default_generator() {
+  static Generator generator = [] {
+    const Scope::Entered outside(nullptr);
+    return Generator(0);
+  }();
+  return generator;
+}
+
 namespace frontend {
 
 Recording::Recording(const char* transform, Here where, Scope::Keeps keeps)
@@ -87,14 +95,6 @@ void Recording::leave() {
 void require_local(const detail::Birth& birth, const char* use, const char* remedy) {
   if (!is_local(birth))
     refuse_in_function(absl::StrCat(use, " from outside it", remedy).c_str(), {});
-}
-
-Generator& default_generator() {
-  static Generator generator = [] {
-    const Scope::Entered outside(nullptr);
-    return Generator(0);
-  }();
-  return generator;
 }
 
 std::mutex& generators_mutex() {

@@ -76,7 +76,6 @@ void require_local(const detail::Birth& birth, const char* use, const char* reme
 
 // ---- Generators
 
-Generator& default_generator();
 std::mutex& generators_mutex();  // Guards the state of every generator.
 
 // A run of Philox's counters.

@@ -1,6 +1,7 @@
 #include "passes/cost_model.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 namespace lazyfuse::passes {
@@ -16,6 +17,11 @@ constexpr int64_t kRoundTrip = 96;
 bool regroups(const Shape& from, const Shape& to) {
   const auto real_dims = std::views::filter([](int64_t extent) { return extent != 1; });
   return !std::ranges::equal(from | real_dims, to | real_dims);
+}
+
+double terms_of(const ir::ProductSizes& sizes) {
+  return static_cast<double>(sizes.batch * sizes.rows * sizes.columns) *
+         static_cast<double>(sizes.inner);
 }
 
 }  // namespace
@@ -101,15 +107,33 @@ bool atomics_pay(const ir::Value& scatter, int64_t values, int64_t positions) {
          scatter.numel() <= kBinsForEachPosition * positions + kBinsForLaunches;
 }
 
+// Times are in those of moving a key through one merge. A digit takes three launches.
+bool digits_pay(const ir::Lines& lines, int digits, const ir::Target& target) {
+  constexpr double kSortingOnChip = 3;
+  const double launch = 3000.0 * target.multiprocessors;
+  const auto keys = static_cast<double>(lines.outer * lines.length);
+  const double merges = std::ceil(std::log2(static_cast<double>(lines.length) / 4096));
+  return digits * (3 * launch + keys) < (merges + 1) * launch + (merges + kSortingOnChip) * keys;
+}
+
+// A GPU's second cache is about as large as all its shared memory.
+bool outgrows_chip(int64_t elements, const ir::Target& target) {
+  return 2 * elements * element_size(float32) > target.shared_bytes * target.multiprocessors;
+}
+
 bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes) {
   constexpr int64_t kShortestSide = 64;   // Under this, memory bounds both kernels alike.
   constexpr double kCallBytes = 8 << 20;  // A call and one more launch take as long as these.
   // In this many multiply-adds, an H100 gains the time that it takes to move a byte.
   const double terms_per_byte = dtype == float64 ? 2 : 64;
   if (std::min({sizes.rows, sizes.inner, sizes.columns}) < kShortestSide) return false;
-  const double terms = static_cast<double>(sizes.batch * sizes.rows * sizes.columns) *
-                       static_cast<double>(sizes.inner);
-  return terms / terms_per_byte >= kCallBytes + 2 * static_cast<double>(unfused_bytes);
+  return terms_of(sizes) / terms_per_byte >= kCallBytes + 2 * static_cast<double>(unfused_bytes);
+}
+
+bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target& target) {
+  constexpr double kTermsToRepayElement = 100;
+  const double launch = 0x1p20 * target.multiprocessors;
+  return terms_of(sizes) > launch + kTermsToRepayElement * static_cast<double>(elements);
 }
 
 int64_t parts_for(const ir::Rows& rows, const ir::Target& target) {

@@ -53,9 +53,24 @@ int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& ta
 // Whether a GPU combines so many floats sooner as integers than by sorting their positions.
 bool atomics_pay(const ir::Value& scatter, int64_t values, int64_t positions);
 
+// Whether a GPU sorts these lines sooner by so many digits than by merging.
+bool digits_pay(const ir::Lines& lines, int digits, const ir::Target& target);
+
+// Whether so many floats would be gone from the caches before the next kernel reads them.
+bool outgrows_chip(int64_t elements, const ir::Target& target);
+
+// A stencil writes each stage out several times, and must promise to repay compiling that.
+inline constexpr int kMostStages = 8;
+inline constexpr int kCopiesOfStage = 4;
+inline constexpr double kMarginOfStencil = 1.1;
+
 // Whether cuBLASLt beats the generated kernel at a product with sums of this dtype, though it needs
 // `unfused_bytes` more to be written and read back.
 bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes);
+
+// Whether loading a factor in vectors gains tensor cores more than a copy of so many elements
+// costs.
+bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target& target);
 
 // These bound the time to compile a kernel, its registers and its parameters.
 struct CodeLimits {

@@ -4,10 +4,13 @@
 
 #include "passes/fusion/fusion.h"
 #include "passes/fusion/roots.h"
+#include "passes/fusion/stencils.h"
 #include "passes/memory/in_place.h"
 #include "passes/rewrites/folds.h"
+#include "passes/rewrites/layouts.h"
 #include "passes/rewrites/library_products.h"
 #include "passes/rewrites/products.h"
+#include "passes/rewrites/radix_sort.h"
 #include "passes/rewrites/scatters/scatters.h"
 #include "passes/rewrites/simplify.h"
 #include "passes/rewrites/split_lines.h"
@@ -35,11 +38,14 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   if (fuse) run("sum_beside_folds", sum_beside_folds);
   if (fuse) run("unroll_short_axes", unroll_short_axes, target);
   run("split_reductions", split_reductions, target);
+  if (target.is_gpu()) run("sort_by_digits", sort_by_digits, target);
   run("split_lines", split_lines, target);
   run("simplify", simplify);
+  if (fuse && target.is_gpu()) run("lay_out_factors", lay_out_factors, target);
   run("share_reshaped_outputs", share_reshaped_outputs);
   plan.groups =
       form_groups(plan.graph, choose_roots(plan.graph, target, fuse, limits), target, fuse, limits);
+  if (fuse && target.is_gpu()) form_stencils(plan, target, limits);
   reuse_buffers(graph, plan);
   return plan;
 }

@@ -29,6 +29,9 @@ std::string describe(const IndexCheck& check, uint64_t word) {
       check.of_classes
           ? absl::StrCat("class ", index, " is out of range for ", check.extent, " classes")
           : absl::StrCat("index ", index, " is out of range for a dim of extent ", check.extent);
+  if (check.of_draws) {
+    text = "multinomial: a row has a negative, infinite or NaN weight, or too few above 0";
+  }
   if (check.where.line() != 0) {
     absl::StrAppend(&text, " (at ", check.where.file_name(), ":", check.where.line(), ")");
   }

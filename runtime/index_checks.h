@@ -20,6 +20,7 @@ struct IndexCheck {
   DType dtype = int64;  // Of the index.
   int64_t extent = 0;
   bool of_classes = false;
+  bool of_draws = false;
 };
 
 // The checks of one evaluation.

@@ -21,9 +21,10 @@ target_link_libraries(lazyfuse_tests PRIVATE lazyfuse_internals lazyfuse_cuda_he
 target_include_directories(lazyfuse_tests SYSTEM PRIVATE ${LAZYFUSE_DLPACK_HEADERS})
 
 # Tests take far longer to optimise than to run. The oracle and the simulator are the opposite.
-file(GLOB_RECURSE test_files *_test.cc)
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O2)
-set_source_files_properties(${test_files} PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(lazyfuse_tests PRIVATE -O0)
+target_precompile_headers(lazyfuse_tests PRIVATE ${LAZYFUSE_COMMON_HEADERS} <gmock/gmock.h>)
+list(FILTER sources EXCLUDE REGEX "_test\\.cc$")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
 # A process for each test would start LLVM and compile the common kernels again each time.
 set(shards 4)
@@ -65,6 +66,8 @@ if(TARGET denoise)
            ${denoise})
   add_test(NAME waveform COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/examples/waveform_test.py
            $<TARGET_FILE:waveform>)
+  add_test(NAME resnet COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/examples/resnet_test.py
+           $<TARGET_FILE:resnet>)
 endif()
 add_test(NAME package COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/package/package_test.py
          ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} ${LAZYFUSE_CUDA_ROOT}/bin/nvcc)
@@ -78,13 +81,20 @@ add_executable(convert frontend/files/convert.cc)
 target_link_libraries(convert PRIVATE lazyfuse lazyfuse_options)
 add_test(NAME files COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/frontend/files/files_test.py
          $<TARGET_FILE:convert>)
-add_executable(ops_for_torch peers/ops_for_torch.cc)
+lazyfuse_program(ops_for_torch peers/ops_for_torch.cc)
+lazyfuse_bundle(PROGRAMS peers/torch_test.py)
 target_compile_options(ops_for_torch PRIVATE -O0)
-target_link_libraries(ops_for_torch PRIVATE lazyfuse lazyfuse_options)
 add_test(NAME like_torch COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/peers/torch_test.py
          $<TARGET_FILE:ops_for_torch>)
 add_test(NAME like_numpy COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/peers/unsigned_test.py
          $<TARGET_FILE:ops_for_torch>)
+add_executable(einsum_for_numpy peers/einsum_for_numpy.cc)
+target_compile_options(einsum_for_numpy PRIVATE -O0)
+target_link_libraries(einsum_for_numpy PRIVATE lazyfuse lazyfuse_options)
+add_test(NAME einsum COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/peers/einsum_test.py
+         $<TARGET_FILE:einsum_for_numpy>)
+add_test(NAME llama COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/examples/llama_test.py
+         $<TARGET_FILE:llama>)
 add_test(NAME gpt2 COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt2_test.py
          $<TARGET_FILE:gpt2>)
 if(TARGET train_cnn_mpi)

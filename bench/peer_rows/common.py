@@ -76,6 +76,8 @@ else:
             torch.cuda.synchronize()
 
     def jit(f: Function) -> Any:
+        # Rows share functions, and after eight forms of one, PyTorch would silently run it eagerly.
+        torch._dynamo.config.recompile_limit = 256
         mode = "reduce-overhead" if PEER == "graphs" else None
         return f if PEER == "eager" else torch.compile(f, dynamic=False, mode=mode)
 

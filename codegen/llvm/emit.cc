@@ -200,6 +200,9 @@ class Emitter {
       case Code::barrier:
         return gpu_call(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b_.getInt32(0)});
       case Code::shuffle: return shuffle(operands[0], operands[1], type.dtype);
+      case Code::ballot:
+        return gpu_call(llvm::Intrinsic::nvvm_vote_ballot_sync, {b_.getInt32(~0U), operands[0]});
+      case Code::count_ones: return b_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, operands[0]);
       case Code::wait_copies: memory_.wait_copies(); return nullptr;
       case Code::fence:
         return b_.CreateFence(llvm::AtomicOrdering::AcquireRelease, b_.launch_scope());

@@ -3,6 +3,7 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/IR/IntrinsicsX86.h>
+#include <llvm/IR/PatternMatch.h>
 
 #include <algorithm>
 
@@ -25,6 +26,15 @@ Memory::Pieces Memory::cut(const Instruction& access, const Value* index, int la
 Value* Memory::address(const Instruction& access, Value* index, int lane) {
   if (lanes_of(index) > 1) return address(access, b_.extract(index, lane), 0);
   llvm::Type* element = b_.bits_type({kernel_.arrays[access.immediate].dtype});
+  // A constant term belongs in the instruction. LLVM leaves it out, in case the sum wraps.
+  using namespace llvm::PatternMatch;
+  Value* rest = nullptr;
+  llvm::ConstantInt* term = nullptr;
+  if (kernel_.arrays[access.immediate].space == Space::shared &&
+      match(index, m_Add(m_Value(rest), m_ConstantInt(term)))) {
+    Value* base = b_.CreateGEP(element, arrays_[access.immediate], rest);
+    return b_.CreateGEP(element, base, b_.getInt64(term->getSExtValue() + lane));
+  }
   Value* position = b_.CreateZExt(index, b_.getInt64Ty(), "", /*IsNonNeg=*/true);
   Value* first = b_.CreateInBoundsGEP(element, arrays_[access.immediate], position);
   return lane == 0 ? first : b_.CreateConstInBoundsGEP1_32(element, first, lane);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ir/plan/visits.h"
+
 namespace lazyfuse::codegen {
 namespace {
 
@@ -13,18 +15,7 @@ using ir::Index;
 
 ir::Footprint trace(const Job& job, ir::IndexAlgebra& algebra, const ir::Place& place,
                     const Shape& shape) {
-  ir::Footprint footprint(algebra, job.graph());
-  const auto is_stored = [&](Id id) { return std::ranges::binary_search(job.group.reads, id); };
-  for (const ir::Root& root : job.group.roots) {
-    if (!job.walks_domain(root)) continue;
-    const ir::Place own = algebra.reshape(place, shape, ir::domain_of(job.graph(), root.id));
-    if (ir::walks_operands(job.graph()[root.id].op)) {
-      footprint.trace_root(root.id, own, is_stored);
-    } else {
-      footprint.trace(root.id, own, is_stored);
-    }
-  }
-  return footprint;
+  return ir::trace_visit(algebra, job.graph(), job.group, place, shape);
 }
 
 // The atoms that a kernel would compute from `variable` alone.
@@ -56,8 +47,7 @@ int64_t turning_point(int64_t scale, int64_t bound) {
 }  // namespace
 
 bool Job::walks_domain(const ir::Root& root) const {
-  if (!ir::is_reduction(graph()[root.id].op)) return root.level == ir::Level::element;
-  return ir::numel(ir::domain_of(graph(), root.id)) == group.elements;
+  return ir::walks_domain(graph(), group, root);
 }
 
 DType index_dtype(const Job& job) {
@@ -186,7 +176,7 @@ std::optional<Transposition> find_transposition(const Job& job, const Shape& dim
 
   Transposition found{dims, 0, {}};
   const ir::Footprint footprint = trace(job, algebra, place, dims);
-  for (const auto& [id, at] : footprint.reads()) {
+  for (const auto& [id, at, there] : footprint.reads()) {
     if (at.is_constant() || at.terms.back().atom != ir::rank(dims) - 1) continue;
     const auto contiguous =
         std::ranges::find_if(at.terms, [](ir::Term term) { return std::abs(term.scale) == 1; });

@@ -49,6 +49,8 @@ Val extract(Val vector, int first, int lanes) {
       {Code::extract, {vector.type.dtype, lanes}, {vector.reg}, static_cast<uint64_t>(first)});
 }
 
+Val count_ones(Val bits) { return bits.builder->emit({Code::count_ones, {int32}, {bits.reg}}); }
+
 Val split_off(Val& number, int64_t extent) {
   const Val whole = std::exchange(number, number.builder->divide(number, extent));
   return whole - number * number.builder->size(extent);
@@ -248,6 +250,8 @@ void Builder::fence() { emit({Code::fence}); }
 Val Builder::shuffle(Val value, Val in_warp) {
   return emit({Code::shuffle, value.type, {value.reg, cast(in_warp, int32).reg}});
 }
+
+Val Builder::ballot(Val condition) { return emit({Code::ballot, {uint32}, {condition.reg}}); }
 
 ir::Launch Builder::finish(std::string name, int64_t blocks) && {
   launch_.kernel.name = std::move(name);

@@ -53,6 +53,7 @@ Val cast(Val value, DType dtype);
 Val bitcast(Val value, DType dtype);
 Val splat(Val value, int lanes);  // Leaves a vector as it is.
 Val extract(Val vector, int first, int lanes = 1);
+Val count_ones(Val bits);
 // The remainder of a number that is not negative by a size. The quotient takes the number's place.
 Val split_off(Val& number, int64_t extent);
 
@@ -105,6 +106,7 @@ class Builder {
   void barrier();  // Nothing, in a block of one thread.
   void fence();
   Val shuffle(Val value, Val in_warp);
+  Val ballot(Val condition);
 
   bool is_visible(Val value) const { return region_is_open_[region_of_[value.reg]]; }
   Val emit(ir::Instruction instruction);  // Reuses an equal one, if that is pure and visible.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/parts/division.h"
 #include "codegen/parts/philox.h"
 
 namespace lazyfuse::codegen {
@@ -142,9 +143,14 @@ Val Elements::operand(Id id, int position, const Place& place) {
 
 Val Elements::compute(Id id, const Place& place) {
   const ir::Value& value = graph_[id];
+  if (const auto source = sources_.find(id); source != sources_.end()) return source->second(place);
   if (ir::is_elementwise(value.op) && value.op != Op::store_into) {
     std::vector<Val> operands(value.operands.size());
     for (int i = 0; i < ir::arity(value.op); ++i) operands[i] = operand(id, i, place);
+    if (value.op == Op::div && value.dtype == float32 && builder_.threads() > 1 &&
+        operands[0].lanes() > 2 && operands[1].lanes() == 1) {
+      return divide_by_scalar(operands[0], operands[1]);
+    }
     return builder_.compute(value.op, value.dtype, operands);
   }
   switch (value.op) {
@@ -187,7 +193,9 @@ Val Elements::overlay(Id id, int top, const Place& place) {
 // Whether it is more than a view of memory or of one number.
 bool Elements::takes_work(Id id) const {
   const ir::Value& value = graph_[id];
-  if (std::ranges::binary_search(group_.reads, id) || value.operands.empty()) return false;
+  if (std::ranges::binary_search(group_.reads, id) || sources_.contains(id) ||
+      value.operands.empty())
+    return false;
   return ir::does_work(value.op) || takes_work(value.operands[0]);
 }
 
@@ -247,7 +255,7 @@ void Elements::add_runs(Val sum, std::span<const ir::Copies::Run> runs, int64_t 
   });
 }
 
-// Sums the copies along the dims that `positions` lacks. The copy that is main along every dim
+// Sums the copies along the dims that `positions` lacks. A copy that is single along every dim
 // stays outside all loops, where it shares its loads and arithmetic with the rest of the kernel.
 Val Elements::fold(Id id, const Place& place, Place positions, bool is_main) {
   const ir::Value& value = graph_[id];
@@ -263,14 +271,19 @@ Val Elements::fold(Id id, const Place& place, Place positions, bool is_main) {
 
   const ir::Copies copies = copies_of(algebra_, graph_, id, dim, place[dim]);
   std::vector<ir::Copies::Run> runs(copies.extra.begin(), copies.extra.end());
-  Val first = builder_.constant(value.dtype, 0);
-  if (!is_main && !runs.empty() && !algebra_.is_per_lane(place[dim])) {
-    runs.insert(runs.begin(), {copies.main, copies.has_main});
-  } else if (copies.has_main != 0) {
-    const Val main = copy_at(copies.main, is_main);
-    const std::optional<Val> has_main = indexer_.holds({copies.has_main});
-    first = has_main ? select(*has_main, main, first) : main;
+  std::optional<Val> so_far;
+  const Val zero = builder_.constant(value.dtype, 0);
+  for (const auto& [position, exists] : copies.singles) {
+    if (!is_main && !runs.empty() && !algebra_.is_per_lane(place[dim])) {
+      runs.insert(runs.begin(), {position, exists});
+    } else if (exists != 0) {
+      const Val copy = copy_at(position, is_main);
+      const Val more = so_far ? *so_far + copy : copy;
+      const std::optional<Val> has_copy = indexer_.holds({exists});
+      so_far = has_copy ? select(*has_copy, more, so_far.value_or(zero)) : more;
+    }
   }
+  const Val first = so_far.value_or(zero);
   if (runs.empty()) return first;
 
   const Val sum = builder_.variable(splat(first, lanes_of(place)));

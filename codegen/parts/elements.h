@@ -1,6 +1,7 @@
 // Computes a value of the graph at one place, by pushing the place down to what is in memory.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "codegen/parts/indexer.h"
@@ -36,6 +37,10 @@ class Elements {
     computed_.set({id, place}, value);
   }
 
+  // From here on, `source` gives the value at any place.
+  using Source = std::function<Val(const ir::Place&)>;
+  void provide_source(ir::Id id, Source source) { sources_[id] = std::move(source); }
+
   // A bad index counts only where this holds: a cell without effect may compute with anything.
   void set_valid(std::optional<Val> valid) { valid_ = valid; }
   // Ends a kernel, by telling the host of the bad indices that the thread has met.
@@ -68,6 +73,7 @@ class Elements {
   Memo<std::pair<ir::Id, ir::Place>> computed_;
   Memo<std::pair<ir::Id, ir::Index>> loaded_;
   absl::flat_hash_map<ir::Id, Val> results_;
+  absl::flat_hash_map<ir::Id, Source> sources_;
   absl::flat_hash_map<ir::Id, int> arrays_;
   absl::flat_hash_map<ir::Id, Val> faults_;  // For each check, a variable: its largest bad index.
   std::optional<Val> valid_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/plan/visits.h"
+
 namespace lazyfuse::codegen {
 
 using ir::Id;
@@ -14,6 +16,7 @@ Writer::Writer(const Job& job, const Shape& shape, int threads, int lanes)
       elements(job.graph(), job.group, builder, algebra, indexer),
       job_(job),
       graph_(job.graph()),
+      visited_(&job.group),
       shape_(shape),
       lanes_(lanes),
       pass_of_(first_passes(job)) {
@@ -40,6 +43,11 @@ void Writer::start_accumulator(const Root& root, int lanes) {
   const int in_register = job_.target.vector_bytes / std::min<int>(element_size(value.dtype), 4);
   accumulators_[root.id].emplace_back(builder, value.combine(), type,
                                       std::min(lanes_, in_register));
+}
+
+void Writer::begin_stage(const ir::Stage& stage) {
+  visited_ = &stage.map;
+  shape_ = stage.shape;
 }
 
 void Writer::begin_pass(int pass, int result_lanes) {
@@ -93,8 +101,8 @@ void Writer::apply(std::span<const Effect> effects, size_t set, Diversion divert
 // All cells are computed before any is stored, which leaves their loads free to overlap.
 void Writer::visit(std::span<const Cell> cells, Diversion divert) {
   std::vector<std::vector<Effect>> effects(cells.size());
-  for (const Root& root : job_.group.roots) {
-    if (!job_.walks_domain(root) || pass_of_[root.id] > pass_) continue;
+  for (const Root& root : visited_->roots) {
+    if (!ir::walks_domain(graph_, *visited_, root) || pass_of_[root.id] > pass_) continue;
     // Earlier passes' maps are computed too, in order, which keeps the recursion shallow. Those
     // that this pass does not need are pruned.
     const bool is_due = pass_of_[root.id] == pass_;

@@ -29,6 +29,7 @@ class Writer {
   Indexer indexer;
   Elements elements;
 
+  void begin_stage(const ir::Stage& stage);  // Visits are of this alone from here on.
   void begin_pass(int pass, int result_lanes = 1);
   // With `divert`, the visit leaves its stores to that.
   using Diversion = std::optional<absl::FunctionRef<void(ir::Id, Val)>>;
@@ -62,6 +63,7 @@ class Writer {
 
   const Job& job_;
   const ir::Graph& graph_;
+  const ir::Group* visited_;  // The job's group, or a stage of it.
   Shape shape_;
   int lanes_;
   int pass_ = 0;

@@ -13,6 +13,7 @@ ir::Launch lower_map(const Job& job, int lanes);
 ir::Launch lower_gpu_map(const Job& job, const Shape& dims, int lanes);
 ir::Launch lower_cpu_map(const Job& job, const Shape& dims, int lanes);
 ir::Launch lower_transpose(const Job& job, Transposition transposition, int lanes);
+ir::Launch lower_stencil(const Job& job);
 ir::Launch lower_row(const Job& job, int lanes);
 bool has_short_rows(const Job& job, const ir::Rows& rows, int lanes);
 ir::Launch lower_short_rows(const Job& job, const ir::Rows& rows);
@@ -20,6 +21,7 @@ ir::Launch lower_gpu_column(const Job& job, int lanes);
 ir::Launch lower_cpu_column(const Job& job, int lanes);
 ir::Launch lower_scan(const Job& job, int lanes);
 ir::Launch lower_sort(const Job& job, int lanes);
+ir::Launch lower_digits(const Job& job);
 ir::Launch lower_scatter(const Job& job, int lanes);
 
 inline constexpr int kBlockThreads = 256;

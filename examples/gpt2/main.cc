@@ -4,13 +4,12 @@
 #include <CLI/CLI.hpp>
 #include <chrono>
 #include <filesystem>
-#include <fstream>
 #include <iomanip>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
+#include "common/json_file.h"
+#include "common/tokenizer.h"
 #include "model.h"
-#include "tokenizer.h"
 
 namespace {
 
@@ -29,17 +28,6 @@ struct Options {
   uint64_t seed = 0;
   bool ids = false;
 };
-
-// Returns `use` of a file's JSON.
-auto from_json(const fs::path& path, auto use) {
-  std::ifstream file(path);
-  if (!file) throw std::runtime_error("cannot open " + path.string());
-  try {
-    return use(nlohmann::json::parse(file));
-  } catch (const nlohmann::json::exception& error) {
-    throw std::runtime_error(path.string() + " is not GPT-2's: " + error.what());
-  }
-}
 
 // The largest of the logits plus Gumbel noise is a draw from their softmax.
 Tensor choose(const Tensor& logits, double temperature) {
@@ -81,14 +69,14 @@ class Meter {
 
 void run(const Options& options) {
   const auto [config, end_of_text] =
-      from_json(options.folder / "config.json", [](const nlohmann::json& file) {
+      read_json(options.folder / "config.json", [](const nlohmann::json& file) {
         return std::pair(
             Gpt2::Config{file.at("n_layer"), file.at("n_head"), file.at("layer_norm_epsilon")},
             file.at("eos_token_id").get<int64_t>());
       });
-  const Tokenizer tokenizer = from_json(options.folder / "tokenizer.json",
+  const Tokenizer tokenizer = read_json(options.folder / "tokenizer.json",
                                         [](const nlohmann::json& file) { return Tokenizer(file); });
-  const Gpt2 model(load_safetensors(options.folder / "model.safetensors"), config);
+  const Gpt2 model(load_weights(options.folder), config);
 
   std::vector<int64_t> fresh = tokenizer.encode(options.prompt);
   if (fresh.empty()) fresh = {end_of_text};  // It also begins a text.

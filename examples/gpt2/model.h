@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <map>
-#include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "common/weights.h"
 
 class Gpt2 {
   using Tensor = lazyfuse::Tensor;
@@ -29,7 +29,7 @@ class Gpt2 {
     Tensor length;
   };
 
-  Gpt2(const std::map<std::string, Tensor>& file, Config config) : config_(config) {
+  Gpt2(const Weights& file, Config config) : config_(config) {
     for (const auto& [name, tensor] : file) {
       const std::string prefix = "transformer.";  // Fine-tuned models have it.
       weights_[name.substr(name.starts_with(prefix) ? prefix.size() : 0)] = tensor;
@@ -72,11 +72,7 @@ class Gpt2 {
   }
 
  private:
-  const Tensor& weight(const std::string& name) const {
-    const auto found = weights_.find(name);
-    if (found == weights_.end()) throw std::runtime_error("the weights lack " + name);
-    return found->second;
-  }
+  const Tensor& weight(const std::string& name) const { return weight_of(weights_, name); }
 
   Tensor linear(const Tensor& x, const std::string& name) const {
     return matmul(x, weight(name + ".weight")) + weight(name + ".bias");
@@ -106,5 +102,5 @@ class Gpt2 {
   }
 
   Config config_;
-  std::map<std::string, Tensor> weights_;
+  Weights weights_;
 };

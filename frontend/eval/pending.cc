@@ -224,8 +224,8 @@ class Collector {
     if (node.op == Op::check_index) {
       ir::Bounds bounds = node.as<ir::Bounds>();
       bounds.number = next(pending_.checks);
-      pending_.checks.push_back(
-          {node.where, node.operands[0]->dtype, bounds.extent, !bounds.negatives_wrap});
+      pending_.checks.push_back({node.where, node.operands[0]->dtype, bounds.extent,
+                                 !bounds.negatives_wrap, bounds.of_draws});
       return encode(node, node.op, bounds);
     }
     const bool renames = node.op == Op::identity && node.shape == node.operands[0]->shape;

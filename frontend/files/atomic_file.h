@@ -21,9 +21,12 @@ class AtomicFile {
   void write(const Expr& x);  // Its elements, in row-major order.
   void commit();
 
+  // For a library that writes the file itself.
+  const std::filesystem::path& partial_path() const { return partial_; }
+  void check(bool succeeded) const;  // Of a call that sets errno.
+
  private:
   [[noreturn]] void fail(std::string_view cause) const;
-  void check(bool succeeded) const;  // Of a call that sets errno.
 
   const Call& call_;
   std::filesystem::path given_;

@@ -144,9 +144,14 @@ DType dtype_of(const Reader& file, std::string_view descr) {
 
 Shape reversed(const Shape& shape) { return shape | std::views::reverse; }
 
-std::string header_of(const Expr& x, std::string_view code) {
+}  // namespace
+
+std::string frontend::npy_header(const Call& call, const Expr& x) {
+  const auto type = std::ranges::find(kTypeCodes, x->dtype, &TypeCode::dtype);
+  call.require(type != kTypeCodes.end(), "NumPy has no ", x->dtype,
+               "; convert with to(float32), or use save_safetensors");
   std::string text = absl::StrCat("{'descr': '", element_size(x->dtype) == 1 ? "|" : "<",
-                                  std::string(code), "', 'fortran_order': False, 'shape': (",
+                                  std::string(type->code), "', 'fortran_order': False, 'shape': (",
                                   absl::StrJoin(x->shape, ", "), x.ndim() == 1 ? "," : "", "), }");
   constexpr int64_t kBefore = kMagic.size() + 4;
   text.resize(ir::round_up(kBefore + std::ssize(text) + 1, kAlignment) - kBefore - 1, ' ');
@@ -155,8 +160,6 @@ std::string header_of(const Expr& x, std::string_view code) {
                                        static_cast<char>(text.size() >> 8)};
   return std::string(kMagic) + version_and_length + text;
 }
-
-}  // namespace
 
 Tensor frontend::read_npy(Reader& file, Device device) {
   if (file.size() == 0 || !kMagic.starts_with(file.start(kMagic.size()))) {
@@ -197,11 +200,9 @@ Tensor load_npy(const std::filesystem::path& path, LoadOptions options) {
 void save_npy(const std::filesystem::path& path, In x) {
   Call call("save_npy", x);
   const Expr array = call.take(x);
-  const auto type = std::ranges::find(kTypeCodes, array->dtype, &TypeCode::dtype);
-  call.require(type != kTypeCodes.end(), "NumPy has no ", array->dtype,
-               "; convert with to(float32), or use save_safetensors");
+  const std::string header = npy_header(call, array);
   AtomicFile file(call, path);
-  file.write(header_of(array, type->code));
+  file.write(header);
   file.write(array);
   file.commit();
 }

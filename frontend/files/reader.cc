@@ -26,7 +26,8 @@ const char* recognise(std::string_view start) {
     return "is a Git LFS pointer: fetch the data with `git lfs pull`";
   }
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) {
-    return "is a zip archive, such as an .npz or PyTorch's pickled checkpoint";
+    return "is a zip archive, such as an .npz or PyTorch's pickled checkpoint: load_npz reads the "
+           "first";
   }
   if (start.starts_with("\x1f\x8b\x08")) return "is compressed with gzip";
   if (start.starts_with("GGUF")) return "is a GGUF file";

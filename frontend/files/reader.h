@@ -58,6 +58,7 @@ class Reader {
 // Text from a file, made short and safe for a message.
 std::string quote(std::string_view text);
 
+std::string npy_header(const Call& call, const Expr& x);  // Throws for a dtype that NumPy lacks.
 Tensor read_npy(Reader& file, Device device);
 std::map<std::string, Tensor> read_safetensors(Reader& file, Device device);
 

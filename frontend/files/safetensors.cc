@@ -96,21 +96,30 @@ Entry parse_entry(const Reader& file, const std::string& name, const Json& entry
   return {name, array, offsets[0], offsets[1]};
 }
 
+// `part` is what the text is to the file.
+Json parse_object(const Reader& file, const std::string& text, const char* part) {
+  const auto fail = [&](const std::string& problem) {
+    file.fail(absl::StrCat("has a bad ", part, ": ", problem));
+  };
+  Json object;
+  try {
+    // A first pass keeps nothing, since a tree of mere brackets takes eighty times their size.
+    object = Json::parse(text, [&](int depth, Json::parse_event_t, const Json&) {
+      if (depth > kDeepestHeader) fail("it nests more than 16 levels deep");
+      return false;
+    });
+    object = Json::parse(text);
+  } catch (const Json::exception& error) {
+    fail("it is not JSON: " + quote(error.what()));
+  }
+  if (!object.is_object()) fail("it is not a JSON object");
+  return object;
+}
+
 // In the order of their data, which has neither gaps nor overlaps. So a small file cannot stand
 // for many large tensors.
 std::vector<Entry> parse_header(const Reader& file, const std::string& text) {
-  Json header;
-  try {
-    // A first pass keeps nothing, since a tree of mere brackets takes eighty times their size.
-    header = Json::parse(text, [&](int depth, Json::parse_event_t, const Json&) {
-      if (depth > kDeepestHeader) bad_header(file, "it nests more than 16 levels deep");
-      return false;
-    });
-    header = Json::parse(text);
-  } catch (const Json::exception& error) {
-    bad_header(file, "it is not JSON: " + quote(error.what()));
-  }
-  if (!header.is_object()) bad_header(file, "it is not a JSON object");
+  const Json header = parse_object(file, text, "header");
   std::vector<Entry> entries;
   for (const auto& [name, entry] : header.items()) {
     if (name != kMetadata) entries.push_back(parse_entry(file, name, entry));
@@ -127,13 +136,50 @@ std::vector<Entry> parse_header(const Reader& file, const std::string& text) {
   return entries;
 }
 
+// The names of the tensors in each shard. A shard may be a link, as in the cache of a model hub.
+std::map<std::string, std::vector<std::string>> parse_index(Reader& index) {
+  if (index.size() > kLongestHeader) index.fail("is larger than any index: the limit is 100 MB");
+  const Json all = parse_object(index, index.start(index.size()), "index");
+  const auto map = all.find("weight_map");
+  if (map == all.end() || !map->is_object()) index.fail("is no index: it has no weight_map");
+  std::map<std::string, std::vector<std::string>> shards;
+  for (const auto& [name, shard] : map->items()) {
+    if (!shard.is_string()) index.fail("names no shard for the tensor " + quote(name));
+    const auto& file = shard.get_ref<const std::string&>();
+    if (file.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+      index.fail("names the shard " + quote(file) + ", which is not a file of its own folder");
+    }
+    shards[file].push_back(name);
+  }
+  return shards;
+}
+
+std::map<std::string, Tensor> read_shards(Reader& index, const std::filesystem::path& folder,
+                                          Device device) {
+  std::map<std::string, Tensor> tensors;
+  for (const auto& [name, listed] : parse_index(index)) {
+    Reader file("load_safetensors", folder / name);
+    std::map<std::string, Tensor> shard = read_safetensors(file, device);
+    for (const std::string& each : listed) {
+      if (!shard.contains(each)) file.fail("lacks " + quote(each) + ", which its index puts there");
+      tensors.insert(shard.extract(each));
+    }
+    if (!shard.empty()) {
+      file.fail("holds " + quote(shard.begin()->first) + ", which its index does not put there");
+    }
+  }
+  return tensors;
+}
+
 struct Named {
   const std::string* name;
   Expr x;
 };
 
-std::string header_of(const Call& call, const std::vector<Named>& tensors) {
+std::string header_of(const Call& call, const std::vector<Named>& tensors,
+                      const std::map<std::string, std::string>& metadata) {
   Json header = Json::object();
+  if (!metadata.empty()) header[std::string(kMetadata)] = metadata;
   int64_t end = 0;
   for (const auto& [name, x] : tensors) {
     const int64_t begin = std::exchange(end, end + x->bytes());
@@ -145,7 +191,7 @@ std::string header_of(const Call& call, const std::vector<Named>& tensors) {
   try {
     text = header.dump();
   } catch (const Json::type_error&) {
-    call.fail("a name is not UTF-8");
+    call.fail(metadata.empty() ? "a name is not UTF-8" : "a name or the metadata is not UTF-8");
   }
   const int64_t length = ir::round_up(std::ssize(text), kLengthBytes);
   call.require(length <= kLongestHeader, "the header would pass the format's limit of 100 MB");
@@ -176,11 +222,21 @@ std::map<std::string, Tensor> frontend::read_safetensors(Reader& file, Device de
 std::map<std::string, Tensor> load_safetensors(const std::filesystem::path& path,
                                                LoadOptions options) {
   Reader file("load_safetensors", path);
-  return read_safetensors(file, options.device ? *options.device : default_device());
+  const Device device = options.device ? *options.device : default_device();
+  // Release 0.1 reads a safetensors file by any name.
+  const bool is_index =
+      path.extension() == ".json" && !begins_as_safetensors(file.start(kLengthBytes + 1));
+  return is_index ? read_shards(file, path.parent_path(), device) : read_safetensors(file, device);
 }
 
 void save_safetensors(const std::filesystem::path& path,
                       const std::map<std::string, Tensor>& tensors) {
+  save_safetensors(path, tensors, {});
+}
+
+void save_safetensors(const std::filesystem::path& path,
+                      const std::map<std::string, Tensor>& tensors,
+                      const std::map<std::string, std::string>& metadata) {
   const Call call("save_safetensors");
   std::vector<Named> ordered;
   std::vector<ir::NodeRef> nodes;
@@ -193,7 +249,7 @@ void save_safetensors(const std::filesystem::path& path,
   // The widest come first, so that every tensor is aligned for readers that map the file.
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const Named& named) { return element_size(named.x->dtype); });
-  const std::string header = header_of(call, ordered);
+  const std::string header = header_of(call, ordered, metadata);
   AtomicFile file(call, path);
   evaluate(nodes);
   file.write(header);

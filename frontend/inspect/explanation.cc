@@ -99,6 +99,8 @@ std::vector<KernelFacts> gather_facts(const Explanation& explanation, codegen::L
     facts.name = ir::kernel_name(plan, first);
     facts.launch = std::move(lowered.launches[i]);
     facts.group.kernel_shape = first.kernel_shape;
+    facts.group.stages = first.stages;
+    facts.group.cuts = first.cuts;
     facts.combo = static_cast<int>(lowered.groups[i].size());
     facts.source =
         explanation.sources[first.leader != ir::kNone ? first.leader : first.writes().back()];

@@ -50,6 +50,10 @@ const char* remedy_for_own_kernel(const Explanation& explanation, const Boundary
   if (reader.launch.kernel.calls_library || writer.launch.kernel.calls_library) {
     return "cuBLASLt takes no other op; LAZYFUSE_CUBLASLT=0 fuses elementwise ops after a product";
   }
+  if (explanation.plan.graph[boundary.id].op == ir::Op::identity) {
+    return "tensor cores read this factor from a transposed copy; keep it in that order, as an "
+           "image with its channels last";
+  }
   switch (reader.group.kernel_shape) {
     case matmul:
       return "a product takes only views, casts and a scaling of its factors; move other ops after "

@@ -168,6 +168,25 @@ Tensor silu(In x) {
   });
 }
 
+Tensor log_sigmoid(In x) {
+  const Activation call("log_sigmoid", x);
+  return call.finish(-log_one_plus_exp(-call.x));
+}
+
+// With e = exp(x), the gate is e (e + 2) / (e (e + 2) + 2).
+Tensor mish(In x) {
+  constexpr double kGateIsOne = 20;
+  const auto grown = [](const Expr& x) {
+    const Expr e = exp(min(x, kGateIsOne));
+    return e * (e + 2);
+  };
+  const auto gate = [grown](const Expr& x) { return grown(x) / (grown(x) + 2); };
+  return gated(Activation("mish", x), gate, [=](const Expr& x, const Expr& near) {
+    const Expr shut = where(x > kGateIsOne, 0, 2 / (grown(x) + 2));
+    return gate(x) + near * shut * (1 + gate(x)) * logistic(x);
+  });
+}
+
 Tensor gelu(In x, GeluOptions options) {
   using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
   constexpr double kSlope = sqrt2 * inv_sqrtpi;  // Of either curve at 0.

@@ -68,8 +68,7 @@ Merged merge_coordinates(const Call& call, const Expr& x, const Expr& indices) {
     column.narrow(indices.ndim() - 1, dim, 1);
     const Expr index = reshape(slice(indices, column), rows);
     const Expr next = cast(checked_positions(call, index, x->shape[dim]), dtype);
-    const Expr extent = scalar(static_cast<double>(x->shape[dim]), next);
-    merged = where(min(merged, next) < 0, -1, merged * extent + next);
+    merged = nested_position(merged, next, x->shape[dim]);
   }
   return {reshape(x, call.checked(shape)), merged};
 }

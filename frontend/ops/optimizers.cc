@@ -63,6 +63,13 @@ void check(const Call& call, const AdamWOptions& options) {
   }
 }
 
+auto options_of(const Call& call, const auto& optimizer, const std::string& path) {
+  auto options = optimizer.options;
+  if (optimizer.adjust) optimizer.adjust(path, options);
+  check(call, options);
+  return options;
+}
+
 // One step of an optimiser. If it throws, everything is as it was.
 template <class Optimizer>
 class Update {
@@ -101,18 +108,20 @@ class Update {
   }
 
   // The numbers that `formula(at_start)` gives, which each replay of a compiled function asks for
-  // again. Parameters of one `kind` share the nodes, so a kernel over many of them takes them once.
+  // again. Unless they are adjusted, parameters of one `kind` share the nodes, so a kernel over
+  // many of them takes them once.
   template <size_t Count>
   std::array<Expr, Count> numbers(Kind kind, auto formula) {
     Exprs& nodes = numbers_[{kind, parameter_->dtype, parameter_->device.is_cuda(),
-                             parameter_->device.index()}];
+                             parameter_->device.index(), optimizer_.adjust ? path_ : nullptr}];
     if (nodes.empty()) {
-      const std::array<double, Count> values = formula(optimizer_.options, at_start());
+      const std::array<double, Count> values =
+          formula(options_of(call_, optimizer_, *path_), at_start());
       for (const double value : values) nodes.push_back(scalar(value, parameter_));
-      const auto again = [op = op_, formula](const void* given) {
+      const auto again = [op = op_, path = *path_, formula](const void* given) {
         const auto& optimizer = *static_cast<const Optimizer*>(given);
-        check(Call(op), optimizer.options);
-        const std::array<double, Count> now = formula(optimizer.options, optimizer);
+        const std::array<double, Count> now =
+            formula(options_of(Call(op), optimizer, path), optimizer);
         return Recording::Doubles(now.begin(), now.end());
       };
       if (argument_) {
@@ -184,7 +193,7 @@ class Update {
   std::optional<Recording::Optimizer> argument_;
   const std::string* path_ = nullptr;  // These two are of the parameter that `each` is at.
   Expr parameter_;
-  std::map<std::tuple<Kind, DType, bool, int>, Exprs> numbers_;
+  std::map<std::tuple<Kind, DType, bool, int, const std::string*>, Exprs> numbers_;
   std::vector<Change> changes_;
 };
 
@@ -229,6 +238,29 @@ void require_none_left(const Call& call, const State& rest) {
 
 }  // namespace
 
+// As in PyTorch, a small number keeps the divisor from 0.
+Tensor detail::clip_grad_norm(const Leaves& gradients, double limit, Here where) {
+  Call call("clip_grad_norm", where);
+  call.require(limit >= 0, "the limit must not be negative, but is ", limit);
+  const auto is_float = [](const Leaf& leaf) { return ir::is_float(leaf.tensor->dtype()); };
+  std::vector<Expr> squares;
+  DType dtype = float32;
+  for (const Leaf& leaf : gradients | std::views::filter(is_float)) {
+    const Expr x = widen(call.take(*leaf.tensor));
+    squares.push_back(reshape(sum(x * x, only(x.ndim()) - 1), {}));
+    dtype = call.promote(dtype, x->dtype);
+  }
+  Expr total = literal(0, dtype, call.device());
+  for (const Expr& square : squares) total = total + cast(square, dtype);
+  const Expr norm = sqrt(total);
+  const Expr scale = min(scalar(limit, norm) / (norm + 1e-6), 1);
+  for (const Leaf& leaf : gradients | std::views::filter(is_float)) {
+    const Expr x = call.take(*leaf.tensor);
+    *leaf.tensor = Call::finish(cast(widen(x) * cast(scale, widened(x->dtype)), x->dtype));
+  }
+  return Call::finish(norm);
+}
+
 Sgd::Sgd(SgdOptions initial) : options(initial) { check(Call("Sgd"), options); }
 
 void Sgd::update(const Leaves& parameters, const Leaves& gradients) {
@@ -240,7 +272,7 @@ void Sgd::update(const Leaves& parameters, const Leaves& gradients) {
     const auto& [rate, momentum, decay] = numbers;
     // Without decay, an infinite parameter must not count, even times 0.
     Expr direction = where(decay == 0, gradient, gradient + parameter * decay);
-    if (options.momentum != 0) {
+    if (options.momentum != 0 || adjust) {
       direction = step.advance(
           velocities_, [&](const Expr& velocity) { return velocity * momentum + direction; });
     }

@@ -16,7 +16,7 @@ Expr checked(const Call& call, const Expr& index, int64_t extent, bool negatives
   if (extent == 0 && index->numel() > 0) {
     call.fail<IndexError>("every index is out of range for a dim of extent 0");
   }
-  return check_index(index, std::max<int64_t>(extent, 1), negatives_wrap);
+  return check_index(index, {std::max<int64_t>(extent, 1), negatives_wrap});
 }
 
 }  // namespace
@@ -27,6 +27,11 @@ Expr checked_positions(const Call& call, const Expr& index, int64_t extent) {
 
 Expr checked_classes(const Call& call, const Expr& classes, int64_t count) {
   return checked(call, classes, count, false);
+}
+
+Expr nested_position(const Expr& outer, const Expr& inner, int64_t extent) {
+  return where(min(outer, inner) < 0, -1,
+               outer * scalar(static_cast<double>(extent), inner) + inner);
 }
 
 Shape picked_shape(const Call& call, const Shape& whole, int dim, const Shape& positions) {

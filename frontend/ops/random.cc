@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <mutex>
 #include <numbers>
@@ -11,6 +12,8 @@
 #include "frontend/eval/evaluate.h"
 #include "frontend/eval/host_data.h"
 #include "frontend/recording.h"
+#include "ir/record/indexing.h"
+#include "lazyfuse/order.h"
 
 namespace lazyfuse {
 
@@ -103,6 +106,28 @@ Expr round_down(const Expr& whole, DType dtype) {
   const Expr bits = bitcast(nearest, ir::unsigned_like(dtype));
   const Expr previous = bitcast(where(whole < 0, bits + 1, bits - 1), dtype);
   return where((cast(nearest, int64) > whole) | (nearest >= 0x1p63), previous, nearest);
+}
+
+// Of weights up to 1. They are summed as integers, so that one of 0 is never drawn.
+Expr with_replacement(const Draws& draws, const Expr& weights, int64_t count, Here where) {
+  const int64_t length = weights->shape[1];
+  const int spare_bits = 62 - std::bit_width(static_cast<uint64_t>(length));
+  const Expr ends =
+      scan(Op::add, cast(weights * scalar(std::ldexp(1.0, spare_bits), weights), uint64), 1);
+  Window last(ends->shape);
+  last.narrow(1, length - 1, 1);
+  const Expr totals = broadcast(slice(ends, last), {weights->shape[0], count});
+  const Tensor table = wrap(ends.node);
+  const Tensor points = wrap(uniform_below(draws, totals, false).node);
+  return {node_of(searchsorted({table, where}, points, {.right = true}))};
+}
+
+// Each element waits for an exponential time, at the rate of its weight, and the first ones win.
+Expr without_replacement(Draws draws, const Expr& weights, int64_t count) {
+  const Expr chance = min((cast(draws.bits32(), float32) + 0.5) * 0x1p-32, 1 - 0x1p-24);
+  const Expr time = -apply(Op::log1p, -chance) / cast(weights, float32);
+  const Expr finite = where(weights > 0, min(time, std::numeric_limits<float>::max()), INFINITY);
+  return argsort(bitcast(finite, uint32), count);
 }
 
 }  // namespace
@@ -198,6 +223,35 @@ Tensor bernoulli(In probability, RandomOptions options) {
   const Expr p = to_compute(copy_to(given, call.device()));
   Draws draws(call, options.generator, p->shape, Draws::words_for(p->dtype));
   return Call::finish(cast(draws.uniform(p->dtype) < p, dtype));
+}
+
+Tensor multinomial(In weights, int64_t count, MultinomialOptions options) {
+  Call call("multinomial", weights);
+  const Expr given = detach(call.take(weights));
+  call.require(given.ndim() > 0 && given->shape[-1] > 0, "has nothing to draw from in shape ",
+               given->shape);
+  const int64_t length = given->shape[-1];
+  call.require(count >= 0 && (options.replacement || count <= length), "cannot draw ", count,
+               " of ", length, options.replacement ? "" : " without replacement");
+  Shape shape = given->shape;
+  shape[-1] = count;
+  call.checked(shape);
+
+  const Expr rows = reshape(to_compute(given), {given->numel() / length, length});
+  const Expr peak = reduce(Op::max, rows, only(1));
+  const Expr shares = rows / broadcast(peak, rows->shape);
+  const Expr drawn =
+      options.replacement
+          ? with_replacement(Draws(call, options.generator, {rows->shape[0], count}, 2), shares,
+                             count, Access::where(weights))
+          : without_replacement(Draws(call, options.generator, rows->shape, 1), shares, count);
+
+  const Expr possible = sum(cast(shares > 0, int64), only(1));
+  const Expr needed = scalar(static_cast<double>(options.replacement ? 1 : count), possible);
+  const Expr is_fit = (reduce(Op::min, rows, only(1)) >= 0) & (possible >= needed);
+  const Expr checked = check_index(where(broadcast(is_fit, drawn->shape), drawn, -1),
+                                   {.extent = length, .of_draws = true});
+  return Call::finish(reshape(cast(checked, int64), shape));
 }
 
 Tensor dropout(In x, double p, DropoutOptions options) {

@@ -1,4 +1,4 @@
-// Indexing with integers, slices, ellipsis, newaxis and one tensor.
+// Indexing with integers, slices, ellipsis, newaxis and tensors.
 #include <absl/types/span.h>
 
 #include <algorithm>
@@ -24,16 +24,63 @@ using TensorIndex = std::shared_ptr<const Tensor>;
 // What some indices take of a tensor.
 struct Selection {
   Window window;
-  Shape shape{};     // Without the dims that integers drop, and with the new ones.
-  Expr positions{};  // What a tensor index then picks
-  int dim = 0;       // along this dim of that shape.
+  Shape shape{};  // Without the dims that integers drop, and with the new ones.
+  // Index tensors pick along some dims of that shape. This order puts those side by side, and they
+  // are then merged into `dim` of `merged`.
+  Shape order{};
+  Shape merged{};
+  int dim = 0;
+  Expr positions{};
 
   Expr view(const Expr& x) const {
     const bool is_whole =
         window.shape == x->shape && window.slicing == ir::Slicing::whole(x.ndim());
-    return reshape(is_whole ? x : slice(x, window), shape);
+    Expr sliced = reshape(is_whole ? x : slice(x, window), shape);
+    if (!positions.defined()) return sliced;
+    return reshape(std::ranges::is_sorted(order) ? sliced : permute(sliced, order), merged);
   }
 };
+
+struct Picked {
+  int dim;
+  Expr positions;
+};
+
+// As in NumPy, the picks of several tensors come first if a slice, an ellipsis or a new axis lies
+// between any two of them and the integers.
+bool lie_apart(Indices indices) {
+  const auto picks = [](const Index& index) {
+    const auto& what = Access::what(index);
+    return std::holds_alternative<TensorIndex>(what) || std::holds_alternative<int64_t>(what);
+  };
+  const auto* first = std::ranges::find_if(indices, picks);
+  const auto* gap = std::find_if_not(first, indices.end(), picks);
+  return std::any_of(gap, indices.end(), picks);
+}
+
+void merge_picks(const Call& call, Selection& selection, const std::vector<Picked>& picks,
+                 bool come_first) {
+  int64_t extent = 1;
+  for (const Picked& pick : picks) extent *= selection.shape[pick.dim];
+  selection.positions = picks[0].positions;
+  for (const Picked& pick : picks | std::views::drop(1)) {
+    Expr outer = cast(selection.positions, ir::position_dtype(extent));
+    Expr inner = cast(pick.positions, outer->dtype);
+    call.broadcast({&outer, &inner});
+    selection.positions = nested_position(outer, inner, selection.shape[pick.dim]);
+  }
+
+  selection.dim = come_first ? 0 : picks[0].dim;
+  for (int dim = 0; dim < ir::rank(selection.shape); ++dim) {
+    if (dim == selection.dim) {
+      for (const Picked& pick : picks) selection.order.push_back(pick.dim);
+      selection.merged.push_back(extent);
+    }
+    if (std::ranges::count(picks, dim, &Picked::dim) > 0) continue;
+    selection.order.push_back(dim);
+    selection.merged.push_back(selection.shape[dim]);
+  }
+}
 
 template <class Kind>
 int count(Indices indices) {
@@ -61,10 +108,9 @@ Selection select(Call& call, const Expr& x, Indices indices) {
   const int named = count<int64_t>(indices) + count<Slice>(indices) + count<TensorIndex>(indices);
   call.require(named <= x.ndim(), named, " indices are too many for shape ", x->shape);
   call.require(count<Ellipsis>(indices) <= 1, "there is more than one ellipsis");
-  call.require(count<TensorIndex>(indices) <= 1,
-               "there is more than one tensor index; see gather_nd and scatter_nd");
 
   Selection result{Window(x->shape)};
+  std::vector<Picked> picks;
   int dim = 0;
   const auto keep = [&] { result.shape.push_back(result.window.shape[dim++]); };
   for (const Index& index : indices) {
@@ -81,8 +127,8 @@ Selection select(Call& call, const Expr& x, Indices indices) {
       narrow(result.window, dim, *range);
       keep();
     } else if (const auto* tensor = std::get_if<TensorIndex>(&what)) {
-      result.positions = checked_positions(call, call.take(**tensor), x->shape[dim]);
-      result.dim = ir::rank(result.shape);
+      picks.push_back(
+          {ir::rank(result.shape), checked_positions(call, call.take(**tensor), x->shape[dim])});
       keep();
     } else if (std::holds_alternative<Ellipsis>(what)) {
       for (int skipped = named; skipped < x.ndim(); ++skipped) keep();
@@ -92,6 +138,7 @@ Selection select(Call& call, const Expr& x, Indices indices) {
   }
   while (dim < x.ndim()) keep();
   call.checked(result.shape);
+  if (!picks.empty()) merge_picks(call, result, picks, picks.size() > 1 && lie_apart(indices));
   return result;
 }
 
@@ -117,7 +164,7 @@ Expr fit(const Call& call, Expr value, const Shape& shape) {
 Expr assign_picked(const Call& call, const Expr& old, const Selection& selection,
                    const Expr& value) {
   const auto picked = [&](const Expr& each) {
-    const Expr last = keep_last(flat(selection.positions), 0, selection.shape[selection.dim]);
+    const Expr last = keep_last(flat(selection.positions), 0, selection.merged[selection.dim]);
     return pick(call, selection.view(each), selection.dim,
                 reshape(last, selection.positions->shape));
   };

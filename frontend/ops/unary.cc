@@ -108,6 +108,8 @@ Tensor sinh(In x) { return real(Op::sinh, x); }
 Tensor cosh(In x) { return real(Op::cosh, x); }
 Tensor tanh(In x) { return real(Op::tanh, x); }
 Tensor erf(In x) { return real(Op::erf, x); }
+Tensor erfc(In x) { return real(Op::erfc, x); }
+Tensor lgamma(In x) { return real(Op::lgamma, x); }
 
 Tensor isnan(In x) {
   return classify("isnan", x, false, [](const Expr& v) { return isnan(v); });

@@ -49,6 +49,7 @@ void Inventory::add(const Sgd& optimizer) {
   const auto [lr, momentum, weight_decay] = optimizer.options;
   options.insert(options.end(), {lr, momentum, weight_decay});
   add(optimizer.birth_.scope);
+  add(optimizer.adjust != nullptr);
   add(optimizer.options.momentum != 0);
   add(optimizer.velocities_);
 }
@@ -59,6 +60,7 @@ void Inventory::add(const AdamW& optimizer) {
   const auto [lr, beta1, beta2, eps, weight_decay] = optimizer.options;
   options.insert(options.end(), {lr, beta1, beta2, eps, weight_decay});
   add(optimizer.birth_.scope);
+  add(optimizer.adjust != nullptr);
   add(optimizer.means_);
   for (const auto& [path, square] : optimizer.squares_) add(square);
   counts.push_back(const_cast<int64_t*>(&optimizer.steps_));

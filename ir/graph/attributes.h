@@ -137,10 +137,22 @@ struct Runs {
   Shape result_shape(Shape keys) const;
 };
 
+// Of keys whose lines are the last dim but for dims of extent 1.
+struct Digits {
+  static constexpr int kBits = 8;
+  static constexpr int kRadix = 1 << kBits;
+  static constexpr int kTile = 4096;
+
+  int dim = 0;
+  int shift = 0;  // The lowest bit of the digit.
+  bool operator==(const Digits&) const = default;
+};
+
 struct Bounds {
   int64_t extent = 1;
   bool negatives_wrap = false;  // They count from the end.
   int number = 0;               // In a Graph, which of the evaluation's checks it is.
+  bool of_draws = false;        // A bad index stands for weights that allow no draw.
   bool operator==(const Bounds&) const = default;
 };
 
@@ -180,7 +192,7 @@ using None = std::monostate;
 
 using Attributes =
     std::variant<None, Numbered, Literal, Permutation, Slicing, Padding, Windows, Strided, Along,
-                 Combining, Reduce, Scan, Runs, Bounds, Product, LibraryProduct, Pieces>;
+                 Combining, Reduce, Scan, Runs, Digits, Bounds, Product, LibraryProduct, Pieces>;
 
 // Calls `visit` with each field of such a struct. One with more than four does not compile.
 template <class T>

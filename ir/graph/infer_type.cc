@@ -315,6 +315,23 @@ TensorType sort(const Use& in) {
   return {int64, runs.result_shape(in[0].shape)};
 }
 
+TensorType count_digits(const Use& in) {
+  const auto [dim, shift] = in.value.as<Digits>();
+  require_dim(in, dim, in[0].shape);
+  require_between(in, "shift", shift, 0, bit_width(in[0].dtype) - Digits::kBits);
+  const Lines lines(in[0].shape, dim);
+  in.require_of(0, is_unsigned(in[0].dtype) && lines.inner == 1 && lines.length <= INT32_MAX,
+                "it must be lines of unsigned keys that int32 can count");
+  return {int32, {lines.outer, Digits::kRadix * ceil_div(lines.length, Digits::kTile)}};
+}
+
+TensorType distribute(const Use& in) {
+  const auto [dtype, shape] = count_digits(in);
+  in.require_of(1, in[1].dtype == dtype && in[1].shape == shape, "it must be int32 of shape ",
+                shape);
+  return {int64, in[0].shape};
+}
+
 TensorType matmul(const Use& in) {
   const auto [span, sums] = in.value.as<Product>();
   require_rank(in, 0, 3);
@@ -423,6 +440,8 @@ TensorType scatter_parts(const Use& in) {
     case Op::scan: return scan(in);
     case Op::argsort:
     case Op::merge: return sort(in);
+    case Op::count_digits: return count_digits(in);
+    case Op::distribute: return distribute(in);
     case Op::matmul: return matmul(in);
     case Op::library_call: return library_call(in);
     case Op::check_index: return check_index(in);

@@ -95,6 +95,11 @@ std::string attributes_text(const Graph& graph, const Value& value,
       const bool is_split = length < graph[value.operands.at(0)].shape[dim];
       return field("dim", dim) + field("count", kept) + (is_split ? field("run", length) : "");
     }
+    case Op::count_digits:
+    case Op::distribute: {
+      const auto [dim, shift] = value.as<Digits>();
+      return field("dim", dim) + field("shift", shift);
+    }
     case Op::matmul: {
       const int64_t span = value.as<Product>().span;
       return span != graph[value.operands.at(0)].shape[-1] ? field("span", span) : "";

@@ -80,9 +80,9 @@ Copies pad_copies(IndexAlgebra& algebra, const Value& fold, int dim, const Index
   const int64_t before = padding.before[dim];
   const int64_t after = padding.after[dim];
   const int64_t padded = before + extent + after;
-  if (before == 0 && after == 0) return {at, 1};
+  if (before == 0 && after == 0) return {{{at, 1}}};
   const Range inside{0, padded - 1};
-  Copies copies{algebra.clamp(at + before, inside), algebra.within(at + before, inside)};
+  Copies copies{{{algebra.clamp(at + before, inside), algebra.within(at + before, inside)}}};
 
   // The elements in `copied` each have `count` copies from `start` on.
   const auto add = [&](int64_t width, const Index& start, Range copied, int64_t count) {
@@ -112,8 +112,20 @@ Copies window_copies(IndexAlgebra& algebra, const Value& fold, const Shape& from
   const auto [dim, size, given_step] = fold.as<Windows>();
   const int64_t windows = from[dim];
   const int64_t step = windows == 1 ? size : given_step;
-  const Index last = algebra.clamp(algebra.quotient(at, step), {0, windows - 1});
-  Copies copies{last, 1 - algebra.at_least(at - last * step, size)};
+  const Range inside{0, windows - 1};
+  const Index latest = algebra.quotient(at, step);
+  Copies copies;
+  if (size > step && ceil_div(size, step) <= kMostSingleCopies) {
+    for (int64_t back = 0; back * step < size; ++back) {
+      // Only the earliest window may end before the element.
+      const Index ends_before = algebra.at_least(algebra.remainder(at, step) + back * step, size);
+      const Index exists = algebra.at_least(algebra.within(latest - back, inside) - ends_before, 1);
+      copies.singles.push_back({algebra.clamp(latest - back, inside), exists});
+    }
+    return copies;
+  }
+  const Index last = algebra.clamp(latest, inside);
+  copies.singles.push_back({last, 1 - algebra.at_least(at - last * step, size)});
   if (size > step) {
     const Index reach = algebra.clamp(at - size + step, {0, fold.shape[dim]});
     const Index first = algebra.quotient(reach, step);
@@ -162,7 +174,7 @@ Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand,
 
 Copies copies_of(IndexAlgebra& algebra, const Graph& graph, Id fold, int dim, const Index& at) {
   const Value& value = graph[fold];
-  Copies copies{at, 1};
+  Copies copies{{{at, 1}}};
   if (value.op == Op::fold_pad) {
     copies = pad_copies(algebra, value, dim, at);
   } else if (dim == value.as<Windows>().dim) {
@@ -183,10 +195,14 @@ Place place_of_copy(IndexAlgebra& algebra, const Graph& graph, Id fold, const Pl
   return positions;
 }
 
-Rows::Rows(const Graph& graph, Id reduction) : shape(domain_of(graph, reduction)) {
-  const Value& value = graph[reduction];
+Rows::Rows(const Graph& graph, Id reduction)
+    : Rows(domain_of(graph, reduction), graph[reduction].as<Reduce>().dims) {
+  if (graph[reduction].op == Op::reduce_parts) parts = graph[reduction].shape[0];
+}
+
+Rows::Rows(const Shape& whole, DimMask dims) : shape(whole) {
   for (int dim = 0; dim < rank(shape); ++dim) {
-    const bool is_reduced = contains(value.as<Reduce>().dims, dim);
+    const bool is_reduced = contains(dims, dim);
     kept.push_back(is_reduced ? 1 : shape[dim]);
     reduced.push_back(is_reduced ? shape[dim] : 1);
     if (shape[dim] == 1) continue;
@@ -195,7 +211,6 @@ Rows::Rows(const Graph& graph, Id reduction) : shape(domain_of(graph, reduction)
   }
   results = numel(kept);
   length = numel(reduced);
-  if (value.op == Op::reduce_parts) parts = value.shape[0];
 }
 
 Rows::Rows(int64_t row_count, int64_t row_length)
@@ -224,7 +239,7 @@ Index Rows::row_at(IndexAlgebra& algebra, const Place& place) const {
 void Footprint::trace(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored) {
   if (!seen_.emplace(id, place).second) return;
   if (graph_[id].op == Op::input || is_stored(id)) {
-    reads_.push_back({id, algebra_.flatten(place, graph_[id].shape)});
+    reads_.push_back({id, algebra_.flatten(place, graph_[id].shape), place});
   } else if (!walks_operands(graph_[id].op)) {
     trace_root(id, place, is_stored);
   }
@@ -273,19 +288,25 @@ Place Footprint::anywhere_in(Id id) {
 
 void Footprint::trace_fold(Id id, const Place& place, absl::FunctionRef<bool(Id)> is_stored) {
   const Id operand = graph_[id].operands[0];
-  Place main;
+  std::vector<Place> singles(1);
   Place anywhere;  // Stands for all the extra copies.
   for (int dim = 0; dim < rank(graph_[id].shape); ++dim) {
     const Copies copies = copies_of(algebra_, graph_, id, dim, place[dim]);
-    other_indices_.push_back(copies.has_main);
+    std::vector<Place> longer;
+    for (const auto& [position, exists] : copies.singles) {
+      other_indices_.push_back(exists);
+      for (const Place& single : singles) longer.emplace_back(single).push_back(position);
+    }
+    singles = std::move(longer);
     for (const Copies::Run& run : copies.extra) other_indices_.push_back(run.count);
-    main.push_back(copies.main);
     anywhere.push_back(copies.extra.empty()
-                           ? copies.main
+                           ? copies.singles[0].position
                            : algebra_.variable({0, graph_[operand].shape[dim] - 1}));
   }
-  trace(operand, place_of_copy(algebra_, graph_, id, place, main), is_stored);
-  trace(operand, place_of_copy(algebra_, graph_, id, place, anywhere), is_stored);
+  singles.push_back(std::move(anywhere));
+  for (const Place& positions : singles) {
+    trace(operand, place_of_copy(algebra_, graph_, id, place, positions), is_stored);
+  }
 }
 
 bool is_repeated(const Graph& graph, Id id, int dim, absl::FunctionRef<bool(Id)> is_stored) {

@@ -24,14 +24,20 @@ Source source_of(IndexAlgebra& algebra, const Graph& graph, Id id, int operand, 
 
 // Along one dim of a fold, the operand's positions that copied an element. There is usually one.
 struct Copies {
+  struct Single {
+    Index position;
+    Index exists;  // 0 or 1.
+  };
   struct Run {
     Index start;
     Index count;
   };
-  Index main;
-  Index has_main;                       // 0 or 1.
-  absl::InlinedVector<Run, 2> extra{};  // Those at a border, or in overlapping windows.
+  absl::InlinedVector<Single, 1> singles;  // The first is the main copy.
+  absl::InlinedVector<Run, 2> extra{};     // Those at a border, or in many overlapping windows.
 };
+
+// How many of a fold's overlapping windows may be single copies, which need no loop.
+inline constexpr int64_t kMostSingleCopies = 5;
 
 Copies copies_of(IndexAlgebra& algebra, const Graph& graph, Id fold, int dim, const Index& at);
 
@@ -42,6 +48,7 @@ Place place_of_copy(IndexAlgebra& algebra, const Graph& graph, Id fold, const Pl
 // A reduction's operand seen as `results` rows of `length` elements.
 struct Rows {
   Rows(const Graph& graph, Id reduction);
+  Rows(const Shape& whole, DimMask dims);       // That run along these dims.
   Rows(int64_t row_count, int64_t row_length);  // Of a plain matrix.
 
   Place place(IndexAlgebra& algebra, const Index& row, const Index& column) const;
@@ -62,7 +69,10 @@ class Footprint {
  public:
   struct Read {
     Id id;
-    Index at;
+    Index at;  // The place, flattened.
+    Place place;
+
+    bool operator==(const Read&) const = default;
   };
 
   Footprint(IndexAlgebra& algebra, const Graph& graph) : algebra_(algebra), graph_(graph) {}
@@ -74,6 +84,8 @@ class Footprint {
 
   const std::vector<Read>& reads() const { return reads_; }
   const std::vector<Index>& other_indices() const { return other_indices_; }
+  // Each element that is read or computed, in no order.
+  const absl::flat_hash_set<std::pair<Id, Place>>& elements() const { return seen_; }
 
  private:
   Place anywhere_in(Id id);

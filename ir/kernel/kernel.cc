@@ -85,6 +85,8 @@ CodeInfo info(Code code) {
     case Code::end: return {"end", effect, 0};
     case Code::barrier: return {"barrier", effect, 0, false, kOldestGpu};
     case Code::shuffle: return {"shuffle", value, 2, false, kOldestGpu};
+    case Code::ballot: return {"ballot", value, 1, false, kOldestGpu};
+    case Code::count_ones: return {"count_ones", pure, 1, false, kOldestGpu};
     case Code::mma: return {"mma", value, 3, false, kOldestGpu};
     case Code::wait_copies: return {"wait_copies", effect, 0};
     case Code::fence: return {"fence", effect, 0};

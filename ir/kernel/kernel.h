@@ -66,11 +66,14 @@ enum class Code : uint8_t {
   when,  // Operands: a scalar bool_.
   end,
 
-  // The next three exist only on a GPU.
+  // The next five exist only on a GPU.
   barrier,  // Waits for every thread of the block, and all of them must reach it.
   // Gives another thread's value. The whole warp must reach it. Operands: a scalar of any dtype,
   // and the int32 number of that thread in the warp.
   shuffle,
+  // A uint32 whose bit n is the scalar bool_ operand of thread n. The whole warp must reach it.
+  ballot,
+  count_ones,  // The int32 number of bits that are set in a scalar uint32.
   // A warp's a * b + sums on tensor cores. Operands: 16 bytes of a (16 rows), 8 bytes of b (8
   // columns) and 4 sums, float32 for 16-bit floats and int32 for int8 and uint8. The inner dim has
   // 32 bytes. Thread 4r + c holds its 4-byte words c and c + 4: of rows r and r + 8 in the order

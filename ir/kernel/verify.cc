@@ -124,6 +124,8 @@ class Verifier {
       case Code::when: return typed(operand(0) == Type{bool_});
       case Code::shuffle:
         return typed(type == scalar && operand(0) == type && operand(1) == Type{int32});
+      case Code::ballot: return typed(type == Type{uint32} && operand(0) == Type{bool_});
+      case Code::count_ones: return typed(type == Type{int32} && operand(0) == Type{uint32});
       case Code::end:
       case Code::barrier:
       case Code::wait_copies:

@@ -48,6 +48,14 @@ std::vector<Id> Group::writes() const {
   return ids;
 }
 
+Shape Stage::region(const std::vector<Cut>& cuts) const {
+  Shape extents;
+  for (size_t dim = 0; dim < cuts.size(); ++dim) {
+    extents.push_back(cuts[dim].tile + reach[dim].high - reach[dim].low);
+  }
+  return extents;
+}
+
 void verify(const Plan& plan) {
   const Graph& graph = plan.graph;
   verify(graph);
@@ -146,6 +154,7 @@ const char* describe(Reason reason) {
 const char* name(KernelShape shape) {
   switch (shape) {
     case KernelShape::map: return "map";
+    case KernelShape::stencil: return "stencil";
     case KernelShape::row: return "row";
     case KernelShape::column: return "column";
     case KernelShape::scan: return "scan";
@@ -158,6 +167,12 @@ const char* name(KernelShape shape) {
 
 std::string stores_text(const Group& group) {
   std::string text;
+  for (const Stage& stage : group.stages) {
+    for (const Stage::Kept& kept : stage.kept) {
+      absl::StrAppend(&text, "  stage %", kept.id, " in tiles of ",
+                      absl::StrJoin(stage.region(group.cuts), " by "), "\n");
+    }
+  }
   for (const Root& root : group.roots) {
     if (root.stored)
       absl::StrAppend(&text, "  store %", root.id, ": ", describe(root.reason), "\n");

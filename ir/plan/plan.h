@@ -5,13 +5,15 @@
 #include <vector>
 
 #include "ir/graph/graph.h"
+#include "ir/index/index.h"
 
 namespace lazyfuse::ir {
 
 enum class KernelShape : uint8_t {
-  map,     // Visits each element once, and may also reduce all of them to one number.
-  row,     // Reduces dims that include the last one.
-  column,  // Reduces dims that leave the last one.
+  map,      // Visits each element once, and may also reduce all of them to one number.
+  stencil,  // Runs several maps tile by tile. Each may read the earlier ones near its own place.
+  row,      // Reduces dims that include the last one.
+  column,   // Reduces dims that leave the last one.
   // The rest are led by one op that leads_kernel(), and walk its result.
   scan,
   sort,
@@ -52,6 +54,15 @@ struct Root {
   bool copies = false;  // A scatter whose base is still needed changes a copy of `reuses` instead.
 };
 
+struct Stage;
+
+// How a stencil cuts one dim of its stages.
+struct Cut {
+  int64_t tile = 1;
+  int grain = 1;       // The elements of a cell. It divides the tile and every reach.
+  bool wraps = false;  // Past one end of the dim, a reach goes on from the other.
+};
+
 // One kernel's work.
 struct Group {
   KernelShape kernel_shape = KernelShape::map;
@@ -69,7 +80,27 @@ struct Group {
   // whose kernels turn out equal become one combo.
   bool beside_previous = false;
 
+  // Of a stencil. The fields above then describe all its stages together.
+  std::vector<Stage> stages;
+  std::vector<Cut> cuts{};
+
   std::vector<Id> writes() const;  // The stored roots.
+};
+
+// One map of a stencil. For each tile it computes a region: the tile, and what later stages read
+// around that.
+struct Stage {
+  struct Kept {
+    Id id;
+    int slot;  // Which of the block's arrays holds its region.
+  };
+
+  Group map;
+  Shape shape;                 // Of its domain, with the stencil's rank.
+  std::vector<Range> reach{};  // For each dim, where the region's ends lie from the tile's.
+  std::vector<Kept> kept{};    // The roots that later stages read.
+
+  Shape region(const std::vector<Cut>& cuts) const;
 };
 
 struct Plan {
@@ -96,7 +127,7 @@ int64_t bytes_read(const Plan& plan, const Group& group);
 int64_t bytes_written(const Plan& plan, const Group& group);
 const char* name(KernelShape shape);
 const char* describe(Reason reason);
-std::string stores_text(const Group& group);  // A line for each stored value, with the reason.
+std::string stores_text(const Group& group);  // A line for each staged or stored value.
 std::string to_string(const Plan& plan);
 
 }  // namespace lazyfuse::ir

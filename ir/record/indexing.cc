@@ -47,8 +47,8 @@ Expr scatter_few(Op combine, const Expr& x, const Expr& targets, const Expr& val
 
 }  // namespace
 
-Expr check_index(const Expr& index, int64_t extent, bool negatives_wrap) {
-  return record(Op::check_index, {&index}, Bounds{extent, negatives_wrap});
+Expr check_index(const Expr& index, const Bounds& bounds) {
+  return record(Op::check_index, {&index}, bounds);
 }
 
 Expr gather(const Expr& x, int dim, const Expr& positions) {

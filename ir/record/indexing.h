@@ -7,7 +7,7 @@
 namespace lazyfuse::ir::expr {
 
 // Positions from indices of any integer dtype. The extent is positive.
-Expr check_index(const Expr& index, int64_t extent, bool negatives_wrap);
+Expr check_index(const Expr& index, const Bounds& bounds);
 
 // Positions have the rank of `x`, and along every other dim at most its extent.
 Expr gather(const Expr& x, int dim, const Expr& positions);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ir/check.h"
+#include "passes/autodiff/digamma.h"
 #include "passes/autodiff/indexing.h"
 #include "passes/autodiff/slices.h"
 
@@ -50,6 +51,8 @@ Expr curved_partial(Op op, int operand, const Expr& dy, const Expr& x, const Exp
     case Op::cosh: return dy * apply(Op::sinh, x);
     case Op::tanh: return dy * (1 - y * y);
     case Op::erf: return dy * (2 * inv_sqrtpi) * exp(-(x * x));
+    case Op::erfc: return dy * (-2 * inv_sqrtpi) * exp(-(x * x));
+    case Op::lgamma: return dy * digamma(x);
     case Op::div: return first ? dy / z : -(dy / z * y);
     case Op::rem: return first ? dy : -(dy * apply(Op::trunc, x / z));
     case Op::atan2: {
@@ -81,6 +84,7 @@ Expr partial(const Pullback& at, int operand) {
     case Op::abs: return dy * sign(at.x());
     case Op::sub: return operand == 0 ? dy : -dy;
     case Op::mul: return dy * at.x(1 - operand);
+    case Op::fma: return operand == 2 ? dy : dy * at.x(1 - operand);
     case Op::select: return operand == 1 ? where(at.x(), dy, 0) : where(at.x(), 0, dy);
     case Op::floor:
     case Op::ceil:

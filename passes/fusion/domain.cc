@@ -46,7 +46,7 @@ std::vector<Link> Domains::reads_of(Id root, const std::vector<bool>& is_root) {
   footprint.trace_root(root, algebra_.unflatten(position(ir::numel(shape)), shape),
                        [&](Id id) { return is_root[id]; });
   std::vector<Link> links;
-  for (const auto& [id, at] : footprint.reads()) links.push_back({id, root, at});
+  for (const auto& [id, at, place] : footprint.reads()) links.push_back({id, root, at});
   return links;
 }
 
@@ -79,6 +79,8 @@ std::optional<Reason> Domains::obstacle_to(const Link& link, const Domain& domai
   const ir::Value& source = graph_[link.source];
   if (source.op == Op::reduce_parts) return Reason::split_reduction;
   if (ir::leads_kernel(graph_[link.reader].op)) return Reason::own_kernel;
+  // A thread of a reduction would run the loops of many ranges, one after another.
+  if (source.op == Op::reduce_range && domain.sweep()) return Reason::own_kernel;
   if (source.op == Op::assemble) return Reason::other_index;
   if (is_one_to_one(link)) return {};
 

@@ -314,7 +314,10 @@ class Fuser {
     Cluster& cluster = clusters_.at(name);
     std::ranges::sort(cluster.roots);
     const Domain& domain = cluster.domain;
-    ir::Group group{domains_.kernel_shape(domain), domain.elements, {}, {}, {}, domain.leader};
+    ir::Group group;
+    group.kernel_shape = domains_.kernel_shape(domain);
+    group.elements = domain.elements;
+    group.leader = domain.leader;
     for (const Id id : cluster.roots) {
       ir::Root root{id, domains_.level(id, cluster.domain), is_stored(id)};
       if (root.stored) root.reason = reason_to_store(id, fused);

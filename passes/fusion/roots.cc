@@ -34,9 +34,13 @@ int64_t total(const Cone& cone, int64_t Step::* cost) {
   return sum;
 }
 
-// A fold's operand is written out once for the main copy and once for each dim's extra ones.
+// A fold's operand is written out for each single copy, and once for each dim's extra ones.
 int64_t times_written_out(const ir::Value& value) {
-  if (value.op == Op::fold_windows) return 2;
+  if (value.op == Op::fold_windows) {
+    const auto& windows = value.as<ir::Windows>();
+    const int64_t overlap = ir::ceil_div(windows.size, windows.step);
+    return overlap <= ir::kMostSingleCopies ? std::max<int64_t>(overlap, 2) : 2;
+  }
   if (value.op != Op::fold_pad) return 1;
   const auto& [border, before, after] = value.as<ir::Padding>();
   if (border == ir::Border::constant) return 1;
@@ -84,8 +88,8 @@ class RootChooser {
       if (value.op == Op::concat) store_ragged_pieces(value);
       if (value.op == Op::scatter) store_readers_of_base(id);
       build_bounded_cone(id);
-      const bool must =
-          ir::walks_operands(value.op) || ir::leads_kernel(value.op) || is_sort_stage(graph_, id);
+      const bool must = ir::walks_operands(value.op) || ir::leads_kernel(value.op) ||
+                        is_sort_stage(graph_, id) || value.op == Op::identity;
       if (must || (!fuse && (computes(id) || ir::is_splice(value.op))) || pays_as_root(id)) {
         roots_.is_root[id] = true;
       }
@@ -106,7 +110,7 @@ class RootChooser {
     const ir::Value& value = graph_[id];
     if (narrows(graph_, id) && follows_product(value.operands[0])) return true;
     if (uses_[id] <= 1) return false;
-    if (rewrites_whole_base(id)) return true;
+    if (rewrites_whole_base(id) || value.op == Op::reduce_range) return true;
     const bool is_step = recurs_[id] && reads_of(id) > kMostReadsInRecurrence;
     if (!computes(id)) return is_step && ir::is_splice(value.op);
     const int64_t bytes = bytes_read(id);
@@ -226,7 +230,7 @@ class RootChooser {
   }
 
   // What is repeated along the last dims is computed once for many elements. Along any other dim,
-  // each element would compute it again.
+  // each element would compute it again, and so would each tap of that.
   void store_costly_repeats(Id expand) {
     const Id once = graph_[expand].operands[0];
     int64_t times = graph_[expand].numel() / graph_[once].numel();
@@ -234,6 +238,7 @@ class RootChooser {
          --dim) {
       times /= graph_[expand].shape[dim];
     }
+    times *= std::max<int64_t>(std::llround(taps_[expand]), 1);
     if (is_worth_tabling(graph_[once], work_to_get(once), times, target_)) cut(once);
   }
 

@@ -91,7 +91,7 @@ std::vector<double> count_taps(const ir::Graph& graph) {
 }
 
 std::vector<int> count_stages(const ir::Graph& graph) {
-  constexpr size_t kMostStages = 4;
+  constexpr size_t kMostCounted = 4;
   std::vector<int> earliest(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
     for (const Id operand : graph[id].operands) {
@@ -99,10 +99,10 @@ std::vector<int> count_stages(const ir::Graph& graph) {
       earliest[id] = std::max(earliest[id], after);
     }
   }
-  std::vector<absl::InlinedVector<int, kMostStages>> needed_at(graph.size());
+  std::vector<absl::InlinedVector<int, kMostCounted>> needed_at(graph.size());
   const auto need = [&](Id id, int stage) {
     auto& stages = needed_at[id];
-    if (stages.size() < kMostStages && std::ranges::count(stages, stage) == 0)
+    if (stages.size() < kMostCounted && std::ranges::count(stages, stage) == 0)
       stages.push_back(stage);
   };
   for (const Id output : graph.outputs) need(output, earliest[output]);

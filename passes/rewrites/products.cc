@@ -61,11 +61,16 @@ Id multiply_and_reduce(GraphBuilder& graph, const Value& matmul, const ProductSi
 
 // Thread counts play no part, since the answer decides the order of accumulation.
 int64_t span_for(const ProductSizes& sizes, const ir::Target& target) {
-  const int64_t side = target.is_gpu() ? 64 : 128;
-  const int64_t enough_tiles = target.is_gpu() ? 3 * target.multiprocessors : 32;
-  const int64_t shortest_span = target.is_gpu() ? 256 : 1024;
-  const int64_t tiles = sizes.batch * ceil_div(sizes.rows, side) * ceil_div(sizes.columns, side);
-  const int64_t parts = std::min(enough_tiles / tiles, sizes.inner / shortest_span);
+  const auto parts_for = [&](int64_t side, int64_t enough_tiles, int64_t shortest_span) {
+    const int64_t tiles = sizes.batch * ceil_div(sizes.rows, side) * ceil_div(sizes.columns, side);
+    return std::min(enough_tiles / tiles, sizes.inner / shortest_span);
+  };
+  int64_t parts =
+      target.is_gpu() ? parts_for(64, 3 * target.multiprocessors, 256) : parts_for(128, 32, 1024);
+  // Larger tiles load half as much, so a very long product is cut until they too fill the GPU.
+  if (target.is_gpu() && std::min(sizes.rows, sizes.columns) > 64) {
+    parts = std::max(parts, parts_for(128, 2 * target.multiprocessors, 2048));
+  }
   return parts < 2 ? sizes.inner
                    : ir::round_up(ceil_div(sizes.inner, parts), ir::Product::kSpanUnit);
 }

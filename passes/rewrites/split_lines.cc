@@ -118,6 +118,7 @@ void split_lines(ir::Plan& plan, const ir::Target& target) {
 bool is_sort_stage(const ir::Graph& graph, Id id) {
   if (graph[id].op != Op::gather) return false;
   const Value& order = graph[graph[id].operands[1]];
+  if (order.op == Op::distribute) return true;
   if (order.op != Op::argsort && order.op != Op::merge) return false;
   const auto& runs = order.as<ir::Runs>();
   return runs.length < graph[order.operands[0]].shape[runs.dim];

@@ -87,7 +87,7 @@ class PackageTest(unittest.TestCase):
         self.call("cpack", "--config", BUILD / "CPackConfig.cmake", "-GDEB", "-B.", "-D", quick)
         (package,) = self.folder.glob("*.deb")
         needs = self.call("dpkg-deb", "--field", package, "Depends")
-        for name in ("libabsl", "libsleef", "libtbb"):
+        for name in ("libabsl", "libminizip", "libsleef", "libtbb"):
             self.assertIn(name, needs)
         self.assertNotIn("llvm", needs)
         contents = self.call("dpkg-deb", "--contents", package)
@@ -113,6 +113,16 @@ class PackageTest(unittest.TestCase):
         self.assertIn("Total Tests: 0", self.call("ctest", "--test-dir", "build", "-N"))
         targets = self.call("ninja", "-Cbuild", "-t", "targets", "all")
         self.assertEqual(targets.count("CXX_EXECUTABLE_LINKER"), 1)
+
+    def test_a_struct_that_is_no_tree_is_told_of_tensors(self):
+        (self.folder / "main.cc").write_text(
+            "#include <lazyfuse/lazyfuse.h>\n"
+            "struct Model { lazyfuse::Tensor w; };\n"
+            "int main() { lazyfuse::eval(Model{}); }\n"
+        )
+        headers = [f"-I{ROOT}/ir/include", f"-I{ROOT}/frontend/include"]
+        with self.assertRaisesRegex(AssertionError, r"error: .*auto tensors\(\)"):
+            self.call(COMPILER, "-std=c++20", "-fsyntax-only", *headers, "main.cc")
 
     @unittest.skipUnless(NVCC.is_file(), "needs nvcc")
     def test_headers_compile_under_nvcc(self):

@@ -3,7 +3,9 @@
 // its operands is printed instead.
 #include <lazyfuse/lazyfuse.h>
 
+#include <cmath>
 #include <iostream>
+#include <sstream>
 
 namespace {
 
@@ -108,6 +110,20 @@ std::vector<Case> elementwise() {
           UNARY(cosh),
           UNARY(tanh),
           UNARY(erf),
+          UNARY(asinh),
+          UNARY(acosh),
+          UNARY(atanh),
+          UNARY(erfc),
+          UNARY(lgamma),
+          UNARY(digamma),
+          CASE("torch.erfinv(x / 8)", erfinv(true_divide(x, 8))),
+          CASE("torch.erfinv(x)", erfinv(x)),
+          BINARY(hypot),
+          BINARY(logaddexp),
+          BINARY(copysign),
+          CASE("torch.addcmul(y, x, y)", fma(x, y, y)),
+          CASE("F.logsigmoid(x)", log_sigmoid(x)),
+          LAYER(mish),
           UNARY(isnan),
           UNARY(isinf),
           UNARY(isfinite),
@@ -214,6 +230,127 @@ std::vector<Case> moving() {
       CASE("x.scatter_reduce(1, at, y, 'amin')", scatter(x, 1, at(x), y, Combine::min))};
 }
 
+// The same numbers with channels and one, two or three axes.
+Tensor signal(const Tensor& x) { return reshape(x, {2, 4, 32}); }
+Tensor volume(const Tensor& x) { return reshape(x, {1, 2, 4, 4, 8}); }
+Tensor part(const Tensor& y, const Shape& shape) {
+  int64_t count = 1;
+  for (const int64_t extent : shape) count *= extent;
+  return reshape(flatten(y)(Slice{0, count}), shape);
+}
+
+// PyTorch crashes at a point that is NaN. These points lie at exact places in every dtype, and many
+// of them on a pixel or halfway between two.
+Tensor grid(const Tensor& y, const Shape& shape) {
+  return part(where(isfinite(y), y + detach(round(y * 8) / 8 - y), 1), shape) / 4;
+}
+
+std::vector<Case> layers() {
+  return {
+      CASE("F.linear(x, y[:5], y[5, :5])", linear(x, y(Slice{0, 5}), {y(5, Slice{0, 5})})),
+      CASE("torch.einsum('ij,kj,kk->ik', x, y, y)", einsum("ij,kj,kk->ik", {x, y, y})),
+      CASE("attend(volume(x)[0] / 4, volume(y)[0, :, :2], volume(y)[0, :, 2:], is_causal=True, "
+           "enable_gqa=True)",
+           attention(volume(x)(0) / 4, volume(y)(0, Slice{}, Slice{0, 2}),
+                     volume(y)(0, Slice{}, Slice{2}), {.causal = true})),
+      CASE("attend(x, y, y, at > 1, scale=0.03125)",
+           attention(x, y, y, {.mask = at(x) > 1, .scale = 0.03125})),
+      CASE("attend(x / 8, y, x, y)", attention(x / 8, y, x, {.mask = y})),
+      CASE("F.conv1d(signal(x), part(y, 6, 2, 3), None, 2, 3, 2, 2)",
+           conv1d(signal(x), part(y, {6, 2, 3}),
+                  {.stride = 2, .padding = 3, .dilation = 2, .groups = 2})),
+      CASE("F.conv3d(volume(x), part(y, 3, 2, 2, 3, 2), y[9, :3], padding=(1, 0, 1))",
+           conv3d(volume(x), part(y, {3, 2, 2, 3, 2}),
+                  {.bias = y(9, Slice{0, 3}), .padding = {1, 0, 1}})),
+      CASE("F.conv_transpose1d(signal(x), part(y, 4, 3, 3), None, 1, 2, 1, 2, 3)",
+           conv_transpose1d(signal(x), part(y, {4, 3, 3}),
+                            {.padding = 2, .output_padding = 1, .dilation = 3, .groups = 2})),
+      CASE("F.conv_transpose2d(image(x), part(y, 2, 3, 4, 3), y[9, :3], (2, 3), 1, (1, 2))",
+           conv_transpose2d(image(x), part(y, {2, 3, 4, 3}),
+                            {y(9, Slice{0, 3}), {2, 3}, 1, {1, 2}})),
+      CASE("F.conv_transpose3d(volume(x), part(y, 2, 1, 2, 2, 2), stride=(1, 2, 3))",
+           conv_transpose3d(volume(x), part(y, {2, 1, 2, 2, 2}), {.stride = {1, 2, 3}})),
+      CASE("F.max_pool1d(signal(x), 3, 2, 1, 2, True)",
+           max_pool1d(signal(x), {3}, {2, 1, 2, true})),
+      CASE("F.max_pool3d(volume(x), 3, 2, ceil_mode=True)",
+           max_pool3d(volume(x), {3}, {.stride = 2, .ceil_mode = true})),
+      CASE("F.avg_pool1d(signal(x), 4, 3, 2, True)", avg_pool1d(signal(x), {4}, {3, 2, 1, true})),
+      CASE("F.avg_pool2d(image(x), 3, 2, 1, True, False)",
+           avg_pool2d(image(x), {3}, {2, 1, 1, true, false})),
+      CASE("F.avg_pool3d(volume(x), (2, 3, 3), 2, 1, True)",
+           avg_pool3d(volume(x), {2, 3, 3}, {2, 1, 1, true})),
+      CASE("F.adaptive_avg_pool2d(image(x), (3, 21))", adaptive_avg_pool2d(image(x), {3, 21})),
+      CASE("F.adaptive_avg_pool2d(image(x), 4)", adaptive_avg_pool2d(image(x), {4})),
+      CASE("F.group_norm(x, 2, y[0], y[1])", group_norm(x, 2, {y(0), y(1)})),
+      CASE("F.batch_norm(x, y[2].detach(), y[3].detach().abs(), y[0], y[1])",
+           batch_norm(x, detach(y(2)), abs(detach(y(3))), {y(0), y(1)})),
+      CASE("F.batch_norm(x, None, None, y[0], y[1], True)",
+           batch_norm_training(x, {y(0), y(1)}).values),
+      CASE("x[at[0], at[:, :1]]", x(at(x)(0), at(x)(Slice{}, Slice{0, 1}))),
+      CASE("signal(x)[at[0] % 2, 1:, at[1]]", signal(x)(at(x)(0) % 2, Slice{1}, at(x)(1))),
+      CASE("torch.searchsorted(x.sort().values, y)", searchsorted(sort(x).values, y)),
+      CASE("torch.searchsorted(x[0].sort().values, y, right=True)",
+           searchsorted(sort(x(0)).values, y, {true})),
+      UNARY(nonzero),
+      CASE("x.masked_select(y[0] > 0)", masked_select(x, y(0) > 0)),
+      CASE("x.detach().unique()", unique(x).values),
+      CASE("x.unique(return_inverse=True)[1]", unique(x).inverse),
+      CASE("x.unique(return_counts=True)[1]", unique(x).counts)};
+}
+
+// Each option with each value of the others.
+std::vector<Case> with_options() {
+  std::vector<Case> cases;
+  const auto add = [&](auto ours, const auto&... in_torch) {
+    std::ostringstream text;
+    (text << ... << in_torch);
+    cases.push_back({text.str(), ours});
+  };
+  using X = const Tensor&;
+  for (const double order : {0.0, 0.5, 1.0, 2.0, 3.0, -1.0, double{INFINITY}, -double{INFINITY}}) {
+    add([=](X x, X) { return vector_norm(x, 1, {order}); }, "torch.linalg.vector_norm(x, float('",
+        order, "'), 1)");
+  }
+  add([](X x, X) { return interpolate(signal(x), {45}); }, "F.interpolate(signal(x), 45)");
+  add([](X x, X) { return interpolate(volume(x), {8, 3, 5}); },
+      "F.interpolate(volume(x), (8, 3, 5))");
+
+  const std::array names{"nearest", "bilinear", "bicubic"};
+  for (const bool corners : {false, true}) {
+    const InterpolateOptions linear{Interpolation::linear, corners};
+    const char* aligned = corners ? ", align_corners=True" : ", align_corners=False";
+    add([=](X x, X) { return interpolate(signal(x), {1}, linear); },
+        "F.interpolate(signal(x), 1, mode='linear'", aligned, ")");
+    add([=](X x, X) { return interpolate(volume(x), {7, 3, 11}, linear); },
+        "F.interpolate(volume(x), (7, 3, 11), mode='trilinear'", aligned, ")");
+    add(
+        [=](X x, X y) {
+          return grid_sample(volume(x), grid(y, {1, 2, 3, 4, 3}), {.align_corners = corners});
+        },
+        "F.grid_sample(volume(x), grid(y, 1, 2, 3, 4, 3)", aligned, ")");
+    for (const int number : {0, 1, 2}) {
+      const auto mode = static_cast<Interpolation>(number);
+      for (const auto& [padding, name] : {std::pair(PadMode::constant, "zeros"),
+                                          {PadMode::replicate, "border"},
+                                          {PadMode::reflect, "reflection"}}) {
+        add(
+            [=](X x, X y) {
+              return grid_sample(image(x), grid(y, {1, 9, 14, 2}), {mode, padding, corners});
+            },
+            "F.grid_sample(image(x), grid(y, 1, 9, 14, 2), '", names[number], "', '", name, "'",
+            aligned, ")");
+      }
+      for (const bool antialias : {false, true}) {
+        if (mode == Interpolation::nearest) continue;
+        add([=](X x, X) { return interpolate(image(x), {19, 5}, {mode, corners, antialias}); },
+            "F.interpolate(image(x), (19, 5), mode='", names[number], "'", aligned,
+            ", antialias=", antialias ? "True)" : "False)");
+      }
+    }
+  }
+  return cases;
+}
+
 // Of a few values that every float holds exactly.
 Tensor cotangent_for(const Tensor& result) {
   return reshape(arange(result.numel()) % 3 + 1, result.shape()).to(result.dtype());
@@ -236,7 +373,8 @@ int main(int argc, char** argv) {
   try {
     const auto inputs = load_safetensors(argv[1]);
     std::map<std::string, Tensor> results;
-    for (const std::vector<Case>& cases : {elementwise(), reducing(), moving()}) {
+    for (const std::vector<Case>& cases :
+         {elementwise(), reducing(), moving(), layers(), with_options()}) {
       for (const Case& each : cases) {
         try {
           add_results(each, {inputs.at("x"), inputs.at("y")}, results);

@@ -4,6 +4,7 @@ The oracle runs the library's own composites and derivative rules, so only a pee
 those mean what users expect. usage: torch_test.py OPS_FOR_TORCH
 """
 
+import math
 import re
 import subprocess
 import sys
@@ -30,23 +31,46 @@ EXPLAINED = [
     r"uint8: torch\.(cum)?(sum|prod)\(.*: torch.uint64 ",
     r"uint8: torch\.(any|all)\(.*: torch.bool ",
     r"bool: torch\.square\(x\): torch.bool ",
-    r"int\d+: F\.(l1_loss|avg_pool2d)\(.*: torch.float32 ",
+    r"int\d+: F\.(l1_loss|avg_pool\dd|interpolate)\(.*: torch.float32 ",
     r"edges: (gradients of )?x \*\* 0.5:",
-    r"edges: gradients of (F\.max_pool2d|x\.scatter_reduce.*'am(ax|in)'|torch\.cumprod)",
-    r"edges: (gradients of )?F\.(gelu|silu)\(.* and not nan",
+    r"edges: gradients of (F\.max_pool\dd|x\.scatter_reduce.*'am(ax|in)'|torch\.cumprod)",
+    r"edges: (gradients of )?F\.(gelu|silu|mish|interpolate)\(.* and not nan",
+    r"edges: gradients of torch\.(copysign|linalg\.vector_norm)\(.* and not nan",
+    r"edges: gradients of torch\.linalg\.vector_norm\(x, float\('-?inf'\).* nan and not 0.0",
+    r"gradients of torch\.(acosh|digamma)\(x\): .* nan and not ",
+    r"edges: (torch\.searchsorted|x\.unique\(return_inverse)",
     r"edges: F\.(hardswish|binary_cross_entropy_with_logits)\(.* and not nan",
     r"edges: gradients of F\.cross_entropy\(.*ignore_index.* 0.0 and not nan",
+    r"edges: gradients of F\.grid_sample\(.*'bilinear', '(border|reflection)'.* 0.0 and not nan",
     # PyTorch's overflow at 89, where exp does but the result fits.
     r"torch\.(sinh|cosh)\(x\): .* -?2\.2448\d*e\+38 and not -?inf",
-    # Its terms are far larger than their sum. With magnitudes alone, they are compared.
-    r"float(32|64): gradients of torch\.cumprod\(x, 1\)",
     # PyTorch multiplies by a float32 sixth.
     r"float64: gradients of F\.hardsigmoid",
 ]
+# These differ on some machines only.
+POSSIBLE = [
+    # Its terms are far larger than their sum. With magnitudes alone, they are compared.
+    r"float(32|64): gradients of torch\.cumprod\(x, 1\)",
+    # With fewer keys than fill a vector, PyTorch gives 0 for a query of NaN.
+    r"edges: attend\(.*is_causal.* nan and not 0.0",
+]
+ROUNDINGS = 16
+MORE_ROUNDINGS = {
+    # PyTorch's own float64 is further than that from the truth.
+    r"float64: .*F\.interpolate\(.*'bicubic'": 64,  # It rounds the places of the pixels.
+    r"float64: (torch\.digamma|gradients of torch\.lgamma)": 64,  # It rounds pi * x.
+    r"float64: gradients of torch\.digamma": 2**23,  # Its series stops at nine digits.
+    # Sixteen terms, each several times a pixel, cancel where the image is flat.
+    r"float(32|64): gradients of F\.grid_sample\(.*'bicubic'": 64,
+}
 
 
 def divide(x, y):
     return x / y if x.is_floating_point() else torch.div(x, y, rounding_mode="trunc")
+
+
+def in_eighths(x):
+    return x + ((x * 8).round() / 8 - x).detach()
 
 
 def in_torch(expression, x, y):
@@ -57,6 +81,11 @@ def in_torch(expression, x, y):
         "divide": divide,
         "at": (count * count % 7).reshape(SIDE, SIDE),
         "image": lambda t: t.reshape(1, 2, -1, SIDE),
+        "signal": lambda t: t.reshape(2, 4, 32),
+        "volume": lambda t: t.reshape(1, 2, 4, 4, 8),
+        "part": lambda t, *shape: t.flatten()[: math.prod(shape)].reshape(shape),
+        "grid": lambda t, *shape: names["part"](in_eighths(t.nan_to_num(1, 1, 1)), *shape) / 4,
+        "attend": F.scaled_dot_product_attention,
         "filter": lambda t, groups: t.flatten()[: 24 // groups].reshape(2, 2 // groups, 2, 3),
     }
     if not expression.startswith(GRADIENTS):
@@ -93,7 +122,10 @@ def difference(expression, ours, x, y):
             theirs = in_torch(expression, x.double(), y.double()).to(ours.dtype)
         typical = theirs[theirs.isfinite()].abs().double().median().nan_to_num(0).item()
         scale = max(typical, 1) if expression.startswith(GRADIENTS) else typical
-        close = torch.isclose(ours.double(), theirs.double(), 16 * eps, 16 * eps * scale, True)
+        label = f"{x.dtype}: {expression}"
+        more = (count for each, count in MORE_ROUNDINGS.items() if re.search(each, label))
+        error = eps * next(more, ROUNDINGS)
+        close = torch.isclose(ours.double(), theirs.double(), error, error * scale, True)
     else:
         close = ours == theirs
     if close.all():
@@ -127,7 +159,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         found = dict(outcomes(folder))
     differing = [f"{label}: {fault}" for label, fault in found.items() if fault]
-    faults = [line for line in differing if not any(re.search(each, line) for each in EXPLAINED)]
+    known = EXPLAINED + POSSIBLE
+    faults = [line for line in differing if not any(re.search(each, line) for each in known)]
     faults += [
         f"Nothing matches {each}"
         for each in EXPLAINED

@@ -32,7 +32,8 @@ Shape Draw::shape() {
   if (shape.size() == 0) return shape;
   const int64_t most = chance(12) ? 40000 : one_of({60, 600, 6000});
   for (int round = 0; round < 2; ++round) {
-    const int64_t room = most / std::max<int64_t>(ir::numel(shape), 1);
+    int64_t room = most;  // Also of an empty tensor, whose sums are not empty.
+    for (const int64_t extent : shape) room /= std::max<int64_t>(extent, 1);
     const int64_t factor = chance(2) ? between(1, room) : int64_t{1} << between(0, 6);
     if (factor <= room) shape[between(-std::ssize(shape), -1)] *= factor;
   }
@@ -65,6 +66,17 @@ Shape Draw::large_shape() {
   }
   if (!chance(4)) std::ranges::reverse(shape);  // The longest is most often the batch.
   return shape;
+}
+
+Shape Draw::shape_of_grid() {
+  switch (between(0, 5)) {
+    case 0: return {between(7000, 9000)};
+    case 1: return {between(17, 24), between(17, 24), between(20, 34)};
+    case 2: return {between(2, 3), between(50, 60), 1, between(70, 100)};
+    case 3: return {between(17, 20), between(530, 600)};
+    case 4: return {between(100, 140), between(24, 40), 3};
+    default: return {between(90, 130), between(90, 130)};
+  }
 }
 
 int64_t Draw::width() {

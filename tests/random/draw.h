@@ -48,6 +48,7 @@ class Draw {
   DType dtype();
   Shape shape();
   Shape shape_with_short_axes();
+  Shape shape_of_grid();
   int64_t width();  // Of a new dim.
   int dim(const Tensor& x);
   std::vector<int> dims(const Tensor& x);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/shape.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -97,6 +98,9 @@ Family exact_ops() {
           OP("clamp", clamp(x, d.beside(x), 3)),
           OP("clamp_min", clamp_min(x, d.beside(x))),
           OP("clamp_max", clamp_max(x, 2)),
+          binary("copysign", copysign),
+          binary("hypot", hypot),
+          OP("fma", fma(x, d.beside(x), x)),
           UNARY(relu6),
           UNARY(hardtanh),
           UNARY(hardsigmoid),
@@ -115,6 +119,14 @@ Family library_math() {
           UNARY(tanh),        UNARY(erf),  binary("atan2", atan2),
           binary("pow", pow), UNARY(elu),  UNARY(softplus),
           UNARY(sigmoid),     UNARY(silu), OP("gelu", gelu(x, {.approximate = d.chance(2)}))};
+}
+
+Family special() {
+  return {UNARY(asinh),   UNARY(acosh),
+          UNARY(atanh),   UNARY(erfc),
+          UNARY(erfinv),  UNARY(lgamma),
+          UNARY(digamma), UNARY(log_sigmoid),
+          UNARY(mish),    binary("logaddexp", logaddexp)};
 }
 
 Tensor permuted(const Tensor& x, Draw& d) {
@@ -164,6 +176,12 @@ Tensor expanded(const Tensor& x, Draw& d) {
   return expand(thin, with_extent(thin.shape(), dim, d.between(1, 5)));
 }
 
+// Each piece is a tensor, so a long dim gets long pieces.
+Tensor last_piece(const Tensor& x, Draw& d) {
+  const int dim = d.dim(x);
+  return split(x, std::max<int64_t>(extent_of(x, dim) / 1000, 4), dim).back();
+}
+
 Family views() {
   return {{"permute", permuted},
           {"reshape", reshaped},
@@ -184,7 +202,7 @@ Family views() {
           OP("triu", triu(x, d.between(-2, 2))),
           OP("cat", cat({x, x + x, flip(x, -1)}, d.dim(x))),
           OP("stack", stack({x, x * x}, d.dim(x))),
-          OP("split", split(x, 4, d.dim(x)).back())};
+          {"split", last_piece}};
 }
 
 LossOptions any_reduction(Draw& d) { return {static_cast<Reduction>(d.between(0, 2))}; }
@@ -319,6 +337,61 @@ Family products() {
           OP("avg_pool2d", avg_pool2d(as_image(x), {2}, {.stride = {1}, .padding = {1}}))};
 }
 
+Tensor transposed_convolution(const Tensor& x, Draw& d) {
+  const Tensor image = as_image(x);
+  const Tensor weight = d.input({image.shape()[1], 2, d.between(1, 3), d.between(1, 3)}, x.dtype());
+  const int64_t stride = d.between(1, 3);
+  return conv_transpose2d(image, weight, {.stride = stride, .dilation = d.between(1, 2)});
+}
+
+Tensor pooled_rows(const Tensor& x, Draw& d) {
+  const PoolOptions options{d.between(1, 3), 1, d.between(1, 2), d.chance(2), d.chance(2)};
+  return (d.chance(2) ? max_pool1d : avg_pool1d)(x, {3}, options);
+}
+
+Interpolation any_mode(Draw& d) { return static_cast<Interpolation>(d.between(0, 2)); }
+
+Tensor sampled(const Tensor& x, Draw& d) {
+  const GridSampleOptions options{any_mode(d), static_cast<PadMode>(d.between(0, 3)), d.chance(2)};
+  return grid_sample(as_image(x), d.input({1, 3, 5, 2}, float32) / 4, options);
+}
+
+Tensor resized(const Tensor& x, Draw& d) {
+  const InterpolateOptions options{any_mode(d), d.chance(3), d.chance(3)};
+  return interpolate(as_image(x), {d.between(1, 9), d.between(1, 20)}, options);
+}
+
+Tensor picked_pairs(const Tensor& x, Draw& d) {
+  const Tensor rows = rows_of(x, d);
+  const std::vector<Index> where{rows, ellipsis, d.positions({3}, extent_of(x, -1))};
+  return d.chance(2) ? slice(x, where) : slice_assign(x, where, -slice(x, where));
+}
+
+// To a few keys, since the oracle holds a score for each query and key.
+Tensor attended(const Tensor& x, Draw& d) {
+  const Tensor keys = x(ellipsis, Slice{0, 40}, Slice{});
+  return attention(x, keys, keys, {.causal = d.chance(2)});
+}
+
+Family layers() {
+  return {OP("linear", linear(x, d.input({3, extent_of(x, -1)}, x.dtype()))),
+          OP("einsum", einsum("...i,...i,j->j...", {x, x, d.input({3}, x.dtype())})),
+          {"attention", attended},
+          OP("conv1d", conv1d(x, d.input({2, as_image(x).shape()[2], 2}, x.dtype()))),
+          OP("conv3d", conv3d(as_image(x), d.input({2, 1, 2, 1, 2}, x.dtype()), {.padding = 1})),
+          {"conv_transpose2d", transposed_convolution},
+          {"pool1d", pooled_rows},
+          OP("adaptive_avg_pool2d", adaptive_avg_pool2d(as_image(x), {2, 3})),
+          OP("group_norm", group_norm(x, 1)),
+          OP("batch_norm_training", batch_norm_training(x).values),
+          OP("vector_norm", vector_norm(x, d.dims(x), {d.one_of({0.0, 1.0, 2.0, 3.0})})),
+          {"interpolate", resized},
+          {"grid_sample", sampled},
+          {"index tensors", picked_pairs},
+          OP("searchsorted", searchsorted(sort(x).values, x, {d.chance(2)})),
+          OP("multinomial", multinomial(1 + (x > 0), 2, {d.chance(2)}))};
+}
+
 Family sources() {
   return {OP("rand", x + rand(x.shape())),
           OP("randn", x * randn(x.shape())),
@@ -368,18 +441,88 @@ Family pieces() {
           OP("unsqueezed product", unsqueeze(x, -1) * unsqueeze(x, -2))};
 }
 
+// ---- Stencils
+
+int long_dim(const Tensor& x, Draw& d) {
+  const int dim = d.dim(x);
+  if (extent_of(x, dim) < 12) throw ArgumentError("the dim is too short for taps");
+  return dim;
+}
+
+Tensor bordered(const Tensor& x, int dim, Draw& d) {
+  if (d.chance(4)) return x;
+  Shape widths(std::vector<int64_t>(2 * (x.ndim() - dim)));
+  widths[-2] = d.between(0, 3);
+  widths[-1] = d.between(0, 3);
+  return pad(
+      x, widths,
+      d.one_of({PadMode::constant, PadMode::replicate, PadMode::reflect, PadMode::circular}));
+}
+
+Tensor sum_of_slices(const Tensor& x, Draw& d) {
+  const int dim = long_dim(x, d);
+  const Tensor padded = bordered(x, dim, d);
+  const int64_t taps = d.between(3, 7);
+  const int64_t length = padded.shape()[dim] + 1 - taps;
+  Tensor total = narrow(padded, dim, 0, length);
+  for (int tap = 1; tap < taps; ++tap) total = total + narrow(padded, dim, tap, length) * tap;
+  return total;
+}
+
+Tensor sum_of_rolls(const Tensor& x, Draw& d) {
+  Tensor total = x;
+  for (int64_t taps = d.between(3, 6); taps > 0; --taps) {
+    const int dim = d.dim(x);
+    total = total - roll(x, d.between(-2, 2), dim) * 2;
+  }
+  return total;
+}
+
+Tensor sum_of_windows(const Tensor& x, Draw& d) {
+  const int dim = long_dim(x, d);
+  const Tensor padded = bordered(x, dim, d);
+  return sum(square(unfold(padded, dim, d.between(2, 5), 1)), -1).to(x.dtype());
+}
+
+// It leaves the ends of a dim as they are.
+Tensor smoothed_inside(const Tensor& x, Draw& d) {
+  const int dim = long_dim(x, d);
+  std::vector<Index> inside(dim, Slice{});
+  inside.emplace_back(Slice{1, -1});
+  const int64_t length = x.shape()[dim] - 2;
+  return slice_assign(x, inside, maximum(narrow(x, dim, 0, length), narrow(x, dim, 2, length)));
+}
+
+// The last two read what no tile holds.
+Family taps() {
+  return {{"sum of slices", sum_of_slices},
+          {"sum of slices", sum_of_slices},
+          {"sum of slices", sum_of_slices},
+          {"sum of rolls", sum_of_rolls},
+          {"sum of rolls", sum_of_rolls},
+          {"sum of windows", sum_of_windows},
+          {"smoothed inside", smoothed_inside},
+          OP("less the most", x - amax(x)),
+          OP("plus the flip", x + flip(x, {d.dim(x)}))};
+}
+
 }  // namespace
 
 const std::vector<std::vector<RandomOp>>& random_ops() {
   static const std::vector<Family> all{arithmetic(), exact_ops(),  library_math(), views(),
                                        reductions(), composites(), orders(),       indexing(),
-                                       products(),   sources()};
+                                       products(),   sources(),    special(),      layers()};
   return all;
 }
 
 const std::vector<std::vector<RandomOp>>& short_axis_ops() {
   static const std::vector<Family> all{pieces(), pieces(),     arithmetic(),
                                        views(),  reductions(), orders()};
+  return all;
+}
+
+const std::vector<std::vector<RandomOp>>& stencil_ops() {
+  static const std::vector<Family> all{taps(), taps(), taps(), taps(), arithmetic()};
   return all;
 }
 

@@ -23,4 +23,7 @@ const std::vector<std::vector<RandomOp>>& chained_views();
 // Ops that take a dim apart, reduce it or put it together, with some others.
 const std::vector<std::vector<RandomOp>>& short_axis_ops();
 
+// Ops that read each element's neighbours, with some others.
+const std::vector<std::vector<RandomOp>>& stencil_ops();
+
 }  // namespace lazyfuse::testing

@@ -14,6 +14,7 @@ bool has_useful_size(const RandomProgram& program, const Tensor& x) {
   if (x.ndim() > 6) return false;
   if (program.kind == Kind::views) return x.numel() >= 6 && x.numel() <= 1000;
   if (program.kind == Kind::short_axes && x.numel() < 50) return false;
+  if (program.kind == Kind::stencils) return x.numel() >= 6200 && x.numel() <= 20000;
   return x.numel() <= (program.kind == Kind::large ? 4 * program.setting.large_elements : 100000);
 }
 
@@ -22,6 +23,10 @@ Tensor first_input(const RandomProgram& program, const Setting& setting) {
   if (program.kind == Kind::short_axes) {
     const Shape shape = draw.shape_with_short_axes();
     return draw.input(shape, draw.dtype());
+  }
+  if (program.kind == Kind::stencils) {
+    const Shape shape = draw.shape_of_grid();
+    return draw.input(shape, draw.chance(3) ? draw.dtype() : float32);
   }
   const Shape shape =
       program.kind == Kind::views ? Shape{draw.between(2, 20), draw.between(3, 20)} : draw.shape();
@@ -80,6 +85,9 @@ RandomProgram::RandomProgram(uint64_t seed, Kind kind) : seed(seed), kind(kind) 
     setting.data = Data::small_integers;
     gradients = draw.one_of({0, 0, 1});
     most_steps = 200;
+  } else if (kind == Kind::stencils) {
+    gradients = draw.one_of({0, 0, 1});
+    most_steps = gradients == 1 ? 4 : 8;
   } else if (kind == Kind::large) {
     setting = {Data::absent, int64_t{1} << draw.one_of({17, 18, 20, 22, 24, 26, 28, 33})};
     gradients = draw.one_of({0, 1, 1});
@@ -91,6 +99,7 @@ RandomProgram::RandomProgram(uint64_t seed, Kind kind) : seed(seed), kind(kind) 
   for (int64_t count = draw.between(2, 5); count > 0; --count)
     families.push_back(any_of(kind == Kind::views        ? chained_views()
                               : kind == Kind::short_axes ? short_axis_ops()
+                              : kind == Kind::stencils   ? stencil_ops()
                                                          : random_ops()));
   for (int64_t count = draw.between(2, most_steps); count > 0; --count) {
     steps.push_back({any_of(**any_of(families)), static_cast<uint64_t>(draw.between(0, INT64_MAX)),

@@ -19,7 +19,8 @@ struct RandomProgram {
     ops,         // A few of any family, on small tensors.
     views,       // A chain of up to 200.
     short_axes,  // Ops that take dims apart and put them together, on shapes with one long dim.
-    large,       // A few ops on shapes of up to 2^33 elements, whose data is absent.
+    stencils,  // Sums of taps with every kind of border, and some other ops, on images and volumes.
+    large,     // A few ops on shapes of up to 2^33 elements, whose data is absent.
   };
 
   explicit RandomProgram(uint64_t seed, Kind kind = Kind::ops);

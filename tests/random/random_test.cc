@@ -66,6 +66,7 @@ void check(RandomProgram program) {
   EXPECT_EQ(ir::to_lf(ir::read_lf(text)), text);
   ir::Target gpu = gpu_for(program.seed);
   if (program.kind == Kind::short_axes) gpu.multiprocessors = 1;  // So that small tensors unroll.
+  if (program.kind == Kind::stencils) gpu = kTinyGpu;
   expect_fused_equals_unfused(results, gpu);
   expect_correct(results);
 }
@@ -115,6 +116,22 @@ TEST_P(RandomPrograms, WithShortAxesGiveWhatTheOracleDoes) {
                    [](uint64_t seed) { return fault_of(RandomProgram(seed, Kind::short_axes)); });
 }
 
+// About one in four is worth a stencil.
+std::string fault_of_stencil(uint64_t seed) {
+  constexpr uint64_t kTries = 100;
+  for (uint64_t next = seed * kTries; next < (seed + 1) * kTries; ++next) {
+    const RandomProgram program(next, Kind::stencils);
+    if (count_kernels(ir::KernelShape::stencil, program.record(), kTinyGpu) > 0)
+      return fault_of(program);
+  }
+  return "no program has a stencil";
+}
+
+TEST_P(RandomPrograms, WithStencilsGiveWhatTheOracleDoes) {
+  const uint64_t count = program_count() / kParts / 8;
+  expect_no_faults(first_seed() + GetParam() * count, count, fault_of_stencil);
+}
+
 // The ways in which the planner and the kernel shapes treat large tensors.
 std::set<std::string> ways_taken(const frontend::LoweredPlan& made) {
   std::set<std::string> ways;
@@ -143,7 +160,7 @@ TEST(RandomProgramMaker, TakesEveryWayThroughThePlanner) {
   std::set<std::string> missing{"reduce_parts", "scatter_parts", "reduce_range", "merge",
                                 "split scan",   "split product", "library_call", "column sums",
                                 "row cache",    "look-back",     "tensor cores", "wide indices",
-                                "assemble"};
+                                "assemble",     "distribute"};
   ir::Target gpu = kSimulatedGpu;
   for (uint64_t seed = 0; seed < 1000 && !missing.empty(); ++seed) {
     gpu.library = seed % 2 == 0 ? &willing_library() : nullptr;

@@ -81,6 +81,8 @@ TEST(Settings, RunningOutOfMemoryLeavesEveryTensorValid) {
   const Tensor total = sum(x);
   const Tensor a = x + total;
   const Tensor b = x - total;
+  set_memory_limit(default_device(), 0);
+  EXPECT_THROW(eval(a), OutOfMemory);  // This frees what the streams of earlier tests still held.
   const int64_t in_use = stats(default_device()).bytes_in_use;
 
   set_memory_limit(default_device(), in_use + kMiB + kMiB / 2);

@@ -27,6 +27,12 @@ Tensor choices(const Shape& shape, int64_t limit, DType dtype) {
   return drawn<int64_t>(shape, dtype, std::uniform_int_distribution<int64_t>(0, limit - 1));
 }
 
+Tensor narrow(const Tensor& x, int dim, int64_t start, int64_t length) {
+  std::vector<Index> slices(x.ndim(), Slice{});
+  slices[(dim + x.ndim()) % x.ndim()] = Slice{start, start + length};
+  return slice(x, slices);
+}
+
 Tensors with_vjp(const Expression& f, const Tensors& arguments) {
   const Tensor model = f(arguments);
   auto [result, all] = vjp(f, arguments, normals(model.shape(), model.dtype()));

@@ -14,6 +14,9 @@ Tensor normals(const Shape& shape, DType dtype = float32);
 // Seeded integers in [0, limit), already in memory.
 Tensor choices(const Shape& shape, int64_t limit, DType dtype = int64);
 
+// So many elements along a dim, from `start` on.
+Tensor narrow(const Tensor& x, int dim, int64_t start, int64_t length);
+
 using Tensors = std::vector<Tensor>;
 using Expression = std::function<Tensor(const Tensors&)>;
 

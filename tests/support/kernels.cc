@@ -181,7 +181,7 @@ std::vector<Case> cases_for(DType dtype) {
   for (const ir::OpInfo& info : ir::kOps) {
     const Op op = info.op;
     if (!ir::is_elementwise(op) || info.use != ir::OpInfo::Use::open) continue;
-    if (!ir::accepts(op, dtype)) continue;
+    if (!ir::accepts(op, dtype) || op == Op::fma) continue;  // That has a test of its own.
     if (op == Op::cast || op == Op::bitcast) {
       for (const DType to : kAllDTypes) {
         const bool same_size = to != bool_ && element_size(to) == element_size(dtype);

@@ -94,6 +94,8 @@ int allowed_ulps(Op op) {
     case Op::atan2: return 3;
     case Op::tan:
     case Op::pow: return 4;
+    case Op::erfc: return 5;
+    case Op::lgamma: return 8;
     default: return 2;
   }
 }
@@ -106,6 +108,11 @@ Range at_point(Signature signature, const std::array<Bits, 3>& operands, Math ma
   }
   const Real value = precise_math(op, from, to_real(operands[0], from), to_real(operands[1], from));
   if (value == 0 || !std::isfinite(value)) return Range::exactly(round_to(value, to));
+  if (op == Op::lgamma && to_real(operands[0], from) < -2 && std::fabs(value) < 32) {
+    // Around its zeros here, libdevice's error is that of the terms that cancel.
+    const Real slack = allowed_ulps(op) * Format::of(to).ulp(32);
+    return between(value - slack, value + slack, to);
+  }
   const Real slack = allowed_ulps(op) * Format::of(to).ulp(value);
   const Real inner = std::copysign(std::max(std::fabs(value) - slack, Real{0}), value);
   const Real outer = std::copysign(std::fabs(value) + slack, value);
@@ -162,6 +169,7 @@ bool is_tame(Op op, DType dtype, const Range& x, const Range& y) {
     return std::trunc(to_real(a, dtype) / to_real(b, dtype));
   };
   switch (op) {
+    case Op::lgamma: return to_real(x.low, dtype) >= 2;
     case Op::tan: return !crosses(x, dtype, 0.5, 1);
     case Op::pow: return y.low == y.high || !std::signbit(to_real(x.low, dtype));
     case Op::rem:
@@ -359,6 +367,10 @@ Range apply_op(Signature signature, const std::array<Range, 3>& operands, Math m
     either.add(y);
     either.add(z);
     return either.range();
+  }
+  if (signature.op == Op::fma) {
+    if (!x.is_exact() || !y.is_exact() || !z.is_exact()) return anything(signature.to);
+    return at_point(signature, {x.low, y.low, z.low}, math);
   }
   if (x.is_exact() && y.is_exact()) return at_point(signature, {x.low, y.low}, math);
   return over_ranges(signature, x, y, math);

@@ -60,6 +60,8 @@ T library_math(Op op, T x, T y) {
     case Op::cosh: return std::cosh(x);
     case Op::tanh: return std::tanh(x);
     case Op::erf: return std::erf(x);
+    case Op::erfc: return std::erfc(x);
+    case Op::lgamma: return std::lgamma(x);
     case Op::pow: return std::pow(x, y);
     case Op::atan2: return std::atan2(x, y);
     default: ir::fail("this op takes no floats");

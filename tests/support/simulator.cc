@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <random>
 #include <set>
@@ -82,6 +83,7 @@ class Interpreter {
         case Code::when: when(reg, active); break;
         case Code::compute: compute(reg, active); break;
         case Code::shuffle: shuffle(reg, active); break;
+        case Code::ballot: ballot(reg, active); break;
         case Code::load_matrices:
         case Code::load_transposed:
         case Code::mma: run_in_warps(instruction, active); break;
@@ -145,20 +147,36 @@ class Interpreter {
     }
   }
 
-  void shuffle(Reg reg, const Threads& active) {
-    const Instruction& instruction = kernel_.body[reg];
+  // Calls `use` with the first thread and the size of each active warp, which must be whole.
+  void each_warp(const Threads& active, const char* fault, absl::FunctionRef<void(int, int)> use) {
     for (size_t i = 0; i < active.size();) {
       const int first = thread_ = active[i];
       const int size = std::min(ir::kWarpSize, kernel_.threads - first);
       i += size;
       require(first % ir::kWarpSize == 0 && i <= active.size() && active[i - 1] == first + size - 1,
-              "a shuffle is divergent");
+              fault);
+      use(first, size);
+    }
+  }
+
+  void shuffle(Reg reg, const Threads& active) {
+    const Instruction& instruction = kernel_.body[reg];
+    each_warp(active, "a shuffle is divergent", [&](int first, int size) {
       for (thread_ = first; thread_ < first + size; ++thread_) {
         const int64_t lane = number(instruction.operands[1], thread_);
         require(lane >= 0 && lane < size, "a shuffle names no thread of its warp");
         lanes(reg, thread_)[0] = lanes(instruction.operands[0], first + static_cast<int>(lane))[0];
       }
-    }
+    });
+  }
+
+  void ballot(Reg reg, const Threads& active) {
+    const Reg condition = kernel_.body[reg].operands[0];
+    each_warp(active, "a ballot is divergent", [&](int first, int size) {
+      Bits votes = 0;
+      for (int lane = 0; lane < size; ++lane) votes |= lanes(condition, first + lane)[0] << lane;
+      for (int lane = 0; lane < size; ++lane) lanes(reg, first + lane)[0] = votes;
+    });
   }
 
   void run_in_warps(const Instruction& instruction, const Threads& active) {
@@ -202,6 +220,7 @@ class Interpreter {
       case Code::lane_index: std::iota(result.begin(), result.end(), 0); break;
       case Code::splat: std::ranges::fill(result, operand(0)[0]); break;
       case Code::extract: std::copy_n(&operand(0)[immediate], result.size(), result.begin()); break;
+      case Code::count_ones: result[0] = std::popcount(operand(0)[0]); break;
       case Code::pack:
         for (size_t lane = 0; lane < result.size(); ++lane) result[lane] = operand(lane)[0];
         break;

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "codegen/compile.h"
+#include "frontend/eval/capture.h"
 #include "frontend/inspect/explanation.h"
 #include "frontend/inspect/system.h"
 #include "frontend/planning.h"
@@ -20,7 +21,9 @@ namespace {
 // Ahead of the tests' globals, which may open the GPU.
 [[gnu::constructor(101)]] void impersonate_chosen_gpu() {
   const char* name = std::getenv("LAZYFUSE_TEST_TARGET");
-  if (name != nullptr) runtime::impersonate_gpu(inspect::named_target(name));
+  if (name == nullptr) return;
+  runtime::impersonate_gpu(std::string_view(name) == "tiny" ? kTinyGpu
+                                                            : inspect::named_target(name));
 }
 
 }  // namespace
@@ -30,6 +33,12 @@ ir::Library& willing_library() {
     bool has_kernel_for(const ir::LibraryCall& /*call*/) override { return true; }
   } library;
   return library;
+}
+
+int64_t count_kernels(ir::KernelShape shape, const std::vector<Tensor>& tensors,
+                      const ir::Target& target) {
+  const ir::Plan plan = frontend::verified_plan(frontend::capture(tensors).graph, target, true);
+  return std::ranges::count(plan.groups, shape, &ir::Group::kernel_shape);
 }
 
 bool has_assembler() { return std::filesystem::exists(LAZYFUSE_PTXAS); }

@@ -148,6 +148,8 @@ ir::Launch lower_cpu_map(const Job& job, const Shape& dims, int lanes) {
   if (runs.empty()) return CpuMapKernel(job, rows, {}, 1).write();
 
   const int64_t longest = std::ranges::max(runs, {}, &Range::count).count();
+  // Short runs leave few elements to the scalar loop only if the vectors are the narrowest.
+  if (longest < lanes && !may_revisit(job)) lanes = std::min(lanes, kFewestLanes);
   lanes =
       std::min(lanes, static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(longest, 64))));
   std::erase_if(runs, [&](Range run) { return run.count() < lanes; });

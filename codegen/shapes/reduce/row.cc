@@ -235,7 +235,7 @@ class RowKernel {
     }
 
     // LLVM moves arithmetic out of the loops below, but no load.
-    for (const auto& [id, at] : reads_of_row(job_, rows_, writer_.algebra, row.index)) {
+    for (const auto& [id, at, place] : reads_of_row(job_, rows_, writer_.algebra, row.index)) {
       writer_.elements.load(id, at);
     }
     const std::vector<Cell> held =

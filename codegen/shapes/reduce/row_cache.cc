@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/plan/lifetimes.h"
+
 namespace lazyfuse::codegen {
 namespace {
 
@@ -60,17 +62,16 @@ std::vector<Kept> needed_twice(const Job& job, const std::vector<Id>& inputs, bo
 }
 
 CacheLayout assign_slots(const ir::Graph& graph, std::vector<Kept> kept) {
+  std::vector<ir::Lifetime> lifetimes;
+  lifetimes.reserve(kept.size());
+  for (const Kept& each : kept) {
+    lifetimes.push_back({graph[each.id].dtype, each.first_pass, each.last_pass});
+  }
+  const std::vector<int> slots = ir::share_slots(lifetimes);
   CacheLayout layout;
-  std::vector<int> free_from;  // For each slot, a pass.
-  for (Kept& each : kept) {
-    const DType dtype = graph[each.id].dtype;
-    while (each.slot < std::ssize(layout.slots) &&
-           (layout.slots[each.slot] != dtype || free_from[each.slot] > each.first_pass)) {
-      ++each.slot;
-    }
-    if (each.slot == std::ssize(layout.slots)) layout.slots.push_back(dtype);
-    free_from.resize(layout.slots.size());
-    free_from[each.slot] = each.last_pass;
+  for (size_t i = 0; i < kept.size(); ++i) {
+    kept[i].slot = slots[i];
+    if (slots[i] == std::ssize(layout.slots)) layout.slots.push_back(lifetimes[i].dtype);
   }
   layout.kept = std::move(kept);
   return layout;

@@ -112,7 +112,7 @@ class ShortRowsKernel {
 
   void walk_row(Val number, Val in_tile) {
     const Index row = writer_.indexer.variable(number, {0, rows_.results - 1});
-    for (const auto& [id, at] : reads_of_row(job_, rows_, writer_.algebra, row)) {
+    for (const auto& [id, at, place] : reads_of_row(job_, rows_, writer_.algebra, row)) {
       writer_.elements.load(id, at);
     }
     const Val start = in_tile * length_;

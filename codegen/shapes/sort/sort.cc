@@ -312,6 +312,9 @@ class SortKernel {
 }  // namespace
 
 ir::Launch lower_sort(const Job& job, int lanes) {
+  if (std::holds_alternative<ir::Digits>(job.graph()[job.group.leader].attributes)) {
+    return lower_digits(job);
+  }
   // Only the sieve takes vectors, and only of keys, however wide the results are.
   const ir::Value& keys = job.graph()[job.graph()[job.group.leader].operands[0]];
   if (lanes > 1) lanes = job.target.vector_bytes / static_cast<int>(element_size(keys.dtype));

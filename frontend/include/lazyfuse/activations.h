@@ -30,6 +30,10 @@ Tensor softplus(In x, double beta = 1);
 Tensor sigmoid(In x);
 /// x * sigmoid(x).
 Tensor silu(In x);
+/// log(sigmoid(x)), without overflow.
+Tensor log_sigmoid(In x);
+/// x * tanh(softplus(x)).
+Tensor mish(In x);
 
 struct GeluOptions {
   bool approximate = false;  ///< Use the form with tanh.

@@ -79,9 +79,22 @@ Tensor atan(In x);
 Tensor sinh(In x);
 Tensor cosh(In x);
 Tensor tanh(In x);
+Tensor asinh(In x);
+Tensor acosh(In x);
+Tensor atanh(In x);
 Tensor erf(In x);
+Tensor erfc(In x);
+Tensor erfinv(In x);
+Tensor lgamma(In x);
+Tensor digamma(In x);
+Tensor hypot(Operand a, Operand b);
+Tensor logaddexp(Operand a, Operand b);
+Tensor copysign(Operand a, Operand b);
 Tensor atan2(Operand y, Operand x);
 Tensor true_divide(Operand a, Operand b);
+
+/// a * b + c with one rounding: the way to ask for what fusion never does unasked.
+Tensor fma(Operand a, Operand b, Operand c);
 
 Tensor isnan(In x);
 Tensor isinf(In x);

@@ -51,7 +51,8 @@ struct Index {
   Index(Slice slice, Here where = Here::current()) : what_(slice), where_(where) {}
   Index(Ellipsis rest, Here where = Here::current()) : what_(rest), where_(where) {}
   Index(NewAxis added, Here where = Here::current()) : what_(added), where_(where) {}
-  /// Picks the positions in an integer tensor, whose dims replace this one. At most one in a call.
+  /// Picks the positions in an integer tensor, whose dims replace this one. Several broadcast
+  /// together, and pick one element for each of their positions, as in NumPy.
   Index(const Tensor& positions, Here where = Here::current());
   /// Write `Slice{start, stop}`.
   Index(Integer auto start, Integer auto stop) = delete;

@@ -24,6 +24,12 @@ Tensor embedding(In index, In table);
 /// An int64 tensor with a new last dim: 1 at each element's class, which lies in [0, classes).
 Tensor one_hot(In x, int64_t classes);
 
+/// The coordinates of each element that is not 0, as rows of int64 in row-major order. It and the
+/// next evaluate and wait, since their size depends on the data.
+Tensor nonzero(In x);
+/// The elements of `x` where the mask holds, as a vector. The two broadcast.
+Tensor masked_select(In x, In mask);
+
 /// How a scatter joins values to the element that they land on. All of them count, and so does the
 /// element, but for `assign`, where the last value wins. The result repeats bit for bit.
 enum class Combine { assign, add, mul, min, max };

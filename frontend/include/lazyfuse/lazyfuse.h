@@ -16,6 +16,7 @@
 #include "lazyfuse/products.h"
 #include "lazyfuse/random.h"
 #include "lazyfuse/reductions.h"
+#include "lazyfuse/resampling.h"
 #include "lazyfuse/runtime.h"
 #include "lazyfuse/tensor.h"
 #include "lazyfuse/transforms.h"

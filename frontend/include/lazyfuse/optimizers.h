@@ -7,9 +7,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "lazyfuse/birth.h"
 #include "lazyfuse/tensor.h"
@@ -19,6 +22,17 @@ namespace lazyfuse {
 
 namespace detail {
 struct Inventory;
+Tensor clip_grad_norm(const Leaves& gradients, double limit, Here where);
+}  // namespace detail
+
+/// The gradients, scaled so that their joint 2-norm is at most `limit`, and that norm before
+/// scaling. Leaves that are no floats stay as they are.
+template <class Tree>
+std::pair<owned_t<Tree>, Tensor> clip_grad_norm(const Tree& gradients, double limit,
+                                                Here where = Here::current()) {
+  owned_t<Tree> clipped = gradients;
+  Tensor norm = detail::clip_grad_norm(detail::leaves_of(clipped), limit, where);
+  return {std::move(clipped), std::move(norm)};
 }
 
 struct SgdOptions {
@@ -46,6 +60,9 @@ class Sgd {
   void load_state(const std::map<std::string, Tensor>& state);
 
   SgdOptions options;
+  /// If it is set, each step calls it for each parameter, to change a copy of the options for that
+  /// one. All parameters then have a velocity.
+  std::function<void(std::string_view path, SgdOptions& options)> adjust;
 
  private:
   friend detail::Access;
@@ -85,6 +102,9 @@ class AdamW {
   void load_state(const std::map<std::string, Tensor>& state);
 
   AdamWOptions options;
+  /// If it is set, each step calls it for each parameter, to change a copy of the options for that
+  /// one.
+  std::function<void(std::string_view path, AdamWOptions& options)> adjust;
 
  private:
   friend detail::Access;

@@ -39,4 +39,23 @@ struct TopkOptions {
 /// The first `k` of what `sort` gives, from the largest down unless told otherwise.
 ValuesIndices topk(In x, int64_t k, TopkOptions options = {});
 
+struct SearchOptions {
+  bool right = false;  ///< Give the position after equal elements, and not before them.
+};
+
+/// Where each value would go in the last dim of `sorted`, as int64. That has one dim, or else the
+/// other dims of `values`. NaN is the largest value.
+Tensor searchsorted(In sorted, In values, SearchOptions options = {});
+
+struct UniqueResult {
+  Tensor values;   ///< In order. Each NaN is one of its own.
+  Tensor inverse;  ///< For each element of `x`, its position in `values`.
+  Tensor counts;
+
+  auto tensors() { return std::tie(values, inverse, counts); }
+};
+
+/// The distinct elements of `x`. It evaluates and waits, and no gradient flows through it.
+UniqueResult unique(In x);
+
 }  // namespace lazyfuse

@@ -27,6 +27,8 @@ struct Generator {
   detail::Birth birth_;
 };
 
+/// The generator of each draw that names none. Its `state()` belongs in a checkpoint.
+Generator& default_generator();
 /// Restarts the default generator, whose seed is 0 until then.
 void manual_seed(uint64_t seed);
 
@@ -47,6 +49,15 @@ Tensor randint(Scalar low, Scalar high, Shape shape, RandomOptions options = {})
 Tensor randperm(int64_t n, RandomOptions options = {});
 /// 1 with each element's probability, else 0; of the same dtype and device unless told otherwise.
 Tensor bernoulli(In probability, RandomOptions options = {});
+
+struct MultinomialOptions {
+  bool replacement = false;
+  Generator* generator = nullptr;
+};
+
+/// Draws `count` positions along the last dim, as int64, in proportion to the weights. A row with a
+/// negative, infinite or NaN weight, or too few above 0, throws IndexError when a result is read.
+Tensor multinomial(In weights, int64_t count, MultinomialOptions options = {});
 
 struct DropoutOptions {
   Generator* generator = nullptr;

@@ -70,6 +70,38 @@ Tensor layer_norm(In x, NormOptions options = {});
 /// x / sqrt(mean(x²) + eps) * weight + bias, in the dtype of `x`.
 Tensor rms_norm(In x, NormOptions options = {});
 
+/// Channels are dim 1, and the weight and the bias have a number for each.
+struct ChannelNormOptions {
+  std::optional<Tensor> weight{};
+  std::optional<Tensor> bias{};
+  double eps = 1e-5;
+};
+
+/// As `layer_norm`, over each group of an item's channels and all the dims after them.
+Tensor group_norm(In x, int64_t groups, ChannelNormOptions options = {});
+/// With given statistics for each channel, as in inference.
+Tensor batch_norm(In x, In mean, In variance, ChannelNormOptions options = {});
+
+struct BatchNormResult {
+  Tensor values;
+  /// For the running averages: detached, and in float32 or float64. The variance is unbiased.
+  Tensor mean;
+  Tensor variance;
+
+  auto tensors() { return std::tie(values, mean, variance); }
+};
+
+/// With the batch's own statistics.
+BatchNormResult batch_norm_training(In x, ChannelNormOptions options = {});
+
+struct VectorNormOptions {
+  double order = 2;  ///< 0 counts what is not 0, and an infinity takes the largest or least size.
+  bool keepdim = false;
+};
+
+/// Without overflow, and with a gradient of 0 at 0.
+Tensor vector_norm(In x, Dims dims = {}, VectorNormOptions options = {});
+
 /// Whether abs(a - b) <= atol + rtol * abs(b) everywhere, after broadcasting. An infinity is close
 /// only to itself, and NaN to nothing. Evaluates and waits.
 bool allclose(In a, In b, double rtol = 1e-5, double atol = 1e-8);

@@ -1,7 +1,7 @@
 /// Trees of tensors, and their evaluation.
 ///
-/// A tree is a Tensor; a vector, array, pair, tuple or map of trees; or a copyable struct with
-/// `auto tensors() { return std::tie(w, b); }`. A leaf's path joins the steps to it with dots
+/// A tree is a Tensor; a vector, array, pair, tuple, map or optional of trees; or a copyable struct
+/// with `auto tensors() { return std::tie(w, b); }`. A leaf's path joins the steps to it with dots
 /// ("layers.0.w"): a map's key, a name from the struct's
 /// `static constexpr std::array tensor_names{"w", "b"}` if it has one, or else a position. Empty
 /// handles are no leaves: every function here passes over them.
@@ -9,6 +9,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <string>
@@ -30,6 +31,11 @@ template <class... T>
 struct Owned<std::tuple<T...>> {
   using type = std::tuple<typename Owned<std::remove_cvref_t<T>>::type...>;
 };
+
+template <class T>
+constexpr bool is_optional = false;
+template <class T>
+constexpr bool is_optional<std::optional<T>> = true;
 
 struct Leaf {
   Tensor* tensor;
@@ -76,6 +82,8 @@ template <class Tree, class Path, class Found>
 void collect(const Tree& tree, const Path& path, Found& found) {
   if constexpr (std::same_as<Tree, Tensor>) {
     if (tree.defined()) found(const_cast<Tensor*>(&tree), path);
+  } else if constexpr (is_optional<Tree>) {
+    if (tree) collect(*tree, path, found);
   } else if constexpr (requires(Tree& owner) { owner.tensors(); }) {
     using Members = decltype(std::declval<Tree&>().tensors());
     static_assert(!std::same_as<Members, typename Owned<Members>::type> ||
@@ -87,9 +95,12 @@ void collect(const Tree& tree, const Path& path, Found& found) {
   } else if constexpr (std::ranges::range<Tree>) {
     size_t position = 0;
     for (const auto& child : tree) collect(child, extend(path, position++), found);
-  } else {
-    static_assert(requires { std::tuple_size<Tree>::value; }, "this is not a tree of tensors");
+  } else if constexpr (requires { std::tuple_size<Tree>::value; }) {
     collect_members<Tree>(tree, path, found);
+  } else {
+    static_assert(sizeof(Tree) == 0,
+                  "this is not a tree of tensors: give a struct "
+                  "`auto tensors() { return std::tie(...); }` of its members that are trees");
   }
 }
 
@@ -97,6 +108,8 @@ template <class T>
 constexpr bool is_tree() {
   if constexpr (std::same_as<T, Tensor> || requires(T& owner) { owner.tensors(); }) {
     return true;
+  } else if constexpr (is_optional<T>) {
+    return is_tree<typename T::value_type>();
   } else if constexpr (requires { typename T::mapped_type; }) {
     return is_tree<typename T::mapped_type>();
   } else if constexpr (std::ranges::range<T>) {

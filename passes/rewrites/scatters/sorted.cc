@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "ir/graph/infer_type.h"
 #include "passes/rewrites/formula.h"
@@ -20,21 +21,25 @@ class SortedScatter : Formula {
   Id build(const Shape& distinct) {
     const Id positions = slice(scatter_.operands[1], distinct, 0);
     const int64_t count = distinct[1];
-    const Id keys = cast(apply(Op::add, positions, 1), key_dtype());
+    // The mask changes no key, and tells a radix sort which digits are 0.
+    const auto mask = std::bit_ceil<uint64_t>(scatter_.shape[1] + 1) - 1;
+    const Id keys = apply(Op::bit_and, cast(apply(Op::add, positions, 1), key_dtype()),
+                          static_cast<int64_t>(mask));
     const Id order = infer(Op::argsort, {keys}, ir::Runs{1, count, count});
-    const Id bounds = find_bounds(gather(positions, order));
+    const Id in_order = gather(positions, order);
+    const Id bounds = find_bounds(in_order);
 
     const int64_t bins = scatter_.shape[1];
     const Id starts = slice(bounds, with_length(bounds, bins), 0);
     const Id ends = slice(bounds, with_length(bounds, bins), bins);
     const Id sorted = gather(scatter_.operands[2], expand(order));
     const Id base = scatter_.operands[0];
-    const Id combined = combine(base, reduce_ranges(sorted, starts, ends));
+    const Id combined = combine(base, reduce_ranges(sorted, starts, ends, in_order));
     return select(expand(infer(Op::less, {starts, ends})), combined, base);
   }
 
  private:
-  static constexpr int kChunkBits = 4;
+  static constexpr int kChunkBits = 5;
   static constexpr int64_t kChunk = 1 << kChunkBits;
 
   DType key_dtype() const { return scatter_.shape[1] < UINT32_MAX ? uint32 : uint64; }
@@ -67,20 +72,33 @@ class SortedScatter : Formula {
 
   // A range takes its ragged ends from `x`, and the whole chunks between them from the level above,
   // which holds each chunk reduced. So however long it is, a thread reads few elements.
-  Id reduce_ranges(Id x, Id starts, Id ends) {
-    const auto reduce_range = [&](Id from, Id to) {
-      return infer(Op::reduce_range, {x, expand(from), expand(to)}, scatter_.attributes);
-    };
-    if (graph_[x].shape[1] <= 4 * kChunk) return reduce_range(starts, ends);
+  Id reduce_ranges(Id x, Id starts, Id ends, Id bins = ir::kNone) {
+    if (graph_[x].shape[1] <= 2 * kChunk) return reduce_range(x, starts, ends);
 
     const Id first_chunk = apply(Op::shift_right, apply(Op::add, starts, kChunk - 1), kChunkBits);
     const Id end_chunk = apply(Op::shift_right, ends, kChunkBits);
     const Id head_end = infer(Op::min, {apply(Op::shift_left, first_chunk, kChunkBits), ends});
     const Id tail_start = infer(Op::max, {apply(Op::shift_left, end_chunk, kChunkBits), head_end});
-    const Id head = reduce_range(starts, head_end);
-    const Id tail = reduce_range(tail_start, ends);
-    const Id middle = reduce_ranges(reduce_chunks(x), first_chunk, end_chunk);
+    const Id head = reduce_range(x, starts, head_end);
+    const Id tail = reduce_range(x, tail_start, ends);
+    const Id chunks = bins == ir::kNone ? reduce_chunks(x) : reduce_chunks_within_bins(x, bins);
+    const Id middle = reduce_ranges(chunks, first_chunk, end_chunk);
     return combine(combine(head, tail), middle);
+  }
+
+  Id reduce_range(Id x, Id from, Id to) {
+    return infer(Op::reduce_range, {x, expand(from), expand(to)}, scatter_.attributes);
+  }
+
+  // No range takes a chunk that holds two bins, and most do. Those are left unread.
+  Id reduce_chunks_within_bins(Id x, Id bins) {
+    const Shape shape = with_length(bins, graph_[x].shape[1] / kChunk);
+    const DType dtype = ir::position_dtype(graph_[x].shape[1] + 1);
+    const Id is_in_one =
+        infer(Op::equal, {slice(bins, shape, 0, kChunk), slice(bins, shape, kChunk - 1, kChunk)});
+    const Id number = add(Op::expand, dtype, shape, {add(Op::iota, dtype, {1, shape[1], 1}, {})});
+    const Id start = apply(Op::shift_left, number, kChunkBits);
+    return reduce_range(x, start, select(is_in_one, apply(Op::add, start, kChunk), start));
   }
 
   Id reduce_chunks(Id x) {
@@ -101,8 +119,8 @@ class SortedScatter : Formula {
   }
 
   Id combine(Id a, Id b) { return infer(scatter_.combine(), {a, b}); }
-  Id slice(Id id, const Shape& shape, int64_t start) {
-    return add(Op::slice, graph_[id].dtype, shape, {id}, ir::Slicing{{0, start, 0}, {1, 1, 1}});
+  Id slice(Id id, const Shape& shape, int64_t start, int64_t step = 1) {
+    return add(Op::slice, graph_[id].dtype, shape, {id}, ir::Slicing{{0, start, 0}, {1, step, 1}});
   }
 
   Id expand(Id id) {

@@ -148,6 +148,33 @@ TEST(TensorCores, FuseTheirFactorsAndTheMapsAfterThem) {
   expect_correct({convolved});
 }
 
+TEST(TensorCores, ReadWindowsFromACopyWithTheChannelsLast) {
+  static constexpr ir::Target kSmallGpu{.sm = 80, .shared_bytes = 160 << 10, .multiprocessors = 1};
+  const auto convolved = [](int64_t outputs) {
+    return conv2d(numbers({2, 16, 12, 12}, float16), numbers({outputs, 16, 3, 3}, float16),
+                  {.padding = 1});
+  };
+  const auto count_copies = [](const Tensor& y) {
+    const ir::Plan plan = passes::make_plan(frontend::capture({y}).graph, kSmallGpu, true);
+    return plan.groups.size() - 1;
+  };
+  EXPECT_EQ(count_copies(convolved(8)), 0);
+  const Tensor y = convolved(48);
+  EXPECT_EQ(count_copies(y), 2);  // Of the images and of the filters.
+  expect_fused_equals_unfused({y}, kSmallGpu);
+}
+
+TEST(TensorCores, LargeConvolutions) {
+  if (!default_device().is_cuda()) GTEST_SKIP() << "A simulator is too slow for so many blocks.";
+  const Tensor x = choices({8, 64, 28, 28}, 2, float16);
+  const Tensor w = choices({128, 64, 3, 3}, 2, float16);
+  const auto f = [](const Tensors& a) { return conv2d(a[0], a[1], {.padding = 1}); };
+  const Tensor dy = choices({8, 128, 28, 28}, 2, float16);
+  const Tensors actual = leaves(vjp(f, Tensors{x, w}, dy));
+  const Tensors exact = leaves(vjp(f, Tensors{x.to(float64), w.to(float64)}, dy.to(float64)));
+  for (const int i : {0, 1, 2}) EXPECT_TRUE(equal(actual[i], exact[i].to(float16))) << i;
+}
+
 TEST(TensorCores, GradientsLongSumsAndInfinities) {
   const Tensors gradients = with_vjp([](const Tensors& x) { return matmul(x[0], x[1]); },
                                      {normals({9, 12}, bfloat16), normals({12, 7}, bfloat16)});

@@ -34,15 +34,18 @@ std::vector<int64_t> sizes_up_to(double largest) {
 // Kernels count as variants of each other if they have one name, and so one shape and the same ops.
 void expect_at_most(size_t limit, double largest, const std::function<Tensors(int64_t)>& build) {
   const ir::Target h100 = inspect::named_target("sm_90");
+  ir::Target widest = codegen::host_target();
+  widest.vector_bytes = 64;
+  const std::map<std::string, ir::Target> targets{
+      {"GPU ", h100}, {"CPU ", codegen::host_target()}, {"CPU with 512 bits ", widest}};
   std::map<std::string, std::map<std::string, int64_t>> variants;
   for (const int64_t size : sizes_up_to(largest)) {
     const ir::Graph graph = frontend::capture(build(size)).graph;
-    for (const ir::Target& target : {h100, codegen::host_target()}) {
+    for (const auto& [device, target] : targets) {
       const ir::Plan plan = passes::make_plan(graph, target);
       for (const ir::Group& group : plan.groups) {
         const ir::Kernel kernel = codegen::lower(plan, group, target).kernel;
-        variants[(target.is_gpu() ? "GPU " : "CPU ") + kernel.name].try_emplace(to_string(kernel),
-                                                                                size);
+        variants[device + kernel.name].try_emplace(to_string(kernel), size);
       }
     }
   }

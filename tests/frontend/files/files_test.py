@@ -5,11 +5,14 @@ usage: files_test.py CONVERT
 
 import gzip
 import itertools
+import json
 import pickle
 import subprocess
 import sys
 import tempfile
 import unittest
+import warnings
+import zipfile
 from pathlib import Path
 
 try:
@@ -81,6 +84,90 @@ class FilesTest(unittest.TestCase):
         self.assertEqual(loaded.keys(), arrays.keys())
         for name, x in arrays.items():
             self.assert_same(loaded[name], x)
+
+    def expect_refused(self, path, cause):
+        command = [CONVERT, path, self.root / "unwritten"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, 1, cause)
+        self.assertIn(cause, done.stderr)
+
+    def test_npz_comes_back_stored_or_compressed(self):
+        cases = itertools.product(DTYPES, SHAPES)
+        arrays = {f"é/{i}": random_bits(*case) for i, case in enumerate(cases)}
+        arrays["large"] = np.asfortranarray(random_bits("f4", (700, 900)))
+        given, ours = self.root / "given.npz", self.root / "ours.npz"
+        for save, some in itertools.product((np.savez, np.savez_compressed), (arrays, {})):
+            save(given, **some)
+            self.convert(given, ours, ours, ours)
+            with np.load(ours) as loaded:
+                self.assertEqual(set(loaded), set(some))
+                for name, x in some.items():
+                    self.assert_same(loaded[name], x)
+
+    def test_a_bad_npz_is_named(self):
+        path = self.root / "a.npz"
+        np.savez(path, x=np.arange(1000))
+        whole = path.read_bytes()
+        with zipfile.ZipFile(path) as archive:
+            array = archive.read("x.npy")
+        listed = whole.index(b"PK\1\2")
+
+        def changed(at, data):
+            return whole[:at] + data + whole[at + len(data) :]
+
+        for data, cause in [
+            (b"", "is empty"),
+            (array, "use load_npy"),
+            (whole[:-30], "truncated"),
+            (changed(1000, b"!"), "checksum"),
+            (changed(listed + 8, b"\1"), "encrypted"),
+            (changed(listed + 20, b"\0\0\0\x7f"), "claim more bytes than it has"),
+            (changed(listed + 24, b"\0\0\0\x7f"), "does not match its size"),
+        ]:
+            path.write_bytes(data)
+            self.expect_refused(path, cause)
+        for entries, compression, cause in [
+            ([("model/data.pkl", b"")], zipfile.ZIP_STORED, "PyTorch's pickled checkpoint"),
+            ([("x.npy", array)] * 2, zipfile.ZIP_STORED, '"x" twice'),
+            ([("x.npy", array[:-1])], zipfile.ZIP_DEFLATED, 'x.npy" is truncated'),
+            ([("x.npy", array)], zipfile.ZIP_BZIP2, "another compression"),
+        ]:
+            with zipfile.ZipFile(path, "w", compression) as archive, warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                for name, data in entries:
+                    archive.writestr(name, data)
+            self.expect_refused(path, cause)
+
+    def test_shards_load_as_one_and_stay_in_their_folder(self):
+        folder = self.root / "model"
+        folder.mkdir()
+        x = random_bits("f4", (2, 3))
+        save_file({"a": x, "b": x[0]}, folder / "1.safetensors")
+        save_file({"c": x[1]}, self.root / "2.safetensors")
+        (folder / "2.safetensors").symlink_to("../2.safetensors")
+        index, whole = folder / "model.safetensors.index.json", self.root / "whole.safetensors"
+        shards = {"a": "1.safetensors", "b": "1.safetensors", "c": "2.safetensors"}
+        index.write_text(json.dumps({"weight_map": shards}, indent=2), encoding="utf-8-sig")
+        self.convert(index, whole)
+        self.assertEqual(set(load_file(whole)), set(shards))
+        self.assert_same(load_file(whole)["c"], x[1])
+        with safetensors.safe_open(whole, "numpy") as file:
+            self.assertEqual(file.metadata(), {"from": index.name})
+
+        for weight_map, cause in [
+            (shards | {"c": "../2.safetensors"}, "not a file of its own folder"),
+            (shards | {"c": str(self.root / "2.safetensors")}, "not a file of its own folder"),
+            (shards | {"c": ".."}, "is a folder"),
+            (shards | {"c": "3.safetensors"}, "cannot be opened"),
+            (shards | {"c": 2}, 'names no shard for the tensor "c"'),
+            (shards | {"d": "1.safetensors"}, 'lacks "d"'),
+            ({"a": "1.safetensors"}, 'holds "b", which its index does not'),
+            (None, "has no weight_map"),
+        ]:
+            index.write_text(json.dumps({"weight_map": weight_map}))
+            self.expect_refused(index, cause)
+        index.write_text('{"weight_map": {')
+        self.expect_refused(index, "has a bad index: it is not JSON")
 
     def test_other_formats_are_named(self):
         x = np.arange(3)

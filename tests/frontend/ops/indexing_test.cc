@@ -301,7 +301,6 @@ TEST(Indexing, BadArgumentsThrowAtTheCall) {
   const Tensor one = tensor({0});
   const std::vector<std::pair<std::function<Tensor()>, const char*>> cases{
       {[&] { return x(x > 0); }, "must be integers, not bool"},
-      {[&] { return x(one, one); }, "more than one tensor index"},
       {[&] { return x(Tensor()); }, "empty handle"},
       {[&] { return gather(x, 1, one); }, "shape [1] does not fit shape [3, 4]"},
       {[&] { return gather(x, 1, expand(one, {4, 1})); }, "does not fit"},

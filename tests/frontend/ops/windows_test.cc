@@ -85,47 +85,124 @@ struct Convolution {
   int64_t groups;
   Sliding sliding;
 
-  Numbers by_loops(const Numbers& x, const Numbers& weight, const Numbers& bias) const {
+  Shape weight() const {
+    return {outputs, images[1] / groups, sliding.window[0], sliding.window[1]};
+  }
+
+  // Calls `visit` with the positions in the result, the images and the weight of each product.
+  // Gives the number of results.
+  size_t for_each_term(const std::function<void(size_t, int64_t, int64_t)>& visit) const {
     const int64_t channels = images[1] / groups;
-    Numbers y;
+    size_t result = 0;
     for (int64_t plane = 0; plane < images[0] * outputs; ++plane) {
       const int64_t output = plane % outputs;
       const int64_t first = plane / outputs * images[1] + output / (outputs / groups) * channels;
       for_each_window(images, sliding, [&](const std::vector<int64_t>& positions) {
-        double total = bias[output];
-        auto tap = weight.begin() + output * channels * std::ssize(positions);
+        int64_t tap = output * channels * std::ssize(positions);
         for (int64_t channel = first; channel < first + channels; ++channel) {
           for (const int64_t position : positions) {
-            if (position >= 0) total += *tap * x[channel * images[2] * images[3] + position];
+            if (position >= 0) visit(result, channel * images[2] * images[3] + position, tap);
             ++tap;
           }
         }
-        y.push_back(total);
+        ++result;
       });
     }
+    return result;
+  }
+
+  // Planes of `count` elements in all, each filled with the bias of its channel.
+  Numbers biases(const Numbers& bias, size_t count) const {
+    Numbers planes(count);
+    const size_t pixels = count / images[0] / bias.size();
+    for (size_t i = 0; i < count; ++i) planes[i] = bias[i / pixels % bias.size()];
+    return planes;
+  }
+
+  Numbers by_loops(const Numbers& x, const Numbers& weight, const Numbers& bias) const {
+    Numbers y = biases(bias, for_each_term([](auto...) {}));
+    for_each_term([&](size_t to, int64_t from, int64_t tap) { y[to] += weight[tap] * x[from]; });
     return y;
+  }
+
+  Numbers transposed_by_loops(const Numbers& y, const Numbers& weight, const Numbers& bias) const {
+    Numbers x = biases(bias, images[0] * images[1] * images[2] * images[3]);
+    for_each_term([&](size_t from, int64_t to, int64_t tap) { x[to] += weight[tap] * y[from]; });
+    return x;
+  }
+
+  Tensor operator()(const Tensors& a) const {
+    return conv2d(a[0], a[1], {a[2], sliding.stride, sliding.padding, sliding.dilation, groups});
+  }
+
+  Tensor transposed(const Tensors& a) const {
+    const auto& [window, stride, padding, dilation] = sliding;
+    const auto rest = [&](int axis) {
+      return (images[2 + axis] + 2 * padding[axis] - (window[axis] - 1) * dilation[axis] - 1) %
+             stride[axis];
+    };
+    return conv_transpose2d(a[0], a[1],
+                            {.bias = a[2],
+                             .stride = stride,
+                             .padding = padding,
+                             .output_padding = {rest(0), rest(1)},
+                             .dilation = dilation,
+                             .groups = groups});
   }
 };
 
-TEST(Conv2d, ValuesAndGradients) {
-  const std::vector<Convolution> table{
+std::vector<Convolution> convolutions() {
+  return {
       {{2, 2, 6, 7}, 5, 1, {{3, 3}, {1, 1}, {1, 1}}},
       {{2, 4, 9, 8}, 8, 2, {{2, 3}, {2, 1}, {0, 2}, {3, 2}}},
       {{3, 4, 5, 5}, 6, 1, {{3, 3}, {2, 2}, {0, 0}}},  // More weights than pixels.
       {{2, 3, 8, 6}, 3, 3, {{2, 2}, {3, 3}, {3, 0}}},  // Depthwise, and with gaps between windows.
       {{2, 4, 5, 4}, 6, 2, {{2, 3}, {1, 1}, {3, 1}, {2, 1}}},  // Padding wider than the window.
       {{2, 5, 4, 4}, 4, 1, {{1, 1}, {1, 1}, {0, 0}}},
+      {{1, 1, 4, 5}, 9, 1, {{2, 2}, {1, 1}, {1, 0}}},  // Many outputs for each channel.
+      {{2, 2, 1, 3}, 2, 1, {{1, 2}, {9, 1}, {3, 0}}},  // Every window lies in the padding.
+      // Windows of whole strides.
+      {{2, 4, 6, 7}, 6, 2, {{4, 4}, {2, 2}, {1, 1}}},
+      {{2, 2, 8, 5}, 3, 1, {{3, 2}, {3, 2}, {0, 5}}},
+      {{1, 2, 7, 6}, 3, 1, {{6, 2}, {3, 1}, {4, 0}, {1, 3}}},
   };
-  for (const Convolution& c : table) {
+}
+
+TEST(Conv2d, ValuesAndGradients) {
+  for (const Convolution& c : convolutions()) {
     SCOPED_TRACE(::testing::Message() << c.images);
-    const auto& [window, stride, padding, dilation] = c.sliding;
-    const Shape weight{c.outputs, c.images[1] / c.groups, window[0], window[1]};
     expect_matches(
-        [&](const Tensors& a) {
-          return conv2d(a[0], a[1], {a[2], stride, padding, dilation, c.groups});
-        },
-        [&](const std::vector<Numbers>& a) { return c.by_loops(a[0], a[1], a[2]); },
-        {normals(c.images, float64), normals(weight, float64), normals({c.outputs}, float64)});
+        c, [&](const std::vector<Numbers>& a) { return c.by_loops(a[0], a[1], a[2]); },
+        {normals(c.images, float64), normals(c.weight(), float64), normals({c.outputs}, float64)});
+  }
+}
+
+TEST(Conv2d, TransposedValuesAndGradients) {
+  for (const Convolution& c : convolutions()) {
+    SCOPED_TRACE(::testing::Message() << c.images);
+    const Shape y = c({zeros(c.images), zeros(c.weight()), zeros({c.outputs})}).shape();
+    expect_matches(
+        [&](const Tensors& a) { return c.transposed(a); },
+        [&](const std::vector<Numbers>& a) { return c.transposed_by_loops(a[0], a[1], a[2]); },
+        {normals(y, float64), normals(c.weight(), float64), normals({c.images[1]}, float64)});
+  }
+}
+
+// Their taps have another order. The sums are small whole numbers, and so exact.
+TEST(Conv2d, NarrowDtypesAgreeWithWideOnes) {
+  for (const Convolution& c : {Convolution{{2, 16, 4, 6}, 16, 2, {{3, 2}, {1, 1}, {1, 1}}},
+                               {{1, 8, 12, 24}, 8, 1, {{4, 2}, {2, 2}, {1, 0}}}}) {
+    Tensors narrow, wide;
+    for (const Shape& shape : {c.images, c.weight(), Shape{c.outputs}}) {
+      narrow.push_back(choices(shape, 2, float16));
+      wide.push_back(narrow.back().to(float64));
+    }
+    const Tensor dy = choices(c(narrow).shape(), 2, float16);
+    const Tensors actual = leaves(vjp(c, narrow, dy));
+    const Tensors expected = leaves(vjp(c, wide, dy.to(float64)));
+    for (size_t i = 0; i < actual.size(); ++i) {
+      EXPECT_EQ(actual[i].to_vector<double>(), expected[i].to_vector<double>()) << i;
+    }
   }
 }
 
@@ -140,7 +217,7 @@ TEST(Conv2d, IsOneKernelWithItsBiasAndActivation) {
 }
 
 TEST(Conv2d, MixedSecondDerivatives) {
-  // A stride of 2 takes the primitives' derivatives, and every other pixel is the same function.
+  // With a stride of 2 the images' gradient is a fold, and every other pixel is the same function.
   const auto derivatives = [](const Tensors& arguments, int64_t stride) {
     const auto f = [=](const Tensors& a) {
       const Slice kept{.step = 3 - stride};

@@ -21,6 +21,8 @@ Tensor positive(X x) { return x + 5; }
 Tensor small(X x) { return x / 5; }
 Tensor other(X x) { return flip(x, {}) + 0.02; }  // A second operand that varies too.
 
+Tensor image(X x) { return x(newaxis, newaxis); }
+
 Tensor dropped(X x) {
   Generator generator(1);
   return dropout(x, 0.4, {.generator = &generator});
@@ -46,6 +48,15 @@ const std::vector<Case> kCases{
     {"inverse_trigonometry", [](X x) { return asin(small(x)) + 2 * acos(small(x)) + 3 * atan(x); }},
     {"sinh_cosh", [](X x) { return sinh(x) + 2 * cosh(x); }},
     {"tanh_erf", [](X x) { return tanh(x) + 2 * erf(x); }},
+    {"inverse_hyperbolic",
+     [](X x) { return asinh(x) + 2 * acosh(positive(x) + 1) + 3 * atanh(small(x)); }},
+    {"erfc_erfinv", [](X x) { return erfc(x) + 2 * erfinv(small(x)); }},
+    {"gammas",
+     [](X x) {
+       return lgamma(positive(x)) + 2 * digamma(positive(x)) + digamma(small(x) / 4 - 1.5);
+     }},
+    {"hypot_logaddexp", [](X x) { return hypot(x, other(x)) + 2 * logaddexp(x, x(0, 0)); }},
+    {"copysign_fma", [](X x) { return copysign(x, other(x)) + fma(x, other(x), x(1, 1)); }},
     {"pow", [](X x) { return pow(positive(x), small(other(x))) + pow(x, 3) + pow(2, x); }},
     {"atan2", [](X x) { return atan2(x, other(x)); }},
     {"fmod", [](X x) { return fmod(x * 7, positive(other(x))); }},
@@ -64,7 +75,50 @@ const std::vector<Case> kCases{
     {"relus", [](X x) { return relu(x) + 2 * leaky_relu(x, 0.3) + 3 * elu(x, 2); }},
     {"softplus", [](X x) { return softplus(x, 2); }},
     {"sigmoid_silu", [](X x) { return sigmoid(x) + 2 * silu(x); }},
+    {"log_sigmoid_mish", [](X x) { return log_sigmoid(x) + 2 * mish(x); }},
     {"gelu", [](X x) { return gelu(x) + 2 * gelu(x, {.approximate = true}); }},
+
+    {"linear_einsum",
+     [](X x) {
+       return linear(x, other(x), {x(Slice{}, 0)}) +
+              einsum("ij,kj,ll->ik", {x, x, x(Slice{}, Slice{1})});
+     }},
+    {"attention",
+     [](X x) { return attention(small(x), other(x), x, {.causal = true, .mask = x(Slice{}, 0)}); }},
+    {"conv1d", [](X x) { return conv1d(x, other(x)(newaxis, Slice{}, Slice{2}), {.padding = 1}); }},
+    {"conv_transpose",
+     [](X x) {
+       return conv_transpose1d(x, reshape(other(x), {3, 2, 2}),
+                               {.stride = 2, .padding = 1, .dilation = 3});
+     }},
+    {"pools",
+     [](X x) {
+       return avg_pool1d(x, {3}, {.stride = 2, .ceil_mode = true}) +
+              adaptive_avg_pool2d(x(newaxis), {3, 2}) *
+                  max_pool1d(x, {2}, {.stride = 1, .dilation = 2});
+     }},
+    {"channel_norms",
+     [](X x) {
+       return group_norm(x, 1, {x(0), x(1)}) + 2 * batch_norm_training(x).values +
+              3 * batch_norm(x, x(0), positive(x(1)));
+     }},
+    {"vector_norm",
+     [](X x) {
+       return vector_norm(x, 1) + 2 * vector_norm(x, 1, {3}) + 3 * vector_norm(x, {}, {1});
+     }},
+    {"interpolate",
+     [](X x) {
+       return interpolate(image(x), {5, 3}) +
+              interpolate(square(image(x)), {5, 3}, {Interpolation::linear, true}) +
+              interpolate(image(x), {5, 3}, {Interpolation::cubic, false, true});
+     }},
+    {"grid_sample",
+     [](X x) {
+       const Tensor grid = reshape(other(x) / 3, {1, 2, 3, 2});
+       return grid_sample(image(x), grid) +
+              grid_sample(image(x), grid, {Interpolation::cubic, PadMode::reflect});
+     }},
+    {"index_tensors", [](X x) { return square(x(tensor({0, 2, 0}), tensor({{1}, {3}}))); }},
 
     {"l1_mse", [](X x) { return l1_loss(x, other(x)) + mse_loss(x, x(0), {Reduction::sum}); }},
     {"huber", [](X x) { return huber_loss(x, other(x), {3, Reduction::none}); }},

@@ -36,8 +36,8 @@ TEST_F(VersionOne, PrintsAsItWasAndHoldsEveryPrimitive) {
   EXPECT_EQ(listing.sources[5], (SourceLine{"C:\\é.cc", 2}));
   for (const OpInfo& info : kOps) {
     const Op op = info.op;
-    if (op == Op::sinh || op == Op::cosh) continue;  // They came after 0.1.
-    if (is_kind<OpKind::control>(op)) continue;      // They are of version 2.
+    if (is_kind<OpKind::scalar_math>(op) || op == Op::fma) continue;  // They came after 0.1.
+    if (is_kind<OpKind::control>(op)) continue;                       // They are of version 2.
     if (std::ranges::count(listing.graph.values, op, &Value::op) > 0) continue;
     EXPECT_THAT([&] { read_lf(std::string("lazyfuse 1\nx = ") + name(op)); },
                 ThrowsMessage<ArgumentError>(HasSubstr("made by the compiler's passes")));
@@ -102,7 +102,10 @@ TEST(Format, HoldsThePrimitivesThatCameAfterTheFirstRelease) {
 %0 = input : float32[2]
 %1 = sinh %0 : float32[2]
 %2 = cosh %1 : float32[2]
-return %2
+%3 = erfc %2 : float32[2]
+%4 = lgamma %3 : float32[2]
+%5 = fma %2 %3 %4 : float32[2]
+return %5
 )";
   EXPECT_EQ(to_lf(read_lf(text)), text);
 }

@@ -191,5 +191,19 @@ TEST(Fusion, EachBoundaryHasItsReason) {
   EXPECT_THAT(text({sum(x - sum(x, 1, kKeep), 0)}), HasSubstr("other dims"));
 }
 
+TEST(Fusion, TablesWhatEachTapOfAWindowWouldRepeat) {
+  const Tensor mixed = normals({8, 200'000}) * cos(normals({200'000}));
+  EXPECT_EQ(gpu_launches({sum(unfold(mixed, 1, 64, 64), -1)}), 1);
+  EXPECT_EQ(gpu_launches({sum(unfold(mixed, 1, 64, 2), -1)}), 2);
+}
+
+TEST(Fusion, StoresNoPositionsToWarpAFewChannels) {
+  const Tensor images = normals({4, 3, 256, 256});
+  const auto warped = [&](const Tensor& grid) { return grid_sample(images, grid); };
+  const auto [y, slopes] = vjp(warped, normals({4, 256, 256, 2}), images);
+  EXPECT_EQ(gpu_launches({y}), 1);
+  EXPECT_EQ(gpu_launches({y, slopes}), 2);
+}
+
 }  // namespace
 }  // namespace lazyfuse::testing

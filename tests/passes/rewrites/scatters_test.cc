@@ -1,4 +1,4 @@
-// The float scatters that a GPU computes with integers.
+// The float scatters that a GPU computes with integers, or by sorting.
 #include <gmock/gmock.h>
 
 #include <cfloat>
@@ -104,6 +104,15 @@ TEST(FloatScatters, RowsOfAnyWidthReachTheirBins) {
     const Tensor values = choices({2, rows, width}, 9).to(float32);
     const Tensor sums = index_add(ones({2, bins, width}), 1, index, values);
     expect_like({sums}, {index_add(ones({2, bins, width}), 1, index, values)});
+  }
+}
+
+// The oracle allows a sum any order, and one by one this would be many times further off.
+TEST(FloatScatters, AddALongSortedRunAsATree) {
+  for (const auto& [count, bins, width] : {std::tuple{100'000, 3, 32}, {100'000, 1'000'000, 1}}) {
+    const Tensor index = zeros({count}, {.dtype = int32});
+    const Tensor total = index_add(zeros({bins, width}), 0, index, full({count, width}, 0.1));
+    EXPECT_NEAR(on_a_gpu(total)[0], 0.1 * count, 3e-8 * count) << bins;
   }
 }
 

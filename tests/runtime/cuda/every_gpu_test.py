@@ -83,7 +83,7 @@ class EveryGpuTest(unittest.TestCase):
         self.check_kernels(30)
 
     def test_benchmark(self):
-        sets = ["tuned", "everyday", "fields", "models", "replays"]
+        sets = ["tuned", "everyday", "fields", "layers", "models", "replays"]
         for rows in [*(f"--set={name}" for name in sets), "--products"]:
             self.compile(BENCH, rows, f"--first_call={self.folder}/cache")
         self.check_kernels(150)

@@ -1,9 +1,10 @@
-// GPT-2's byte-level byte-pair encoding.
+// The byte-level byte-pair encoding of GPT-2, and of the models that took it over.
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -32,20 +33,52 @@ class Tokenizer {
       ranks_.emplace(Pair(unspell(both.substr(0, space)), unspell(both.substr(space + 1))),
                      ranks_.size());
     }
+    if (ids_.contains("<|endoftext|>")) markers_["<|endoftext|>"] = ids_.at("<|endoftext|>");
+    for (const nlohmann::json& added : file.value("added_tokens", nlohmann::json::array())) {
+      markers_[added.at("content")] = added.at("id");
+      bytes_[added.at("id")] = added.at("content");
+    }
+    if (file.contains("pre_tokenizer")) read_splitting(file.at("pre_tokenizer"));
   }
 
+  // Markers such as <|endoftext|> become their own tokens.
   std::vector<int64_t> encode(std::string_view text) const {
-    const std::string marker = "<|endoftext|>";
     std::vector<int64_t> tokens;
     while (true) {
-      const size_t end = text.find(marker);
-      for (const std::string_view word : words(text.substr(0, end))) {
+      size_t end = text.size();
+      std::string first;
+      for (const auto& [spelling, id] : markers_) {
+        if (text.find(spelling) >= end) continue;
+        end = text.find(spelling);
+        first = spelling;
+      }
+      std::ranges::copy(encode_plain(text.substr(0, end)), std::back_inserter(tokens));
+      if (first.empty()) return tokens;
+      tokens.push_back(marker(first));
+      text.remove_prefix(end + first.size());
+    }
+  }
+
+  // As in transformers, a byte that has no token is left out.
+  std::vector<int64_t> encode_plain(std::string_view text) const {
+    constexpr std::string_view kDigits = R"(\p{N}|\P{N}+)";
+    // Contractions, and runs of letters, digits, other marks or spaces. No merge crosses their
+    // ends.
+    constexpr std::string_view kWords =
+        R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+    std::vector<int64_t> tokens;
+    for (const std::string_view part : splits_digits_ ? cut(text, kDigits) : std::vector{text}) {
+      for (const std::string_view word : cut(part, kWords)) {
         for (const std::string& piece : pieces(word)) tokens.push_back(ids_.at(piece));
       }
-      if (end == std::string_view::npos) return tokens;
-      tokens.push_back(ids_.at(marker));
-      text.remove_prefix(end + marker.size());
     }
+    return tokens;
+  }
+
+  int64_t marker(const std::string& spelling) const {
+    const auto found = markers_.find(spelling);
+    if (found == markers_.end()) throw std::runtime_error("the tokenizer lacks " + spelling);
+    return found->second;
   }
 
   // A token may end in the middle of a character.
@@ -66,15 +99,23 @@ class Tokenizer {
     return bytes;
   }
 
-  // Contractions, and runs of letters, digits, other marks or spaces. No merge crosses their ends.
-  static std::vector<std::string_view> words(std::string_view text) {
-    constexpr std::string_view kPattern =
-        R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+  void read_splitting(const nlohmann::json& step) {
+    if (step.at("type") == "Sequence") {
+      for (const nlohmann::json& each : step.at("pretokenizers")) read_splitting(each);
+    } else if (step.at("type") == "Digits" && step.at("individual_digits") == true) {
+      splits_digits_ = true;
+    } else if (step.at("type") != "ByteLevel" || !step.value("use_regex", true)) {
+      throw std::runtime_error("the tokenizer splits text in an unknown way: " + step.dump());
+    }
+  }
+
+  // Into the matches of an expression that leaves nothing out.
+  static std::vector<std::string_view> cut(std::string_view text, std::string_view expression) {
     const auto raw = [](std::string_view s) { return reinterpret_cast<PCRE2_SPTR>(s.data()); };
     int error = 0;
     size_t where = 0;
     const std::shared_ptr<pcre2_code> pattern(
-        pcre2_compile(raw(kPattern), kPattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &where,
+        pcre2_compile(raw(expression), expression.size(), PCRE2_UTF | PCRE2_UCP, &error, &where,
                       nullptr),
         pcre2_code_free);
     const std::shared_ptr<pcre2_match_data> match(pcre2_match_data_create(1, nullptr),
@@ -93,7 +134,9 @@ class Tokenizer {
   // Starts from single bytes, and joins the pair that was learnt earliest until none is left.
   std::vector<std::string> pieces(std::string_view word) const {
     std::vector<std::string> parts;
-    for (const char byte : word) parts.emplace_back(1, byte);
+    for (const char byte : word) {
+      if (ids_.contains({byte})) parts.emplace_back(1, byte);
+    }
     while (true) {
       size_t best = 0;
       size_t best_rank = SIZE_MAX;
@@ -112,4 +155,6 @@ class Tokenizer {
   std::unordered_map<std::string, int64_t> ids_;
   std::unordered_map<int64_t, std::string> bytes_;
   std::map<Pair, size_t> ranks_;
+  std::map<std::string, int64_t> markers_;
+  bool splits_digits_ = false;
 };

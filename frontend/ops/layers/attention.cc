@@ -1,0 +1,94 @@
+#include <cmath>
+
+#include "frontend/ops/formulas.h"
+#include "frontend/ops/layers/factors.h"
+#include "ir/graph/infer_type.h"
+#include "lazyfuse/products.h"
+
+namespace lazyfuse {
+
+using namespace frontend;
+using namespace ir::expr;
+
+namespace {
+
+Expr masked(Call& call, Expr scores, const AttentionOptions& options) {
+  const Shape shape = scores->shape;
+  if (options.mask) {
+    const Expr mask = call.take(*options.mask);
+    call.require(!ir::is_integer(mask->dtype), "the mask must be bools or floats, not ", mask);
+    call.require_broadcasts(mask, shape);
+    scores = mask->dtype == bool_ ? where(spread(mask, shape), scores, -INFINITY)
+                                  : scores + spread(cast(mask, scores->dtype), shape);
+  }
+  if (!options.causal) return scores;
+  const auto along = [&](int dim) {
+    const DType dtype = ir::position_dtype(shape[-2] + shape[-1]);
+    return cast(positions({shape[-2], shape[-1]}, only(dim), scores->device), dtype);
+  };
+  const Expr ahead = along(1) - along(0);
+  const Expr is_seen = ahead <= scalar(static_cast<double>(shape[-1] - shape[-2]), ahead);
+  return where(broadcast(is_seen, shape), scores, -INFINITY);
+}
+
+// A softmax, but 0 in a row that is masked entirely.
+Expr shares_of(const Expr& scores) {
+  const DimMask row = only(scores.ndim() - 1);
+  const Exponentials of(detach(scores), row);
+  const Expr value = of.weights * broadcast(1 / of.divisor(), scores->shape);
+  return with_gradient(value, scores, [row](const Expr& dy, const Expr&, const Expr& y) {
+    return softmax_cotangent(dy, y, row);
+  });
+}
+
+}  // namespace
+
+// The heads that share keys are rows of one product, so the keys are read once.
+Tensor attention(In queries, In keys, In values, AttentionOptions options) {
+  Call call("attention", queries);
+  const Expr q = call.take(queries);
+  const Expr k = call.take(keys);
+  const Expr v = call.take(values);
+  const auto require = [&](bool holds, const char* problem) {
+    call.require(holds, "queries of shape ", q->shape, ", keys of shape ", k->shape,
+                 " and values of shape ", v->shape, " do not fit: ", problem);
+  };
+  require(q.ndim() >= 2 && k.ndim() >= 2 && v.ndim() >= 2, "each needs positions and a width");
+  require(q->shape[-1] == k->shape[-1], "the widths of queries and keys differ");
+  require(k->shape[-2] == v->shape[-2], "the numbers of keys and values differ");
+  const auto heads_of = [](const Expr& x) { return x.ndim() > 2 ? x->shape[-3] : 1; };
+  const int64_t heads = heads_of(q);
+  const int64_t groups = heads_of(k);
+  require(groups == heads_of(v), "the heads of keys and values differ");
+  require(heads == groups || (groups > 0 && heads % groups == 0),
+          "the heads of the queries are no multiple of the others");
+  call.require(options.dropout >= 0 && options.dropout <= 1, "dropout must be in [0, 1], not ",
+               options.dropout);
+
+  const int64_t rows = q->shape[-2];
+  const auto in_groups = [&](const Expr& x) {
+    if (heads == groups) return x;
+    return reshape(x, replace_last(x->shape, 3, {groups, heads / groups * rows, x->shape[-1]}));
+  };
+  const auto in_heads = [&](const Expr& x) {
+    return heads == groups ? x : reshape(x, replace_last(x->shape, 3, {heads, rows, x->shape[-1]}));
+  };
+  const DType dtype = floating(call.promote(call.promote(q->dtype, k->dtype), v->dtype));
+  const auto product = [&](const Expr& a, const Expr& b) {
+    return in_heads(
+        product_of(call, as_factor(call, in_groups(a), dtype), as_factor(call, b, dtype)));
+  };
+
+  const Expr plain = product(q, transposed(k));
+  const auto width = static_cast<double>(std::max<int64_t>(q->shape[-1], 1));
+  const Expr scale = scalar(options.scale.value_or(1 / std::sqrt(width)), plain);
+  Expr shares = shares_of(masked(call, plain * scale, options));
+  if (options.dropout > 0) {
+    const Tensor all = wrap(shares.node);
+    shares = {
+        node_of(dropout({all, Access::where(queries)}, options.dropout, {options.generator}))};
+  }
+  return Call::finish(cast(product(shares, v), dtype));
+}
+
+}  // namespace lazyfuse

@@ -1,0 +1,90 @@
+#include "passes/fusion/taps.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/plan/visits.h"
+
+namespace lazyfuse::passes {
+namespace {
+
+using ir::Id;
+using ir::Index;
+using ir::Range;
+
+void add_scaled(Range& sum, Range term, int64_t scale) {
+  sum.low += scale * (scale > 0 ? term.low : term.high);
+  sum.high += scale * (scale > 0 ? term.high : term.low);
+}
+
+// Bounds on `index - variable`. They are loose unless the index is that variable, shifted, and
+// perhaps clamped or reflected at a border.
+Range drift_of(const ir::IndexAlgebra& algebra, const Index& index, const Index& variable) {
+  const Range own = algebra.range(variable);
+  Range drift{index.offset, index.offset};
+  int64_t slope = -1;
+  for (const ir::Term& term : index.terms) {
+    const ir::Atom& atom = algebra.atom(term.atom);
+    if (Index(ir::Term{term.atom}) == variable) {
+      slope += term.scale;
+    } else if (atom.kind == ir::Atom::Kind::clamp && std::abs(term.scale) <= 2) {
+      const auto [low, high] = drift_of(algebra, atom.argument, variable);
+      add_scaled(drift, {std::min(low, atom.range.high - own.high), std::max(high, atom.range.low)},
+                 term.scale);
+      slope += term.scale;
+    } else {
+      add_scaled(drift, atom.range, term.scale);
+    }
+  }
+  add_scaled(drift, own, slope);
+  // Both lie inside their tensors, whatever the terms suggest.
+  const Range inside = algebra.range(index);
+  return {std::max(drift.low, inside.low - own.high), std::min(drift.high, inside.high)};
+}
+
+Range wrapped_drift_of(const ir::IndexAlgebra& algebra, Index index, const Index& variable,
+                       int64_t extent) {
+  const auto turns = std::ranges::remove_if(
+      index.terms, [&](const ir::Term& term) { return term.scale % extent == 0; });
+  index.terms.erase(turns.begin(), turns.end());
+  const auto [low, high] = drift_of(algebra, index, variable);
+  const int64_t whole = std::llround(static_cast<double>(low) / static_cast<double>(extent));
+  return {low - whole * extent, high - whole * extent};
+}
+
+}  // namespace
+
+Shape real_dims(const ir::Graph& graph, const ir::Group& map) {
+  Shape best;
+  for (const ir::Root& root : map.roots) {
+    Shape real;
+    for (const int64_t extent : ir::domain_of(graph, root.id)) {
+      if (extent != 1) real.push_back(extent);
+    }
+    if (ir::numel(real) == map.elements && real.size() > best.size()) best = real;
+  }
+  return best;
+}
+
+std::vector<Tap> taps_of(const ir::Graph& graph, const ir::Group& map, const Shape& shape,
+                         absl::FunctionRef<std::optional<Shape>(Id)> shape_of) {
+  ir::IndexAlgebra algebra;
+  ir::Place place;
+  for (const int64_t extent : shape) place.push_back(algebra.variable({0, extent - 1}));
+  const ir::Footprint footprint = ir::trace_visit(algebra, graph, map, place, shape);
+
+  std::vector<Tap> taps;
+  for (const auto& [id, at, read] : footprint.reads()) {
+    const std::optional<Shape> source = shape_of(id);
+    if (!source) continue;
+    Tap& tap = taps.emplace_back(id);
+    const ir::Place there = algebra.reshape(read, graph[id].shape, *source);
+    for (int dim = 0; dim < ir::rank(shape); ++dim) {
+      tap.drifts.push_back({drift_of(algebra, there[dim], place[dim]),
+                            wrapped_drift_of(algebra, there[dim], place[dim], (*source)[dim])});
+    }
+  }
+  return taps;
+}
+
+}  // namespace lazyfuse::passes
