@@ -122,8 +122,11 @@ class Tokenizer {
                                                   pcre2_match_data_free);
     std::vector<std::string_view> found;
     while (!text.empty()) {
-      if (pcre2_match(pattern.get(), raw(text), text.size(), 0, 0, match.get(), nullptr) < 0) {
-        throw std::runtime_error("the prompt is not UTF-8");
+      // The first match checks all of the text.
+      const uint32_t options = found.empty() ? 0 : PCRE2_NO_UTF_CHECK;
+      if (pcre2_match(pattern.get(), raw(text), text.size(), 0, options, match.get(), nullptr) <
+          0) {
+        throw std::runtime_error("the text is not UTF-8");
       }
       found.push_back(text.substr(0, pcre2_get_ovector_pointer(match.get())[1]));
       text.remove_prefix(found.back().size());

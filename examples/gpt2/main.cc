@@ -1,4 +1,5 @@
-// Continues a text with GPT-2. The text goes to standard output, and figures to standard error.
+// Continues a text with GPT-2, or fine-tunes it. The text goes to standard output, and figures to
+// standard error.
 #include <lazyfuse/lazyfuse.h>
 
 #include <CLI/CLI.hpp>
@@ -10,6 +11,7 @@
 #include "common/json_file.h"
 #include "common/tokenizer.h"
 #include "model.h"
+#include "train.h"
 
 namespace {
 
@@ -27,6 +29,7 @@ struct Options {
   double temperature = 0;
   uint64_t seed = 0;
   bool ids = false;
+  Training training;
 };
 
 // The largest of the logits plus Gumbel noise is a draw from their softmax.
@@ -76,7 +79,11 @@ void run(const Options& options) {
       });
   const Tokenizer tokenizer = read_json(options.folder / "tokenizer.json",
                                         [](const nlohmann::json& file) { return Tokenizer(file); });
-  const Gpt2 model(load_weights(options.folder), config);
+  Gpt2 model(load_weights(options.folder), config);
+  manual_seed(options.seed);
+  if (!options.training.text.empty()) {
+    return fine_tune(std::move(model), tokenizer, options.folder, options.training);
+  }
 
   std::vector<int64_t> fresh = tokenizer.encode(options.prompt);
   if (fresh.empty()) fresh = {end_of_text};  // It also begins a text.
@@ -93,7 +100,6 @@ void run(const Options& options) {
   };
 
   print();
-  manual_seed(options.seed);
   const auto next_token =
       compile([&](const Gpt2& gpt2, const Tensor& tokens, Gpt2::Cache& cache, int64_t span) {
         return choose(gpt2.feed(tokens, cache, span), options.temperature);
@@ -120,18 +126,38 @@ void run(const Options& options) {
 
 int main(int argc, char** argv) try {
   Options options;
-  CLI::App app("Continues a text with GPT-2.");
+  CLI::App app("Continues a text with GPT-2, or fine-tunes it.");
   app.option_defaults()->always_capture_default();
   app.add_option("folder", options.folder,
                  "Holds config.json, tokenizer.json and model.safetensors")
       ->required();
-  app.add_option("prompt", options.prompt, "The text to continue");
+  CLI::Option* prompt = app.add_option("prompt", options.prompt, "The text to continue");
   app.add_option("--tokens", options.tokens, "The most tokens to add")
       ->check(CLI::Range(0, INT_MAX));
   app.add_option("--temperature", options.temperature, "0 takes the likeliest token")
       ->check(CLI::Range(0.0, 100.0));
-  app.add_option("--seed", options.seed, "For a temperature above 0");
+  app.add_option("--seed", options.seed, "For a temperature above 0, and for training");
   app.add_flag("--ids", options.ids, "Print the tokens' numbers instead of text");
+
+  Training& training = options.training;
+  CLI::Option* train =
+      app.add_option("--train", training.text, "Fine-tune on this text file instead")
+          ->check(CLI::ExistingFile)
+          ->excludes(prompt);
+  train->needs(app.add_option("--save", training.result, "A new folder for the fine-tuned model")
+                   ->needs(train));
+  const CLI::Range positive(1, INT_MAX);
+  app.add_option("--steps", training.steps, "Of training")->check(positive)->needs(train);
+  app.add_option("--batch", training.batch, "The pieces of text in a step")
+      ->check(positive)
+      ->needs(train);
+  app.add_option("--length", training.length, "The tokens in a piece")
+      ->check(positive)
+      ->needs(train);
+  app.add_option("--rate", training.rate, "The highest learning rate")
+      ->check(CLI::Range(0.0, 1.0))
+      ->needs(train);
+  app.add_flag("--bfloat16", training.bfloat16, "Train with products in bfloat16")->needs(train);
   CLI11_PARSE(app, argc, argv);
   run(options);
 } catch (const std::exception& error) {

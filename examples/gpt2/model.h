@@ -1,10 +1,11 @@
-// GPT-2's forward pass, with a cache of each layer's keys and values.
+// GPT-2's forward pass: on whole texts to train, or with a cache of each layer's keys and values.
 #pragma once
 
 #include <lazyfuse/lazyfuse.h>
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <string>
 #include <vector>
@@ -31,12 +32,18 @@ class Gpt2 {
 
   Gpt2(const Weights& file, Config config) : config_(config) {
     for (const auto& [name, tensor] : file) {
+      // Some files also hold each layer's mask, and a second copy of the embedding.
+      if (name.ends_with(".attn.bias") || name.ends_with(".masked_bias") ||
+          name == "lm_head.weight")
+        continue;
       const std::string prefix = "transformer.";  // Fine-tuned models have it.
       weights_[name.substr(name.starts_with(prefix) ? prefix.size() : 0)] = tensor;
     }
   }
 
   auto tensors() { return std::tie(weights_); }
+
+  const Weights& weights() const { return weights_; }
 
   int64_t capacity() const { return weight("wpe.weight").shape()[0]; }
 
@@ -59,23 +66,49 @@ class Gpt2 {
     using namespace lazyfuse;
     const Tensor positions = cache.length + arange(tokens.numel());
     cache.length += tokens.numel();
-    Tensor x = embedding(tokens, weight("wte.weight")) + embedding(positions, weight("wpe.weight"));
-    for (int layer = 0; layer < config_.layers; ++layer) {
-      const std::string h = "h." + std::to_string(layer);
-      const Tensor qkv = linear(norm(x, h + ".ln_1"), h + ".attn.c_attn");
-      x += linear(attend(qkv, positions, cache.keys[layer], cache.values[layer], span),
-                  h + ".attn.c_proj");
-      const Tensor hidden = linear(norm(x, h + ".ln_2"), h + ".mlp.c_fc");
-      x += linear(gelu(hidden, {.approximate = true}), h + ".mlp.c_proj");
-    }
+    const DType dtype = weight("wte.weight").dtype();
+    const Tensor x = layers(tokens, positions, dtype, [&](int layer, const Tensor& qkv) {
+      return attend(qkv, positions, cache.keys[layer], cache.values[layer], span);
+    });
     return matmul(weight("wte.weight"), norm(x(-1), "ln_f"));
+  }
+
+  // Of [texts, positions]: how badly each token is foreseen from those before it. Products take
+  // their factors in `dtype`.
+  Tensor loss(const Tensor& texts, lazyfuse::DType dtype) const {
+    using namespace lazyfuse;
+    const int64_t count = texts.shape()[0];
+    const int64_t length = texts.shape()[1] - 1;
+    const auto attend_all = [&](int /*layer*/, const Tensor& qkv) {
+      const Tensor parts =
+          permute(reshape(qkv, {count, length, 3, config_.heads, -1}), {2, 0, 3, 1, 4});
+      const Tensor mixed = attention(parts(0), parts(1), parts(2), {.causal = true});
+      return reshape(transpose(mixed, 1, 2), {count, length, -1});
+    };
+    const Tensor x = layers(texts(Slice{}, Slice{0, length}), arange(length), dtype, attend_all);
+    const Tensor logits =
+        lazyfuse::linear(norm(x, "ln_f").to(dtype), weight("wte.weight").to(dtype));
+    return cross_entropy(logits.to(float32), texts(Slice{}, Slice{1}));
   }
 
  private:
   const Tensor& weight(const std::string& name) const { return weight_of(weights_, name); }
 
-  Tensor linear(const Tensor& x, const std::string& name) const {
-    return matmul(x, weight(name + ".weight")) + weight(name + ".bias");
+  Tensor layers(const Tensor& tokens, const Tensor& positions, lazyfuse::DType dtype,
+                const std::function<Tensor(int layer, const Tensor& qkv)>& mix) const {
+    using namespace lazyfuse;
+    const auto dense = [&](const Tensor& x, const std::string& name) {
+      return matmul(x.to(dtype), weight(name + ".weight").to(dtype)) +
+             weight(name + ".bias").to(dtype);
+    };
+    Tensor x = embedding(tokens, weight("wte.weight")) + embedding(positions, weight("wpe.weight"));
+    for (int layer = 0; layer < config_.layers; ++layer) {
+      const std::string h = "h." + std::to_string(layer);
+      x += dense(mix(layer, dense(norm(x, h + ".ln_1"), h + ".attn.c_attn")), h + ".attn.c_proj");
+      const Tensor hidden = dense(norm(x, h + ".ln_2"), h + ".mlp.c_fc");
+      x += dense(gelu(hidden, {.approximate = true}), h + ".mlp.c_proj");
+    }
+    return x;
   }
 
   Tensor norm(const Tensor& x, const std::string& name) const {

@@ -112,6 +112,56 @@ class Gpt2Test(unittest.TestCase):
         for part in (text[:200], text[200:]):
             self.assertEqual(self.run_gpt2(part, "--tokens=0").stdout, part.encode() + b"\n")
 
+    def train(self, text, name, *arguments):
+        (self.folder / "text.txt").write_bytes(text)
+        result = self.folder / name
+        done = self.run_gpt2("--train", self.folder / "text.txt", "--save", result, *arguments)
+        return done, re.findall(r"loss (\S+),", done.stderr.decode())
+
+    def test_first_loss_is_that_of_the_text(self):
+        text = b"the quick red fox"
+        done, losses = self.train(text, "tuned", "--steps=1", "--batch=2")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        logits = logits_of(self.weights, list(text[:-1]))
+        chosen = logits[np.arange(len(text) - 1), list(text[1:])]
+        expected = np.mean(np.log(np.exp(logits).sum(-1)) - chosen)
+        self.assertAlmostEqual(float(losses[0]), expected, delta=2e-3)
+
+    def test_learns_a_text_however_it_was_saved(self):
+        text = b"one, two,\nthree\n" * 20
+        options = ["--steps=150", "--batch=4", "--length=32", "--rate=0.01"]
+        _, losses = self.train(text, "plain", *options)
+        self.assertLess(float(losses[-1]), float(losses[0]) / 20)
+        self.train(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"), "windows", *options)
+        plain, windows = (self.folder / name / "model.safetensors" for name in ("plain", "windows"))
+        self.assertEqual(plain.read_bytes(), windows.read_bytes())
+        self.folder /= "plain"
+        self.assertEqual(self.run_gpt2("one, t", "--tokens=20").stdout, text[:26] + b"\n")
+
+    def test_trains_in_bfloat16(self):
+        _, losses = self.train(b"one, two. " * 20, "tuned", "--steps=30", "--rate=.01", "--bfloat16")
+        self.assertLess(float(losses[-1]), float(losses[0]) / 2)
+
+    def test_bad_training_names_its_cause_and_loses_nothing(self):
+        before = (self.folder / "model.safetensors").read_bytes()
+        for cause, text, name, *arguments in [
+            ("text.txt: the text is not UTF-8", b"caf\xe9", "tuned"),
+            ("text.txt: the text is not UTF-8", "hello".encode("utf-16-le"), "tuned"),
+            ("text.txt has fewer than 2 tokens", b"", "tuned"),
+            ("the model's 512", b"hello", "tuned", "--length=513"),
+            ("holds a model already", b"hello", "."),
+            ("Not a directory", b"hello", "text.txt/tuned"),
+        ]:
+            done, losses = self.train(text, name, *arguments)
+            self.assertEqual((done.returncode, losses), (1, []))
+            self.assertIn(cause, done.stderr.decode())
+        self.assertEqual((self.folder / "model.safetensors").read_bytes(), before)
+
+        self.weights["ln_f.bias"][0] = np.nan
+        save_file(self.weights, self.folder / "model.safetensors")
+        self.assertIn("no longer finite", self.train(b"hello", "tuned")[0].stderr.decode())
+        self.assertFalse((self.folder / "tuned/model.safetensors").exists())
+
     def test_bad_input_names_its_cause(self):
         def expect(cause, *arguments):
             done = self.run_gpt2(*arguments)
