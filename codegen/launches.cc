@@ -31,11 +31,11 @@ class Outline {
     key = std::move(values).finish({});
     const size_t words_of_values = key.size();
 
-    // A new field of the target stops the build here. The last two matter only to planning.
+    // A new field of the target stops the build here. Three of them matter only to planning.
     const auto [sm, vector_bytes, shared_bytes, multiprocessors, resident_threads, float64_slowdown,
-                parameter_bytes, library] = target;
+                parameter_bytes, library, has_dot_products, burdensome_bytes] = target;
     add(sm, vector_bytes, shared_bytes, multiprocessors, resident_threads, float64_slowdown);
-    add(group.kernel_shape, group.elements);
+    add(has_dot_products, group.kernel_shape, group.elements);
     add(group.roots.size(), group.overwritable.size(), local(group.leader));
     for (const ir::Root& root : group.roots) {
       add(local(root.id), root.level, root.stored, root.reuses != ir::kNone);

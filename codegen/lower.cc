@@ -18,6 +18,8 @@ ir::Launch lower_with(const Job& job, int lanes) {
       return job.target.is_gpu() ? lower_gpu_column(job, lanes) : lower_cpu_column(job, lanes);
     case ir::KernelShape::matmul:
       return job.target.is_gpu() ? lower_gpu_matmul(job, lanes) : lower_cpu_matmul(job, lanes);
+    case ir::KernelShape::nest:
+      return job.target.is_gpu() ? lower_gpu_nest(job, lanes) : lower_cpu_nest(job, lanes);
     case ir::KernelShape::scan: return lower_scan(job, lanes);
     case ir::KernelShape::sort: return lower_sort(job, lanes);
     case ir::KernelShape::scatter: return lower_scatter(job, lanes);

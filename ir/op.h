@@ -28,10 +28,12 @@ enum class OpKind : uint8_t {
   fold,
   reduction,
   lookup,
-  scan,  // This and the next three lead a kernel.
+  tile,  // Only a nest can compute it.
+  scan,  // This and the next four lead a kernel.
   sort,
   scatter,
   product,
+  nest,
   control,
 };
 
@@ -112,7 +114,7 @@ constexpr bool is_reduction(Op op) { return is_kind<OpKind::reduction>(op); }
 constexpr bool walks_operands(Op op) { return is_kind<OpKind::reduction, OpKind::assembly>(op); }
 constexpr bool is_scatter(Op op) { return is_kind<OpKind::scatter>(op); }
 constexpr bool leads_kernel(Op op) {
-  return is_kind<OpKind::scan, OpKind::sort, OpKind::scatter, OpKind::product>(op);
+  return is_kind<OpKind::scan, OpKind::sort, OpKind::scatter, OpKind::product, OpKind::nest>(op);
 }
 
 inline constexpr int kMaxConcat = 16;  // No op of a graph has more operands.

@@ -16,19 +16,37 @@ class Library;
 inline constexpr int kFewParameterBytes = 4096;
 inline constexpr int kManyParameterBytes = 32764;
 
+inline constexpr int kOldestGpu = 75;
+
+// From which GPU on tensor cores multiply factors of this dtype.
+constexpr int lowest_sm_with_tensor_cores(DType factors) {
+  if (factors == float16) return kOldestGpu;
+  return factors == bfloat16 || factors == int8 || factors == uint8 ? 80 : INT32_MAX;
+}
+
 struct Target {
   int sm = 0;                // A GPU's compute capability, as 86 for 8.6; 0 for this machine's CPU.
   int vector_bytes = 16;     // The widest access: 16 on a GPU; 16, 32 or 64 on a CPU.
   int64_t shared_bytes = 0;  // The most shared memory that a block may ask for.
 
-  // The rest is of a GPU.
+  // These are of a GPU.
   int multiprocessors = 1;
   int resident_threads = 2048;  // The most that one multiprocessor holds.
   int float64_slowdown = 2;     // Float32 operations in the time of a float64 one.
   int parameter_bytes = kManyParameterBytes;
   Library* library = nullptr;  // cuBLASLt, if a plan may hand products to it.
 
+  bool has_dot_products = false;  // A CPU has those of AVX-512: BF16 and VNNI.
+  // A temporary of so many bytes is worth some time to do without.
+  int64_t burdensome_bytes = int64_t{1} << 30;
+
   bool is_gpu() const { return sm != 0; }
+  // Whether it multiplies matrices of this dtype faster than the same ones in 32 bits.
+  bool keeps_narrow(DType factors) const {
+    if (is_gpu()) return sm >= lowest_sm_with_tensor_cores(factors);
+    return factors == int8 || factors == uint8 ||
+           (factors == bfloat16 && has_dot_products && vector_bytes == 64);
+  }
   // How many blocks of this size one multiprocessor holds, if their registers allow.
   int resident_blocks(int threads) const { return std::max(resident_threads / threads, 1); }
   // So many blocks leave hardly a multiprocessor idle.
@@ -52,15 +70,7 @@ inline constexpr std::array<NamedGpu, 6> kNamedGpus{{
     {"sm_120", {120, 16, 99 << 10, 170, 1536, 64}},  // GeForce RTX 5090
 }};
 
-inline constexpr int kOldestGpu = 75;
-
 inline constexpr int kWarpSize = 32;
-
-// From which GPU on tensor cores multiply factors of this dtype.
-constexpr int lowest_sm_with_tensor_cores(DType factors) {
-  if (factors == float16) return kOldestGpu;
-  return factors == bfloat16 || factors == int8 || factors == uint8 ? 80 : INT32_MAX;
-}
 
 // Up to so many tensors whose elements take turns in memory are taken apart and put together in
 // registers.

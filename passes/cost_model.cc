@@ -131,9 +131,33 @@ bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_by
 }
 
 bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target& target) {
-  constexpr double kTermsToRepayElement = 100;
+  // A CPU's tile gathers each element once, so a copy pays where several tiles need it.
+  const double terms_to_repay_element = target.is_gpu() ? 100 : 256;
   const double launch = 0x1p20 * target.multiprocessors;
-  return terms_of(sizes) > launch + kTermsToRepayElement * static_cast<double>(elements);
+  return terms_of(sizes) > launch + terms_to_repay_element * static_cast<double>(elements);
+}
+
+// The hidden layer of a perceptron is a few times its input, and is better stored.
+bool is_square(const ir::ProductSizes& sizes) {
+  constexpr int64_t kLeastGrowth = 8;
+  const int64_t shorter = std::min(sizes.rows, sizes.columns);
+  return sizes.inner <= kWidestNest &&
+         shorter >= std::max<int64_t>(kLeastGrowth * sizes.inner, 2 * ir::kNestTile);
+}
+
+// Only tensor cores compute a product again about as fast as it can be read. Elsewhere nests take
+// longer, unless there is just one.
+bool nests_pay(const NestedSquare& square, const ir::Target& target) {
+  constexpr int64_t kEnoughCpuBlocks = 32;
+  constexpr int64_t kCpuBlockBytes = 512 << 10;  // Less is not worth another thread.
+  constexpr int64_t kCpuCacheBytes = 4 << 20;
+  const int64_t bytes = square.elements * element_size(square.dtype);
+  const int64_t enough_blocks =
+      target.is_gpu() ? target.enough_blocks() : std::min(bytes / kCpuBlockBytes, kEnoughCpuBlocks);
+  const bool is_faster = target.is_gpu()
+                             ? square.is_narrow && outgrows_chip(square.elements, target)
+                             : square.nests == 1 && bytes > kCpuCacheBytes;
+  return square.fewest_blocks >= enough_blocks && (is_faster || bytes >= target.burdensome_bytes);
 }
 
 int64_t parts_for(const ir::Rows& rows, const ir::Target& target) {

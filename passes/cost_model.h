@@ -68,9 +68,22 @@ inline constexpr double kMarginOfStencil = 1.1;
 // `unfused_bytes` more to be written and read back.
 bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes);
 
-// Whether loading a factor in vectors gains tensor cores more than a copy of so many elements
-// costs.
+// Whether loading a factor in vectors gains a product more than a copy of so many elements costs.
 bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target& target);
+
+// Whether a product is so much larger than its factors that nests may compute it for each reader.
+bool is_square(const ir::ProductSizes& sizes);
+inline constexpr int64_t kWidestNest = 256;  // Of such an inner dim, and of a nest's result.
+
+// Such products and their maps, as nests would have them.
+struct NestedSquare {
+  int64_t elements = 0;  // Of one product.
+  DType dtype = float32;
+  int nests = 0;
+  int64_t fewest_blocks = INT64_MAX;  // Of any of the nests.
+  bool is_narrow = true;              // All the factors have 16 bits.
+};
+bool nests_pay(const NestedSquare& square, const ir::Target& target);
 
 // These bound the time to compile a kernel, its registers and its parameters.
 struct CodeLimits {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "ir/index/product.h"
 #include "ir/plan/sorting.h"
 #include "ir/plan/visits.h"
 
@@ -64,7 +65,7 @@ double bytes_moved(const ir::Plan& plan, const ir::Group& group) {
 double seconds_to_multiply(const ir::Graph& graph, const ir::Value& product, const Rates& rates) {
   const bool is_library = product.op == Op::library_call;
   const int64_t inner =
-      is_library ? product.as<ir::LibraryProduct>().inner : product.as<ir::Product>().span;
+      is_library ? product.as<ir::LibraryProduct>().inner : ir::ProductSizes(graph, product).span;
   const bool is_narrow =
       rates.narrow_terms > 0 && element_size(graph[product.operands[0]].dtype) < 4;
   // Generated kernels reach half of cuBLASLt's speed on tensor cores.
@@ -174,7 +175,7 @@ Estimate estimate(const ir::Plan& plan, const ir::Group& group, const ir::Target
   }
   for (const Id id : group.values) {
     const ir::Value& value = plan.graph[id];
-    if (ir::is_kind<ir::OpKind::product>(value.op)) {
+    if (ir::is_kind<ir::OpKind::product, ir::OpKind::tile, ir::OpKind::nest>(value.op)) {
       estimate.arithmetic += seconds_to_multiply(plan.graph, value, rates);
     } else if (!ir::is_scatter(value.op)) {
       estimate.arithmetic += work_of(plan.graph, value, target) / rates.work;

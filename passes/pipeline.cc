@@ -9,6 +9,8 @@
 #include "passes/rewrites/folds.h"
 #include "passes/rewrites/layouts.h"
 #include "passes/rewrites/library_products.h"
+#include "passes/rewrites/nests/masks.h"
+#include "passes/rewrites/nests/nests.h"
 #include "passes/rewrites/products.h"
 #include "passes/rewrites/radix_sort.h"
 #include "passes/rewrites/scatters/scatters.h"
@@ -29,7 +31,10 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   };
 
   run("simplify", simplify);
-  if (target.is_gpu()) run("narrow_factors", narrow_factors, target);
+  run("transpose_products", transpose_products);
+  run("narrow_factors", narrow_factors, target);
+  if (fuse) run("form_nests", form_nests, target, limits);
+  if (fuse) run("skip_masked_tiles", skip_masked_tiles);
   if (target.library != nullptr) run("choose_library_products", choose_library_products, target);
   run("reshape_products", reshape_products, target);
   run("assign_in_place", assign_in_place);
@@ -41,7 +46,7 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   if (target.is_gpu()) run("sort_by_digits", sort_by_digits, target);
   run("split_lines", split_lines, target);
   run("simplify", simplify);
-  if (fuse && target.is_gpu()) run("lay_out_factors", lay_out_factors, target);
+  if (fuse) run("lay_out_factors", lay_out_factors, target);
   run("share_reshaped_outputs", share_reshaped_outputs);
   plan.groups =
       form_groups(plan.graph, choose_roots(plan.graph, target, fuse, limits), target, fuse, limits);

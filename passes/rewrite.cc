@@ -68,6 +68,13 @@ Id GraphBuilder::literal(const ir::Value& like, const Shape& shape, ir::Bits bit
   return add(ir::Op::literal, like, shape, {}, ir::Literal{bits});
 }
 
+Id transposed(GraphBuilder& graph, Id matrices) {
+  const ir::Value value = graph[matrices];
+  const ir::Attributes order = ir::Permutation{{0, 2, 1}};
+  if (value.attributes == order) return value.operands[0];
+  return graph.infer(ir::Op::permute, value, {matrices}, order);
+}
+
 bool contains(const ir::Graph& graph, ir::Op op) {
   return std::ranges::find(graph.values, op, &ir::Value::op) != graph.values.end();
 }

@@ -40,6 +40,9 @@ class GraphBuilder {
   absl::flat_hash_set<ir::Id, ByValue, ByValue> known_;  // Ids alone, to stay in the CPU's cache.
 };
 
+// A view of a stack of matrices, with its rows for columns.
+ir::Id transposed(GraphBuilder& graph, ir::Id matrices);
+
 // Gives the replacement of the old graph's value `id`, whose operands are already replaced.
 using Rule = absl::FunctionRef<ir::Id(GraphBuilder& graph, ir::Id id, ir::Value value)>;
 

@@ -81,6 +81,16 @@ class LlvmBuilder : public llvm::IRBuilder<> {
     return whole;
   }
 
+  // Gives each argument the type that the intrinsic likes.
+  Value* call_with_bits(llvm::Intrinsic::ID intrinsic, Values arguments) {
+    llvm::Function* function = llvm::Intrinsic::getOrInsertDeclaration(&module, intrinsic);
+    for (const llvm::Argument& parameter : function->args()) {
+      Value*& argument = arguments[parameter.getArgNo()];
+      argument = CreateBitCast(argument, parameter.getType());
+    }
+    return CreateCall(function, arguments);
+  }
+
   llvm::BasicBlock* new_block(const char* name) {
     return llvm::BasicBlock::Create(getContext(), name, GetInsertBlock()->getParent());
   }

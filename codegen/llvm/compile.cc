@@ -90,7 +90,7 @@ MachineName machine_name(const ir::Kernel& kernel, const ir::Target& target) {
   switch (target.vector_bytes) {
     case 16: return {triple, "x86-64", ""};
     case 32: return {triple, "x86-64-v3", ""};
-    case 64: return {triple, "x86-64-v4", ""};
+    case 64: return {triple, "x86-64-v4", target.has_dot_products ? "+avx512bf16,+avx512vnni" : ""};
     default: ir::fail("unknown CPU vector width");
   }
 }
@@ -255,9 +255,12 @@ std::string run_llvm(const ir::Kernel& kernel, const ir::Target& target,
 }  // namespace
 
 ir::Target host_target() {
-  ir::Target target{.shared_bytes = int64_t{256} << 10};  // A small part of a usual stack.
+  ir::Target target{.shared_bytes = int64_t{256} << 10,  // A small part of a usual stack.
+                    .burdensome_bytes = int64_t{128} << 20};
   if (__builtin_cpu_supports("x86-64-v3")) target.vector_bytes = 32;
   if (__builtin_cpu_supports("x86-64-v4")) target.vector_bytes = 64;
+  target.has_dot_products =
+      __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni");
   return target;
 }
 

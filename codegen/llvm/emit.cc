@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "codegen/llvm/builder.h"
+#include "codegen/llvm/dot.h"
 #include "codegen/llvm/memory.h"
 #include "codegen/llvm/numerics.h"
 #include "codegen/llvm/tensor_cores.h"
@@ -175,6 +176,10 @@ class Emitter {
       case Code::extract:
         return b_.extract(operands[0], static_cast<int>(instruction.immediate), type.lanes);
       case Code::pack: return b_.join(operands);
+      case Code::interleave:
+        return b_.CreateShuffleVector(as_vector(operands[0]), as_vector(operands[1]),
+                                      llvm::createInterleaveMask(type.lanes / 2, 2));
+      case Code::regroup: return b_.CreateBitCast(operands[0], b_.register_type(type));
       case Code::load:
         return is_copied_async(registers_.size()) ? nullptr
                                                   : memory_.load(instruction, operands[0]);
@@ -191,6 +196,7 @@ class Emitter {
         return emit_load_matrices(b_, instruction, memory_.address(instruction, operands[0], 0));
       case Code::mma:
         return emit_mma(b_, kernel_.body[instruction.operands[0]].type.dtype, operands);
+      case Code::dot: return emit_dot(b_, type, operands);
       case Code::variable: return variable(operands[0]);
       case Code::read: return b_.CreateLoad(b_.register_type(type), operands[0]);
       case Code::assign: return b_.CreateStore(operands[1], operands[0]);
@@ -223,6 +229,10 @@ class Emitter {
   Value* splat(Value* scalar, ir::Type type) {
     if (gpu_ || type.dtype != bool_) return b_.splat(scalar, type.lanes);
     return b_.CreateIsNeg(b_.splat(b_.CreateSExt(scalar, b_.getInt32Ty()), type.lanes));
+  }
+
+  Value* as_vector(Value* value) {
+    return lanes_of(value) > 1 ? value : b_.CreateVectorSplat(1, value);
   }
 
   Value* lane_index(ir::Type type) {

@@ -23,15 +23,9 @@ Values fields_of(LlvmBuilder& b, Value* structure) {
   return fields;
 }
 
-// Each argument is 32 bits, of whatever type the intrinsic likes.
 Values call(LlvmBuilder& b, nvvm::ID intrinsic, Values arguments, const Values& sums) {
-  llvm::Function* function = nvvm::getOrInsertDeclaration(&b.module, intrinsic);
   arguments.append(sums);
-  for (const llvm::Argument& parameter : function->args()) {
-    Value*& argument = arguments[parameter.getArgNo()];
-    argument = b.CreateBitCast(argument, parameter.getType());
-  }
-  return fields_of(b, b.CreateCall(function, arguments));
+  return fields_of(b, b.call_with_bits(intrinsic, arguments));
 }
 
 nvvm::ID whole_mma(DType dtype) {

@@ -46,6 +46,8 @@ int64_t turning_point(int64_t scale, int64_t bound) {
 
 }  // namespace
 
+bool Job::reads(Id id) const { return std::ranges::binary_search(group.reads, id); }
+
 bool Job::walks_domain(const ir::Root& root) const {
   return ir::walks_domain(graph(), group, root);
 }
@@ -159,6 +161,24 @@ Shape merged_dims(const Job& job) {
     if (outer_stride % stride == 0) dims.push_back(std::exchange(outer_stride, stride) / stride);
   }
   return dims;
+}
+
+int64_t run_length(const Job& job, Id id, int dim) {
+  const Shape& shape = job.graph()[id].shape;
+  if (shape[dim] == 1) return 1;
+  ir::IndexAlgebra algebra;
+  ir::Place place;
+  for (const int64_t extent : shape) place.push_back(algebra.variable({0, extent - 1}));
+  ir::Footprint footprint(algebra, job.graph());
+  footprint.trace(id, place, [&](Id other) { return job.reads(other); });
+  int64_t length = shape[dim];
+  for (const Atom& atom : atoms_of(place[dim], footprint, algebra)) {
+    if (atom.kind == Atom::Kind::quotient && atom.argument == place[dim] &&
+        length % atom.constant == 0) {
+      length = atom.constant;
+    }
+  }
+  return length;
 }
 
 Index StridedRead::position(const ir::Place& place) const {

@@ -17,6 +17,7 @@ struct Job {
   bool needs_wide_indices = false;  // Whatever the sizes of its tensors.
 
   const ir::Graph& graph() const { return plan.graph; }
+  bool reads(ir::Id id) const;
   bool walks_domain(const ir::Root& root) const;  // As opposed to the results, or one number.
 };
 
@@ -44,6 +45,10 @@ ir::Rows reduced_rows(const Job& job);
 
 // The domain with as few dims as its accesses need: dims that all of them treat as one are merged.
 Shape merged_dims(const Job& job);
+
+// The length of the runs into which a value's reads cut one of its dims, as an image's rows cut the
+// pixels of its windows.
+int64_t run_length(const Job& job, ir::Id id, int dim);
 
 // A read whose position is a plain sum of the domain's coordinates.
 struct StridedRead {

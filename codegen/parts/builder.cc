@@ -49,6 +49,16 @@ Val extract(Val vector, int first, int lanes) {
       {Code::extract, {vector.type.dtype, lanes}, {vector.reg}, static_cast<uint64_t>(first)});
 }
 
+Val interleave(Val a, Val b) {
+  return a.builder->emit({Code::interleave, {a.type.dtype, 2 * a.lanes()}, {a.reg, b.reg}});
+}
+
+Val regroup(Val value, DType dtype) {
+  if (value.type.dtype == dtype) return value;
+  const int64_t lanes = value.lanes() * element_size(value.type.dtype) / element_size(dtype);
+  return value.builder->emit({Code::regroup, {dtype, static_cast<int>(lanes)}, {value.reg}});
+}
+
 Val count_ones(Val bits) { return bits.builder->emit({Code::count_ones, {int32}, {bits.reg}}); }
 
 Val split_off(Val& number, int64_t extent) {

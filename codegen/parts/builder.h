@@ -53,6 +53,8 @@ Val cast(Val value, DType dtype);
 Val bitcast(Val value, DType dtype);
 Val splat(Val value, int lanes);  // Leaves a vector as it is.
 Val extract(Val vector, int first, int lanes = 1);
+Val interleave(Val a, Val b);
+Val regroup(Val value, DType dtype);
 Val count_ones(Val bits);
 // The remainder of a number that is not negative by a size. The quotient takes the number's place.
 Val split_off(Val& number, int64_t extent);

@@ -169,6 +169,7 @@ Val Elements::compute(Id id, const Place& place) {
     case Op::reduce_range: return reduce_range(id, place);
     case Op::fold_pad:
     case Op::fold_windows: return fold(id, place, {}, true);
+    case Op::tile_product: ir::fail("a tile product is read outside its nest's tile");
     default: return operand(id, 0, place);
   }
 }

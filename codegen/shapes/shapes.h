@@ -19,6 +19,8 @@ bool has_short_rows(const Job& job, const ir::Rows& rows, int lanes);
 ir::Launch lower_short_rows(const Job& job, const ir::Rows& rows);
 ir::Launch lower_gpu_column(const Job& job, int lanes);
 ir::Launch lower_cpu_column(const Job& job, int lanes);
+ir::Launch lower_gpu_nest(const Job& job, int lanes);
+ir::Launch lower_cpu_nest(const Job& job, int lanes);
 ir::Launch lower_scan(const Job& job, int lanes);
 ir::Launch lower_sort(const Job& job, int lanes);
 ir::Launch lower_digits(const Job& job);

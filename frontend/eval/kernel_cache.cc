@@ -62,7 +62,8 @@ std::string compile(const ir::Kernel& kernel, runtime::Backend& backend) {
 std::string disk_key(const ir::Kernel& kernel, const runtime::Backend& backend) {
   // The rest of the target has had its effect on the kernel already.
   const ir::Target target = target_of(backend);
-  return absl::StrCat(target.sm, " ", target.vector_bytes, "\n", ir::to_string(kernel));
+  return absl::StrCat(target.sm, " ", target.vector_bytes, " ", target.has_dot_products, "\n",
+                      ir::to_string(kernel));
 }
 
 std::string find_or_compile(const ir::Kernel& kernel, runtime::Backend& backend) {

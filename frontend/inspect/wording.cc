@@ -68,6 +68,7 @@ const char* remedy_for_own_kernel(const Explanation& explanation, const Boundary
     default: break;
   }
   switch (writer.group.kernel_shape) {
+    case nest: return "each reduction or product of a square that is not stored has its own kernel";
     case matmul:
       return "a product takes elementwise ops after it, but no reduction of rows or columns";
     case scan: return "a scan takes elementwise ops after it, but no reduction of rows or columns";

@@ -167,6 +167,8 @@ struct Product {
   bool operator==(const Product&) const = default;
 };
 
+inline constexpr int kNestTile = 64;  // The side of a tile of an Op::nest's terms.
+
 // Tensor cores take 16-bit floats for float32 sums, and 8-bit integers for sums of up to 32 bits.
 bool is_tensor_core_product(DType factors, DType sums);
 

@@ -332,20 +332,41 @@ TensorType distribute(const Use& in) {
   return {int64, in[0].shape};
 }
 
-TensorType matmul(const Use& in) {
-  const auto [span, sums] = in.value.as<Product>();
+void require_factors(const Use& in) {
   require_rank(in, 0, 3);
   require_rank(in, 1, 3);
-  in.require_of(0, !is_half(sums), "a 16-bit float must first be cast to float32");
-  if (!is_tensor_core_product(in[0].dtype, sums)) require_dtype(in, 0, sums);
   require_dtype(in, 1, in[0].dtype);
-
   const Shape& a = in[0].shape;
   const Shape& b = in[1].shape;
   in.require_of(1, a[0] == b[0] && a[2] == b[1], "its shape must start with ", a[0], ", ", a[2]);
+}
+
+TensorType matmul(const Use& in) {
+  const auto [span, sums] = in.value.as<Product>();
+  in.require_of(0, !is_half(sums), "a 16-bit float must first be cast to float32");
+  if (!is_tensor_core_product(in[0].dtype, sums)) require_dtype(in, 0, sums);
+  require_factors(in);
+
+  const Shape& a = in[0].shape;
+  const Shape& b = in[1].shape;
   if (span == a[2]) return {sums, {a[0], a[1], b[2]}};
   in.require(span > 0 && span % Product::kSpanUnit == 0, "its span is not aligned");
   return {sums, {ceil_div(a[2], span) * a[0], a[1], b[2]}};
+}
+
+TensorType nest(const Use& in) {
+  in.require(in.count() == 2 || in.count() == 3, "it takes 2 or 3 operands");
+  require_rank(in, 0, 3);
+  const Shape& terms = in[0].shape;
+  const int last = in.count() - 1;
+  const Shape tiles{terms[0], ceil_div(terms[1], kNestTile), ceil_div(terms[2], kNestTile)};
+  in.require_of(last, in[last].dtype == bool_ && in[last].shape == tiles,
+                "it must be bools of shape ", tiles);
+  if (last == 1) return {in[0].dtype, {terms[0], terms[1], 1}};
+
+  in.require(in.value.as<Combining>().combine == Op::add, "a product adds");
+  require_factors(in);
+  return {is_half(in[0].dtype) ? float32 : in[0].dtype, {terms[0], terms[1], in[1].shape[2]}};
 }
 
 TensorType library_call(const Use& in) {
@@ -442,7 +463,9 @@ TensorType scatter_parts(const Use& in) {
     case Op::merge: return sort(in);
     case Op::count_digits: return count_digits(in);
     case Op::distribute: return distribute(in);
-    case Op::matmul: return matmul(in);
+    case Op::matmul:
+    case Op::tile_product: return matmul(in);
+    case Op::nest: return nest(in);
     case Op::library_call: return library_call(in);
     case Op::check_index: return check_index(in);
     case Op::gather: return gather(in);

@@ -82,6 +82,7 @@ std::string attributes_text(const Graph& graph, const Value& value,
       return field("extent", bounds.extent) + flag("wrap", bounds.negatives_wrap);
     }
     case Op::reduce_range:
+    case Op::nest:
     case Op::scatter:
     case Op::scatter_parts: return combining_op(value);
     case Op::scan: {

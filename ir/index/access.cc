@@ -254,7 +254,7 @@ void Footprint::trace_root(Id id, const Place& place, absl::FunctionRef<bool(Id)
     return;
   }
   if (is_fold(value.op)) return trace_fold(id, place, is_stored);
-  if (leads_kernel(value.op)) {
+  if (leads_kernel(value.op) || value.op == Op::tile_product) {
     for (const Id operand : value.operands) trace(operand, anywhere_in(operand), is_stored);
     return;
   }

@@ -33,21 +33,24 @@ ProductSizes::ProductSizes(const Graph& graph, const Value& matmul)
       rows(matmul.shape[1]),
       inner(graph[matmul.operands[0]].shape[2]),
       columns(matmul.shape[2]),
-      span(matmul.as<Product>().span) {}
+      span(matmul.op == Op::nest ? inner : matmul.as<Product>().span) {}
 
 // Steps are taken in the middle, away from the borders of pads.
-bool is_row_major(const Graph& graph, Id operand, absl::FunctionRef<bool(Id)> is_stored) {
+int64_t distance_along(const Graph& graph, Id operand, int dim,
+                       absl::FunctionRef<bool(Id)> is_stored) {
   const Shape& shape = graph[operand].shape;
-  const auto distance_along = [&](int dim) {
-    Place here{0, shape[1] / 2, shape[2] / 2};
-    if (shape[dim] == 2) here[dim] = 0;
-    Place next = here;
-    if (shape[dim] > 1) next[dim] = here[dim] + 1;
-    const int64_t step = position_in_memory(graph, operand, next, is_stored) -
-                         position_in_memory(graph, operand, here, is_stored);
-    return step == 0 ? std::numeric_limits<int64_t>::max() : std::abs(step);
-  };
-  return distance_along(2) <= distance_along(1);
+  Place here{0, shape[1] / 2, shape[2] / 2};
+  if (shape[dim] == 2) here[dim] = 0;
+  Place next = here;
+  if (shape[dim] > 1) next[dim] = here[dim] + 1;
+  const int64_t step = position_in_memory(graph, operand, next, is_stored) -
+                       position_in_memory(graph, operand, here, is_stored);
+  return step == 0 ? std::numeric_limits<int64_t>::max() : std::abs(step);
+}
+
+bool is_row_major(const Graph& graph, Id operand, absl::FunctionRef<bool(Id)> is_stored) {
+  return distance_along(graph, operand, 2, is_stored) <=
+         distance_along(graph, operand, 1, is_stored);
 }
 
 }  // namespace lazyfuse::ir

@@ -7,7 +7,7 @@
 
 namespace lazyfuse::ir {
 
-// The sizes of an Op::matmul.
+// The sizes of an Op::matmul, an Op::tile_product or an Op::nest.
 struct ProductSizes {
   ProductSizes(const Graph& graph, const Value& matmul);
 
@@ -18,8 +18,17 @@ struct ProductSizes {
   int64_t span;  // How much of the inner dim each part sums.
 };
 
-// Whether an operand's neighbours along its last dim lie at least as close in memory as those along
-// the dim before. It is a guess that only speed depends on.
+// Whether it is a nest without a factor.
+inline bool only_reduces(const Value& value) {
+  return value.op == Op::nest && value.operands.size() == 2;
+}
+
+// How far apart an operand's neighbours along a dim lie in memory, if they differ. It is a guess
+// that only speed depends on.
+int64_t distance_along(const Graph& graph, Id operand, int dim,
+                       absl::FunctionRef<bool(Id)> is_stored);
+
+// Whether those along its last dim lie at least as close as those along the dim before.
 bool is_row_major(const Graph& graph, Id operand, absl::FunctionRef<bool(Id)> is_stored);
 
 }  // namespace lazyfuse::ir

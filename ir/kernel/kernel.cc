@@ -69,6 +69,8 @@ CodeInfo info(Code code) {
     case Code::splat: return {"splat", pure, 1};
     case Code::extract: return {"extract", pure, 1};
     case Code::pack: return {"pack", pure, OpInfo::kVaries};
+    case Code::interleave: return {"interleave", pure, 2};
+    case Code::regroup: return {"regroup", pure, 1};
     case Code::load: return {"load", value, 1, true};
     case Code::store: return {"store", effect, 2, true};
     case Code::async_copy: return {"async_copy", effect, 2, true};
@@ -88,6 +90,7 @@ CodeInfo info(Code code) {
     case Code::ballot: return {"ballot", value, 1, false, kOldestGpu};
     case Code::count_ones: return {"count_ones", pure, 1, false, kOldestGpu};
     case Code::mma: return {"mma", value, 3, false, kOldestGpu};
+    case Code::dot: return {"dot", pure, 3};
     case Code::wait_copies: return {"wait_copies", effect, 0};
     case Code::fence: return {"fence", effect, 0};
   }

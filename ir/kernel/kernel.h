@@ -35,6 +35,8 @@ enum class Code : uint8_t {
   splat,       // Its scalar operand in every lane.
   extract,     // As many lanes of its operand as the type has, from lane `immediate` on.
   pack,        // A vector of its scalar operands.
+  interleave,  // The lanes of two vectors of one type, in turn.
+  regroup,     // The same bytes in lanes of another size, as if they went through memory.
 
   // These name an array in `immediate`. With a scalar index, a vector covers consecutive
   // elements; with a vector index, each lane has its own.
@@ -80,6 +82,10 @@ enum class Code : uint8_t {
   // (r, c), (r + 8, c), (r, c + 4), (r + 8, c + 4), and of column r. Its sums are columns 2c and
   // 2c + 1 of row r, and then of row r + 8.
   mma,
+  // A CPU's a * b + sums on a whole register. Each uint32 of a and b is two factors, whose products
+  // go into one sum, the upper first: int16 for int32 sums, and bfloat16 for float32 sums. The
+  // latter needs Target::has_dot_products, and takes any denormal factor or sum for 0.
+  dot,
 
   wait_copies,  // Waits until each `async_copy` of this thread has finished.
   fence,        // Orders this thread's global accesses for every other block (acquire and release).

@@ -25,6 +25,13 @@ size_t operand_count(const Instruction& instruction) {
   return instruction.code == Code::pack ? instruction.type.lanes : info(instruction.code).operands;
 }
 
+int64_t bytes_of(Type type) { return type.lanes * element_size(type.dtype); }
+
+bool has_dot(const Target& target, Type sums) {
+  return !target.is_gpu() && bytes_of(sums) == target.vector_bytes &&
+         target.keeps_narrow(is_float(sums.dtype) ? bfloat16 : int8);
+}
+
 int lowest_sm(const Kernel& kernel, const Instruction& instruction) {
   if (instruction.code != Code::mma) return info(instruction.code).lowest_sm;
   return lowest_sm_with_tensor_cores(kernel.body[instruction.operands[0]].type.dtype);
@@ -106,6 +113,15 @@ class Verifier {
             immediate < kMaxLanes && static_cast<int>(immediate) + type.lanes <= operand(0).lanes,
             "passes the last lane");
         return typed(type.dtype == operand(0).dtype);
+      case Code::interleave:
+        return typed(operand(0) == operand(1) && type == Type{type.dtype, 2 * operand(0).lanes} &&
+                     type.dtype == operand(0).dtype);
+      case Code::regroup:
+        return typed(type.dtype != bool_ && operand(0).dtype != bool_ &&
+                     bytes_of(type) == bytes_of(operand(0)));
+      case Code::dot:
+        return typed((type.dtype == float32 || type.dtype == int32) && operand(2) == type &&
+                     operand(0) == Type{uint32, type.lanes} && operand(1) == operand(0));
       case Code::load:
       case Code::store:
       case Code::async_copy:
@@ -228,7 +244,10 @@ void verify(const Kernel& kernel) {
 void verify(const Kernel& kernel, const Target& target) {
   verify(kernel);
   for (Reg reg = 0; reg < std::ssize(kernel.body); ++reg) {
-    const int lowest = lowest_sm(kernel, kernel.body[reg]);
+    const Instruction& instruction = kernel.body[reg];
+    check(instruction.code != Code::dot || has_dot(target, instruction.type),
+          "the target has no such dot product");
+    const int lowest = lowest_sm(kernel, instruction);
     if (target.sm >= lowest) continue;
     fail(absl::StrCat("in kernel ", kernel.name, ", `", to_string(kernel, reg), "` needs sm_",
                       lowest));

@@ -161,6 +161,7 @@ const char* name(KernelShape shape) {
     case KernelShape::sort: return "sort";
     case KernelShape::scatter: return "scatter";
     case KernelShape::matmul: return "matmul";
+    case KernelShape::nest: return "nest";
   }
   fail("unknown kernel shape");
 }

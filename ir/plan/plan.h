@@ -19,6 +19,7 @@ enum class KernelShape : uint8_t {
   sort,
   scatter,
   matmul,
+  nest,
 };
 
 // Why a value is in memory.
@@ -73,8 +74,9 @@ struct Group {
 
   Id leader = kNone;  // The root that leads_kernel(), if there is one.
 
-  // The reads that a root of a map may be stored over: each thread reads only the elements that it
-  // then stores. The kernel is the same whether or not a root does take such a buffer.
+  // The reads that a map, or one after a product, may be stored over: each thread reads only the
+  // elements that it then stores. The kernel is the same whether or not a root does take such a
+  // buffer.
   std::vector<Id> overwritable{};
   // This group and the one before it do not depend on each other. In a run of such groups, those
   // whose kernels turn out equal become one combo.

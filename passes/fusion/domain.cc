@@ -18,6 +18,7 @@ ir::KernelShape Domains::kernel_shape(const Domain& domain) const {
     case ir::OpKind::sort: return ir::KernelShape::sort;
     case ir::OpKind::scatter: return ir::KernelShape::scatter;
     case ir::OpKind::product: return ir::KernelShape::matmul;
+    case ir::OpKind::nest: return ir::KernelShape::nest;
     default: ir::fail("this op leads no kernel");
   }
 }

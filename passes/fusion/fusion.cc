@@ -337,7 +337,10 @@ class Fuser {
   }
 
   std::vector<Id> overwritable_reads(const ir::Group& group) {
-    if (group.kernel_shape != ir::KernelShape::map || group.elements == 1) return {};
+    using enum ir::KernelShape;
+    const bool visits_once =
+        group.kernel_shape == map || group.kernel_shape == matmul || group.kernel_shape == nest;
+    if (!visits_once || group.elements == 1) return {};
     std::vector<Id> ids;
     for (const Id id : group.reads) {
       const auto fits = [&](const ir::Root& root) { return fits_over(graph_, root, id); };

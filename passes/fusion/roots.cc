@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iterator>
 
+#include "ir/plan/nest.h"
 #include "passes/fusion/uses.h"
 #include "passes/memory/in_place.h"
 #include "passes/rewrites/split_lines.h"
@@ -63,7 +64,9 @@ class RootChooser {
         uses_(count_uses(graph)),
         taps_(count_taps(graph)),
         stages_(count_stages(graph)),
-        recurs_(find_recurrences(graph, uses_)) {}
+        recurs_(find_recurrences(graph, uses_)),
+        is_nested_(ir::find_nested(graph)),
+        in_square_(find_squares(graph)) {}
 
   Roots choose(bool fuse) {
     for (const Id output : graph_.outputs) {
@@ -81,13 +84,17 @@ class RootChooser {
     }
     for (Id id = 0; id < graph_.size(); ++id) {
       const ir::Value& value = graph_[id];
-      if (value.op == Op::matmul) store_costly_factors(id);
+      if (value.op == Op::matmul || value.op == Op::tile_product || value.op == Op::nest) {
+        store_costly_factors(id);
+      }
       if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
-      if (value.op == Op::expand) store_costly_repeats(id);
+      if (value.op == Op::expand)
+        in_square_[id] ? store_costly_factors(id) : store_costly_repeats(id);
       if (value.op == Op::gather) store_costly_table(value);
       if (value.op == Op::concat) store_ragged_pieces(value);
       if (value.op == Op::scatter) store_readers_of_base(id);
-      build_bounded_cone(id);
+      // The pass that forms nests has bounded what they compute.
+      is_nested_[id] || value.op == Op::nest ? build_cone(id) : build_bounded_cone(id);
       const bool must = ir::walks_operands(value.op) || ir::leads_kernel(value.op) ||
                         is_sort_stage(graph_, id) || value.op == Op::identity;
       if (must || (!fuse && (computes(id) || ir::is_splice(value.op))) || pays_as_root(id)) {
@@ -108,6 +115,7 @@ class RootChooser {
 
   bool pays_as_root(Id id) const {
     const ir::Value& value = graph_[id];
+    if (in_square_[id]) return false;
     if (narrows(graph_, id) && follows_product(value.operands[0])) return true;
     if (uses_[id] <= 1) return false;
     if (rewrites_whole_base(id) || value.op == Op::reduce_range) return true;
@@ -126,7 +134,7 @@ class RootChooser {
            (graph_[id].op == Op::reshape || graph_[id].op == Op::add)) {
       id = graph_[id].operands[0];
     }
-    return uses_[id] == 1 && graph_[id].op == Op::matmul;
+    return uses_[id] == 1 && (graph_[id].op == Op::matmul || graph_[id].op == Op::nest);
   }
 
   void take_path(Cone& cone, Id through, int64_t times) const {
@@ -211,11 +219,14 @@ class RootChooser {
   void store_costly_factors(Id reader) {
     for (const Id id : graph_[reader].operands) {
       const ir::Value& value = graph_[id];
-      if (is_read(id) || value.numel() == 1) continue;
+      if (is_read(id) || value.numel() == 1 || is_nested_[id]) continue;
       if (ir::is_movement(value.op) || widens(graph_, id)) {
         store_costly_factors(id);
         build_cone(id);
-      } else if (!is_cheap_factor(id)) {
+        // A CPU would gather each element of a padded image, once for every window that holds it.
+        const bool is_windowed = graph_[reader].op == Op::unfold && value.op == Op::pad;
+        if (is_windowed && !target_.is_gpu()) roots_.is_root[id] = true;
+      } else if (!in_square_[id] && !is_cheap_factor(id)) {
         roots_.is_root[id] = true;
       }
     }
@@ -309,6 +320,8 @@ class RootChooser {
   const std::vector<double> taps_;
   const std::vector<int> stages_;
   const std::vector<bool> recurs_;
+  const std::vector<bool> is_nested_;
+  const std::vector<bool> in_square_;
 };
 
 }  // namespace

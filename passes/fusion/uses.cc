@@ -90,6 +90,27 @@ std::vector<double> count_taps(const ir::Graph& graph) {
   return counts;
 }
 
+std::vector<bool> find_squares(const ir::Graph& graph) {
+  std::vector<bool> in_square(graph.size());
+  std::vector<int64_t> areas(graph.size());
+  const auto reach = [&](Id id, int64_t area) {
+    const Op op = graph[id].op;
+    if (graph[id].numel() < area || ir::leads_kernel(op) || ir::is_reduction(op)) return;
+    in_square[id] = true;
+    areas[id] = area;
+  };
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const ir::Value& value = graph[id];
+    if (value.op == Op::nest) {
+      const Shape& terms = graph[value.operands[0]].shape;
+      reach(value.operands[0], terms[1] * terms[2]);
+    } else if (in_square[id] && value.op != Op::tile_product) {
+      for (const Id operand : value.operands) reach(operand, areas[id]);
+    }
+  }
+  return in_square;
+}
+
 std::vector<int> count_stages(const ir::Graph& graph) {
   constexpr size_t kMostCounted = 4;
   std::vector<int> earliest(graph.size());

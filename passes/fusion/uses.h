@@ -27,4 +27,8 @@ std::vector<int> count_stages(const ir::Graph& graph);
 // shows by moving elements, or by sharing a gradient. Computing one again computes those before it.
 std::vector<bool> find_recurrences(const ir::Graph& graph, const std::vector<int>& uses);
 
+// Whether each value goes into a nest's terms, and is as large as one matrix of those, as a mask
+// is. To store it would take the memory that the nest is there to save.
+std::vector<bool> find_squares(const ir::Graph& graph);
+
 }  // namespace lazyfuse::passes

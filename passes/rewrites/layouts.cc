@@ -49,6 +49,14 @@ std::optional<int64_t> step_along(const ir::Graph& graph, Id id, int dim,
   return step;
 }
 
+// A GPU needs whole vectors only for its tensor cores. A CPU makes do with short runs.
+bool suits_copy(const ir::Graph& graph, Id factor, int outer, const ir::Target& target) {
+  const Id source = source_of_views(graph, factor);
+  if (target.is_gpu()) return target.keeps_narrow(graph[source].dtype);
+  const auto is_source = [&](Id id) { return id == source; };
+  return ir::distance_along(graph, factor, outer, is_source) > ir::kMostInterleaved;
+}
+
 // The same elements, from a copy in which those `step` apart are neighbours.
 Id through_copy(GraphBuilder& graph, Id id, int64_t step) {
   Value value = graph[id];
@@ -61,12 +69,9 @@ Id through_copy(GraphBuilder& graph, Id id, int64_t step) {
   for (int dim = ir::rank(value.shape) - 1; stride <= step; --dim) stride *= value.shape[dim];
   const Shape apart = stride % step == 0 ? Shape{value.numel() / stride, stride / step, step}
                                          : Shape{1, value.numel() / step, step};
-  const auto transposed = [&](Id matrices) {
-    return graph.infer(Op::permute, value, {matrices}, ir::Permutation{{0, 2, 1}});
-  };
-  const Id view = transposed(graph.add(Op::reshape, value, apart, {id}));
+  const Id view = transposed(graph, graph.add(Op::reshape, value, apart, {id}));
   const Id copy = graph.infer(Op::identity, value, {view});
-  return graph.add(Op::reshape, value, value.shape, {transposed(copy)});
+  return graph.add(Op::reshape, value, value.shape, {transposed(graph, copy)});
 }
 
 }  // namespace
@@ -79,7 +84,7 @@ void lay_out_factors(ir::Plan& plan, const ir::Target& target) {
     for (const int operand : {0, 1}) {
       const Id factor = old[id].operands[operand];
       const Value& source = old[source_of_views(old, factor)];
-      if (target.sm < ir::lowest_sm_with_tensor_cores(source.dtype) ||
+      if (!suits_copy(old, factor, 1 + operand, target) ||
           !copy_pays(ir::ProductSizes(old, old[id]), source.numel(), target)) {
         continue;
       }

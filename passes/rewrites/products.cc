@@ -1,6 +1,7 @@
 #include "passes/rewrites/products.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ir/index/product.h"
 #include "passes/cost_model.h"
@@ -113,7 +114,7 @@ void narrow_factors(ir::Plan& plan, const ir::Target& target) {
       const Id a = twins[value.operands[0]];
       const Id b = twins[value.operands[1]];
       if (a != ir::kNone && b != ir::kNone && graph[a].dtype == graph[b].dtype &&
-          target.sm >= ir::lowest_sm_with_tensor_cores(graph[a].dtype)) {
+          target.keeps_narrow(graph[a].dtype)) {
         value.operands = {a, b};
       }
     }
@@ -122,6 +123,47 @@ void narrow_factors(ir::Plan& plan, const ir::Target& target) {
     twins.resize(std::max<size_t>(twins.size(), added + 1), ir::kNone);
     twins[added] = twin;
     return added;
+  });
+}
+
+bool transposes(const Value& value, int64_t rows, int64_t columns) {
+  const int rank = ir::rank(value.shape);
+  if (value.op != Op::permute || rank < 2) return false;
+  auto order = value.as<ir::Permutation>().order;
+  std::swap(order[rank - 2], order[rank - 1]);
+  return std::ranges::is_sorted(order) && value.shape[-2] == columns && value.shape[-1] == rows;
+}
+
+void transpose_products(ir::Plan& plan) {
+  if (!contains(plan.graph, Op::matmul)) return;
+  const ir::Graph& old = plan.graph;
+  std::vector<int> readers(old.size());
+  for (const Id output : old.outputs) ++readers[output];
+  for (const Value& value : old.values) {
+    for (const Id operand : value.operands) ++readers[operand];
+  }
+  rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
+    if (value.op != Op::permute) return graph.add(value);
+    std::vector<Value> casts;
+    Value product = value;
+    do {
+      if (product.op == Op::cast) casts.push_back(product);
+      id = old[id].operands[0];
+      product = graph[product.operands[0]];
+    } while (readers[id] == 1 && product.op == old[id].op &&
+             (product.op == Op::cast || product.op == Op::reshape));
+    if (readers[id] > 1 || product.op != Op::matmul ||
+        !transposes(value, product.shape[1], product.shape[2])) {
+      return graph.add(value);
+    }
+    const ir::Ids factors{transposed(graph, product.operands[1]),
+                          transposed(graph, product.operands[0])};
+    Id result = graph.infer(Op::matmul, product, factors, product.attributes);
+    result = graph.add(Op::reshape, product, value.shape, {result});
+    for (const Value& cast : casts | std::views::reverse) {
+      result = graph.add(Op::cast, cast, value.shape, {result});
+    }
+    return result;
   });
 }
 

@@ -62,7 +62,10 @@ Bits CheckedMemory::load(size_t array, int64_t index, int thread) {
 void CheckedMemory::store(size_t array, int64_t index, int thread, Bits value) {
   Array& target = at(array, index);
   Cell& cell = target.cells[index];
-  if (target.declared.space == Space::output && cell.defined) {
+  // The last vector of a CPU's row may move back, and store the same elements again.
+  const bool repeats = received_.size() == 1 && cell.write.epoch >= first_epoch_ &&
+                       element(target.bytes, target.declared.dtype, index) == value;
+  if (target.declared.space == Space::output && cell.defined && !repeats) {
     throw KernelFault(absl::StrCat("element ", index, " is written twice"));
   }
   // What a block's own atomic gave it may tell it that every other block is done with the cell.

@@ -1,6 +1,10 @@
 #include "tests/support/matrix_units.h"
 
 #include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <string>
 
 #include "ir/target.h"
 
@@ -25,7 +29,33 @@ std::array<Line, 16> lines_of(WarpRegister factor) {
   return lines;
 }
 
+float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
+float flushed_bits(Bits bits) { return flushed(std::bit_cast<float>(static_cast<uint32_t>(bits))); }
+
 }  // namespace
+
+void regroup(WarpRegister from, WarpRegister to) {
+  std::string bytes;
+  for (const Bits lane : from.lanes)
+    bytes.append(reinterpret_cast<const char*>(&lane), element_size(from.dtype));
+  const size_t size = element_size(to.dtype);
+  for (size_t lane = 0; lane < to.lanes.size(); ++lane) {
+    to.lanes[lane] = 0;
+    std::memcpy(&to.lanes[lane], &bytes[lane * size], size);
+  }
+}
+
+Bits dot(DType dtype, Bits a, Bits b, Bits sum) {
+  for (const int shift : {16, 0}) {
+    const Bits x = a >> shift & UINT16_MAX;
+    const Bits y = b >> shift & UINT16_MAX;
+    sum = dtype == int32
+              ? static_cast<uint32_t>(sum + ir::to_integer(x, int16) * ir::to_integer(y, int16))
+              : std::bit_cast<uint32_t>(flushed(
+                    std::fma(flushed_bits(x << 16), flushed_bits(y << 16), flushed_bits(sum))));
+  }
+  return sum;
+}
 
 void load_matrices(bool transposed, absl::FunctionRef<Bits(int row, int element, int reader)> load,
                    WarpRegister result) {

@@ -1,4 +1,4 @@
-// What a warp's matrix instructions compute, for the simulator.
+// What the instructions for products compute, for the simulator.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -20,5 +20,11 @@ void load_matrices(bool transposed, absl::FunctionRef<Bits(int row, int element,
 
 // Floats are rounded once for each instruction.
 void multiply_matrices(WarpRegister a, WarpRegister b, WarpRegister sums, WarpRegister result);
+
+// Code::regroup, on one thread's lanes.
+void regroup(WarpRegister from, WarpRegister to);
+
+// One lane of Code::dot.
+Bits dot(DType dtype, Bits a, Bits b, Bits sum);
 
 }  // namespace lazyfuse::testing

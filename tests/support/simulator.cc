@@ -224,6 +224,20 @@ class Interpreter {
       case Code::pack:
         for (size_t lane = 0; lane < result.size(); ++lane) result[lane] = operand(lane)[0];
         break;
+      case Code::interleave:
+        for (size_t lane = 0; lane < result.size(); ++lane)
+          result[lane] = operand(lane % 2)[lane / 2];
+        break;
+      case Code::regroup:
+        regroup({kernel_.body[instruction.operands[0]].type.dtype, operand(0)},
+                {instruction.type.dtype, result});
+        break;
+      case Code::dot:
+        for (size_t lane = 0; lane < result.size(); ++lane) {
+          result[lane] =
+              dot(instruction.type.dtype, operand(0)[lane], operand(1)[lane], operand(2)[lane]);
+        }
+        break;
       case Code::load:
         for (size_t lane = 0; lane < result.size(); ++lane) {
           result[lane] = memory_.load(immediate, index(instruction, lane, result.size()), thread);

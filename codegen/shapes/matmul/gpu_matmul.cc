@@ -59,17 +59,16 @@ bool loads_vectors(const Tile& tile, Patch patch) {
 class Slabs {
  public:
   // `seat` is the thread's position along the block's side.
-  Slabs(Tile& tile, const Factor& factor, Val seat, int depth, bool may_use_vectors)
+  Slabs(const Factor& factor, Val seat, int depth, bool may_use_vectors)
       : b_(*seat.builder),
         along_inner_(factor.along_inner),
         depth_(depth),
         share_(factor.side / kSide),
         run_(std::min(share_, kLanes)),
         pitch_(factor.side + kLanes),  // Spreads a transposing store over the banks.
-        array_(b_.shared_array(tile.dtype, int64_t{2} * depth * pitch_)),
+        array_(b_.shared_array(factor.dtype, int64_t{2} * depth * pitch_)),
         seat_(seat),
-        loader_(tile, factor, depth,
-                may_use_vectors ? std::min(factor.side * depth / kBlockThreads, kLanes) : 1) {}
+        loader_(factor, depth, may_use_vectors ? kLanes : 1) {}
 
   int run() const { return run_; }
   int runs() const { return share_ / run_; }
@@ -115,15 +114,16 @@ class Slabs {
 class GpuMatmulKernel {
  public:
   GpuMatmulKernel(const Job& job, Patch patch, bool may_use_vectors)
-      : patch_(patch),
+      : job_(job),
+        patch_(patch),
         may_use_vectors_(may_use_vectors),
         writer_(job, job.graph()[job.group.leader].shape, kBlockThreads, kLanes),
         b_(writer_.builder),
         tile_(job, writer_, kSide * patch.rows, kSide * patch.columns),
         // A warp sits 4 by 8, so each of its reads of a slab takes at most 128 distinct bytes.
-        left_(tile_, tile_.left, ((b_.thread() >> 3) & 3) | ((b_.thread() >> 6) << 2), patch.depth,
+        left_(tile_.left, ((b_.thread() >> 3) & 3) | ((b_.thread() >> 6) << 2), patch.depth,
               may_use_vectors && loads_vectors(tile_, patch)),
-        right_(tile_, tile_.right, (b_.thread() & 7) | ((b_.thread() >> 2) & 8), patch.depth,
+        right_(tile_.right, (b_.thread() & 7) | ((b_.thread() >> 2) & 8), patch.depth,
                may_use_vectors && loads_vectors(tile_, patch)) {}
 
   ir::Launch write() && {
@@ -146,7 +146,7 @@ class GpuMatmulKernel {
       for (int row = 0; row < patch_.rows; ++row) {
         const Val a = extract(rows[row / left_.run()], row % left_.run());
         for (const Val b : columns) {
-          *sum = tile_.multiply_add(a, b, *sum);
+          *sum = multiply_add(job_.target, a, b, *sum);
           ++sum;
         }
       }
@@ -176,6 +176,7 @@ class GpuMatmulKernel {
     });
   }
 
+  const Job& job_;
   Patch patch_;
   bool may_use_vectors_;
   Writer writer_;
@@ -189,7 +190,9 @@ class GpuMatmulKernel {
 }  // namespace
 
 ir::Launch lower_gpu_matmul(const Job& job, int lanes) {
-  if (Tile::uses_tensor_cores(job)) return lower_tensor_core_matmul(job, lanes);
+  const ir::Id factor = job.graph()[job.group.leader].operands[0];
+  if (job.target.keeps_narrow(job.graph()[factor].dtype))
+    return lower_tensor_core_matmul(job, lanes);
   return GpuMatmulKernel(job, choose_patch(job), lanes > 1).write();
 }
 

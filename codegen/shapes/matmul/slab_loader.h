@@ -11,7 +11,7 @@ namespace lazyfuse::codegen {
 class SlabLoader {
  public:
   // A load is as wide as the factor's contiguous dim allows, up to `most_lanes`.
-  SlabLoader(Tile& tile, const Factor& factor, int depth, int most_lanes);
+  SlabLoader(const Factor& factor, int depth, int most_lanes);
 
   // Starts the loads of the slab that begins at `start` of the inner dim.
   void fetch(Val start);
@@ -22,7 +22,6 @@ class SlabLoader {
  private:
   std::pair<Val, Val> piece(Val n) const;
 
-  Tile& tile_;
   const Factor& factor_;
   Builder& b_;
   int depth_;
@@ -34,7 +33,7 @@ class SlabLoader {
 // shared memory, and has `multiply` take the slab before it from the other half.
 void walk_slabs(const Tile& tile, int depth, auto& left, auto& right, auto multiply) {
   Builder& b = *tile.inner_begin.builder;
-  b.loop(tile.inner_begin, tile.inner_end + depth, depth, [&](Val start) {
+  b.loop(tile.inner_begin, tile.left.inner_end + depth, depth, [&](Val start) {
     const Val half = (start >> std::countr_zero<unsigned>(depth)) & 1;
     left.fetch(start);
     right.fetch(start);

@@ -1,4 +1,4 @@
-// What the three matmul kernels share. Each block computes one tile of one matrix of the result.
+// What the kernels of products share. Each block computes one tile of one matrix of the result.
 #pragma once
 
 #include "codegen/parts/writer.h"
@@ -6,51 +6,53 @@
 
 namespace lazyfuse::codegen {
 
-// An operand of the product, as one block sees it. Its outer dim is the one that is not summed:
+// Neighbours along a dim of that extent, from a multiple of `lanes` on.
+ir::Index neighbours(Writer& writer, Val first, int64_t extent, int lanes = 1);
+
+Val multiply_add(const ir::Target& target, Val a, Val b, Val sum);
+
+// An operand of a product, as one block sees it. Its outer dim is the one that is not summed:
 // the rows of the left operand, or the columns of the right one.
 struct Factor {
+  Writer* writer = nullptr;
   ir::Id id = ir::kNone;
+  DType dtype = float32;  // In which it is multiplied.
   bool is_left = false;
   bool along_inner = false;  // Whether it lies along its inner dim in memory, or the outer one.
-  int64_t extent = 0;        // The extent of the outer dim.
+  int64_t extent = 0;        // Of the outer dim.
+  int64_t inner = 0;         // The extent of the inner dim.
   int side = 0;              // How much of the outer dim the tile covers.
+  ir::Index matrix{};        // Which one of the batch.
   Val first{};               // Where the tile starts in the outer dim.
+  Val inner_end{};           // Where the block's part of the inner dim ends.
+
+  Val at(const ir::Index& outer, const ir::Index& step) const;
+  // Neighbours along the dim that the factor lies along, from a multiple of `lanes` on.
+  Val fetch(Val outer, Val step, int lanes) const;
 };
 
 class Tile {
  public:
   Tile(const Job& job, Writer& writer, int rows, int columns);
 
-  // What a product's sums are kept in. Narrow integers wrap once, at the end.
+  // What the sums of the leader are kept in. Narrow integers wrap once, at the end.
   static DType sum_dtype(const Job& job);
 
-  // Whether the factors stay as narrow as they are, for tensor cores.
-  static bool uses_tensor_cores(const Job& job);
+  // An operand of the leader or of a product inside it, with all of its inner dim.
+  Factor factor(ir::Id product, bool is_left, int side, Val first) const;
 
-  // Whether the neighbours that fetch() gives lie apart in memory, as those of an image's windows
-  // do.
-  bool is_scattered(const Factor& factor, int lanes) const;
-
-  // Neighbours along the dim that the factor lies along, from a multiple of `lanes` on. With
-  // one lane, `outer` may be a vector instead.
-  Val fetch(const Factor& factor, Val outer, Val inner, int lanes);
   Val zeros(int lanes);
-  Val multiply_add(Val a, Val b, Val sum);
   // Hands sums of neighbouring columns, from a multiple of their lanes on, to the maps after them.
   void deliver(Val row, Val column, Val sums);
 
   ir::ProductSizes sizes;
-  DType dtype;         // Of the sums.
-  DType factor_dtype;  // Of what fetch() gives.
+  DType dtype;  // Of the sums.
   int64_t blocks;
   Factor left;
-  Factor right;
-  Val inner_begin;  // The block's part of the inner dim.
-  Val inner_end;
+  Factor right;     // A nest that only reduces has none.
+  Val inner_begin;  // Of the block's part of the inner dim.
 
  private:
-  ir::Index run(Val first, int64_t extent, int lanes);
-
   const Job& job_;
   Writer& writer_;
   ir::Index operand_matrix_;

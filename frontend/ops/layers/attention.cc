@@ -41,6 +41,14 @@ Expr shares_of(const Expr& scores) {
   });
 }
 
+// The products that take this gradient then have two narrow factors.
+Expr with_rounded_gradient(const Expr& scores, DType dtype) {
+  if (!ir::is_half(dtype)) return scores;
+  return with_gradient(detach(scores), scores, [dtype](const Expr& dy, const Expr&, const Expr&) {
+    return widen(cast(dy, dtype));
+  });
+}
+
 }  // namespace
 
 // The heads that share keys are rows of one product, so the keys are read once.
@@ -79,7 +87,7 @@ Tensor attention(In queries, In keys, In values, AttentionOptions options) {
         product_of(call, as_factor(call, in_groups(a), dtype), as_factor(call, b, dtype)));
   };
 
-  const Expr plain = product(q, transposed(k));
+  const Expr plain = with_rounded_gradient(product(q, transposed(k)), dtype);
   const auto width = static_cast<double>(std::max<int64_t>(q->shape[-1], 1));
   const Expr scale = scalar(options.scale.value_or(1 / std::sqrt(width)), plain);
   Expr shares = shares_of(masked(call, plain * scale, options));

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ir/index/access.h"
+#include "ir/plan/nest.h"
 #include "passes/cost_model.h"
 
 namespace lazyfuse::passes {
@@ -118,7 +119,11 @@ struct Origin {
 class ShortAxes {
  public:
   ShortAxes(const ir::Graph& graph, const ir::Target& target)
-      : graph_(graph), target_(target), origins_(graph.size()), found_(graph.size()) {}
+      : graph_(graph),
+        target_(target),
+        is_nested_(ir::find_nested(graph)),
+        origins_(graph.size()),
+        found_(graph.size()) {}
 
   std::vector<Unrolling> find() && {
     bool has_pieces = false;
@@ -148,7 +153,7 @@ class ShortAxes {
     const Value& value = graph_[id];
     Origin& origin = origins_[id];
     origin.pieces = Pieces::one(ir::rank(value.shape));
-    if (value.op == Op::input || ir::leads_kernel(value.op)) {
+    if (value.op == Op::input || ir::leads_kernel(value.op) || is_nested_[id]) {
       origin.source_elements = value.numel();
       if (value.op == Op::argsort) trace_sort(id);
       return;
@@ -318,7 +323,9 @@ class ShortAxes {
           value.op == Op::scatter && !target_.is_gpu() && value.shape[2] < kShortestCpuRow;
       for (Id id : value.operands) {
         if (value.op == Op::library_call) assemble(id);
-        if (value.op != Op::matmul && !is_cpu_scatter) continue;
+        const bool multiplies =
+            value.op == Op::matmul || value.op == Op::tile_product || value.op == Op::nest;
+        if (!multiplies && !is_cpu_scatter) continue;
         while (ir::is_kind<ir::OpKind::view>(graph_[id].op) || widens(graph_, id))
           id = graph_[id].operands[0];
         if (origins_[id].takes_work && (is_cpu_scatter || !repeats(id))) assemble(id);
@@ -362,6 +369,7 @@ class ShortAxes {
 
   const ir::Graph& graph_;
   const ir::Target& target_;
+  const std::vector<bool> is_nested_;
   std::vector<Origin> origins_;
   std::vector<Unrolling> found_;
 };

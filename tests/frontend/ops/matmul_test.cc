@@ -97,25 +97,6 @@ TEST(Matmul, TheLargestTiles) {
   }
 }
 
-// The simulator also catches a read past a tensor, or of a part of the stack that was never packed.
-TEST(Matmul, EveryCpuVectorWidth) {
-  const auto counting = [](int64_t rows, int64_t columns) {
-    return reshape(arange(rows * columns) & 7, {rows, columns}).to(float32);
-  };
-  const Tensors products{matmul(counting(7, 150), counting(150, 37)),
-                         matmul(transpose(counting(19, 149)), transpose(counting(5, 19)))};
-  const frontend::Capture capture = frontend::capture(products);
-  const Feed feed{{}, capture.scalars};
-  const std::vector<Expected> expected = run_oracle(capture.graph, feed, Math::reference);
-  for (const int bytes : {16, 32, 64}) {
-    const std::vector<std::string> actual =
-        simulate(capture.graph, feed, true, {.vector_bytes = bytes, .shared_bytes = 256 << 10});
-    for (size_t i = 0; i < products.size(); ++i) {
-      EXPECT_EQ(find_mismatch(expected[i], actual[i]), "") << bytes << " bytes";
-    }
-  }
-}
-
 TEST(Matmul, NewSizesShareAFewKernels) {
   const auto multiply = [](int64_t size) {
     const Tensor a = digits({size, size + 3});

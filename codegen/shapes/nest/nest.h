@@ -1,0 +1,16 @@
+// What the kernels of nests share. A block keeps a tile's rows of one matrix of terms, and sweeps
+// along them. The terms are the left factor of its Tile.
+#pragma once
+
+#include <vector>
+
+#include "codegen/shapes/matmul/tile.h"
+
+namespace lazyfuse::codegen {
+
+std::vector<ir::Id> tile_products(const Job& job);
+
+// Whether the tile of terms that holds this position of the swept dim may change the result.
+Val is_needed(const Job& job, const Tile& tile, Val position);
+
+}  // namespace lazyfuse::codegen

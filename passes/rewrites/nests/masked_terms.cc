@@ -1,0 +1,231 @@
+#include "passes/rewrites/nests/masked_terms.h"
+
+#include <algorithm>
+
+#include "ir/index/access.h"
+#include "ir/index/product.h"
+
+namespace lazyfuse::passes {
+
+using ir::DimMask;
+using ir::Id;
+using ir::kNone;
+using ir::Op;
+using ir::Value;
+
+namespace {
+
+constexpr DimMask kKeptAndSwept = ir::only(1) | ir::only(2);
+
+}  // namespace
+
+MaskedTerms::MaskedTerms(GraphBuilder& graph, const ir::Graph& old, Id nest, Mask mask,
+                         const std::vector<bool>& is_nested, const std::vector<Id>& names)
+    : Formula(graph, old[nest]),
+      old_(old),
+      nest_(old[nest]),
+      mask_(mask),
+      is_nested_(is_nested),
+      names_(names) {}
+
+Id MaskedTerms::needed_tiles() {
+  const Id terms = nest_.operands[0];
+  const ir::Bits neutral = ir::neutral_element(nest_.combine(), old_[terms].dtype);
+  Id is_neutral = nest_.combine() == Op::add ? is_zero(terms) : equals(terms, neutral);
+  if (!ir::only_reduces(nest_)) {  // 0 times infinity is NaN.
+    is_neutral =
+        both(Op::bit_and, is_neutral, is_finite(bound_of_factor(nest_.operands[1], nest_.dtype)));
+  }
+  if (is_neutral == kNone) return kNone;
+  return infer(Op::bit_not, {infer(Op::bit_and, {covered_tiles(), is_neutral})});
+}
+
+// ---- Values that are the same along the rows or the columns. These are thin.
+
+Id MaskedTerms::resolve(Id id) const {
+  while (is_nested_[id] && old_[id].op == Op::select && old_[id].operands[0] == mask_.condition) {
+    id = old_[id].operands[mask_.covers ? 1 : 2];
+  }
+  return id;
+}
+
+DimMask MaskedTerms::varying_dims(Id id) {
+  id = resolve(id);
+  if (const auto known = dims_.find(id); known != dims_.end()) return known->second;
+  const Value& value = old_[id];
+  DimMask dims = 0;
+  if (is_nested_[id] && value.op != Op::tile_product) {
+    for (const Id operand : value.operands) dims |= varying_dims(operand);
+  } else if (value.op != Op::literal) {
+    for (int dim = 0; dim < ir::rank(value.shape); ++dim) {
+      if (!ir::is_repeated(old_, id, dim, [](Id) { return false; })) dims |= ir::only(dim);
+    }
+  }
+  return dims_[id] = dims;
+}
+
+bool MaskedTerms::is_thin(Id id) { return (varying_dims(id) & kKeptAndSwept) != kKeptAndSwept; }
+
+bool MaskedTerms::feels_mask(Id id) {
+  if (!is_nested_[id]) return false;
+  if (const auto known = feels_.find(id); known != feels_.end()) return known->second;
+  const bool feels = resolve(id) != id || std::ranges::any_of(old_[id].operands, [&](Id operand) {
+                       return feels_mask(operand);
+                     });
+  return feels_[id] = feels;
+}
+
+// With an extent of 1 along all but those dims.
+Id MaskedTerms::thinned(Id id, DimMask dims) {
+  id = resolve(id);
+  Value value = old_[id];
+  if (ir::rank(value.shape) == 0) return names_[id];
+  if (const auto known = thinned_.find({id, dims}); known != thinned_.end()) return known->second;
+  for (int dim = 0; dim < 3; ++dim) {
+    if (!ir::contains(dims, dim)) value.shape[dim] = 1;
+  }
+  if (!is_nested_[id])
+    return graph_.add(Op::slice, value, value.shape, {names_[id]}, ir::Slicing::whole(3));
+
+  for (Id& operand : value.operands) operand = thinned(operand, dims);
+  const auto is_number = [&](Id operand) { return ir::rank(graph_[operand].shape) == 0; };
+  if (std::ranges::all_of(value.operands, is_number)) value.shape = {};
+  return thinned_[{id, dims}] = graph_.add(value);
+}
+
+// ---- Facts, each of which is 0-d, or kNone if it is unknown
+
+Id MaskedTerms::total(Op combine, Id written) {
+  const Value value = graph_[written];
+  if (ir::rank(value.shape) == 0) return written;
+  const Id wide = ir::is_half(value.dtype) ? cast(written, float32) : written;
+  const Id one =
+      infer(Op::reduce, {wide}, ir::Reduce{combine, ir::only(ir::rank(value.shape)) - 1});
+  return cast(add(Op::reshape, graph_[one].dtype, {}, {one}), value.dtype);
+}
+
+Id MaskedTerms::both(Op op, Id a, Id b) {
+  return a == kNone || b == kNone ? kNone : infer(op, {a, b});
+}
+
+Id MaskedTerms::remembered(absl::flat_hash_map<Id, Id>& known, Id id, Id (MaskedTerms::*make)(Id)) {
+  id = resolve(id);
+  if (const auto entry = known.find(id); entry != known.end()) return entry->second;
+  const Id fact = (this->*make)(id);
+  return known[id] = fact;
+}
+
+Id MaskedTerms::equals(Id id, ir::Bits bits) {
+  if (!is_thin(id)) return kNone;
+  const Id number = graph_.literal(old_[id], {}, bits);
+  return total(Op::min, infer(Op::equal, {thinned(id, varying_dims(id)), number}));
+}
+
+Id MaskedTerms::prove_zero(Id id) {
+  const Value& value = old_[id];
+  if (is_thin(id) || !is_nested_[id]) return equals(id, 0);
+  const ir::Ids& x = value.operands;
+  const auto in_order = [&](Op op, Id a, Id b) {
+    const Id first = is_zero(a);
+    return first == kNone ? kNone : both(op, first, is_zero(b));
+  };
+  const auto absorbs = [&](Id zero, Id other) {
+    const Id fact = feels_mask(zero) ? is_zero(zero) : kNone;
+    return fact == kNone ? kNone : both(Op::bit_and, fact, is_finite(bound(other)));
+  };
+  switch (value.op) {
+    case Op::cast:
+    case Op::neg: return is_zero(x[0]);
+    case Op::add:
+    case Op::sub: return in_order(Op::bit_and, x[0], x[1]);
+    case Op::select: return in_order(Op::bit_and, x[1], x[2]);
+    case Op::mul: {
+      const Id left = absorbs(x[0], x[1]);
+      const Id right = absorbs(x[1], x[0]);
+      return left == kNone ? right : right == kNone ? left : infer(Op::bit_or, {left, right});
+    }
+    case Op::div: {
+      if (!ir::is_float(value.dtype) || !is_thin(x[1])) return kNone;
+      const Id divisors = thinned(x[1], varying_dims(x[1]));
+      const Id least = total(Op::min, infer(Op::abs, {divisors}));
+      const Id divides = infer(Op::less, {number(0, value.dtype), least});
+      return both(Op::bit_and, is_zero(x[0]), divides);
+    }
+    default: return kNone;
+  }
+}
+
+// No magnitude is larger, and it is NaN or infinite if any may be. Rounding never changes the order
+// of two numbers, so each op on bounds, in the same dtype, bounds its result.
+Id MaskedTerms::find_bound(Id id) {
+  const Value& value = old_[id];
+  if (!ir::is_float(value.dtype)) return kNone;
+  const auto extreme = [&](Op combine, Id thin) {
+    return total(combine, infer(Op::abs, {thinned(thin, varying_dims(thin))}));
+  };
+  if (is_thin(id)) return extreme(Op::max, id);
+  if (!is_nested_[id]) return kNone;
+  const ir::Ids& x = value.operands;
+  const auto of_two = [&](Op op, Id a, Id b) {
+    const Id first = bound(a);
+    return both(op, first, bound(b));
+  };
+  switch (value.op) {
+    case Op::tile_product: {
+      const Id left = bound_of_factor(x[0], value.dtype);
+      const Id term = both(Op::mul, left, bound_of_factor(x[1], value.dtype));
+      return apply(Op::mul, term, 2 * old_[x[0]].shape[2]);  // Twice, for the errors of its sum.
+    }
+    case Op::cast: return bound(x[0]) == kNone ? kNone : cast(bound(x[0]), value.dtype);
+    case Op::neg:
+    case Op::abs: return bound(x[0]);
+    case Op::tanh: return of_two(Op::add, x[0], x[0]);  // Twice, for the library's error.
+    case Op::add:
+    case Op::sub: return of_two(Op::add, x[0], x[1]);
+    case Op::mul: return of_two(Op::mul, x[0], x[1]);
+    case Op::min:
+    case Op::max: return of_two(Op::max, x[0], x[1]);
+    case Op::select: return of_two(Op::max, x[1], x[2]);
+    case Op::div: {
+      const Id dividend = bound(x[0]);
+      return is_thin(x[1]) ? both(Op::div, dividend, extreme(Op::min, x[1])) : kNone;
+    }
+    default: return kNone;
+  }
+}
+
+// Without its views, a factor is read in the order of its memory, and once for all nests.
+Id MaskedTerms::bound_of_factor(Id id, DType dtype) {
+  while (old_[id].op == Op::reshape || old_[id].op == Op::permute || old_[id].op == Op::expand) {
+    id = old_[id].operands[0];
+  }
+  return total(Op::max, infer(Op::abs, {cast(names_[id], dtype)}));
+}
+
+Id MaskedTerms::is_finite(Id bound) {
+  if (bound == kNone) return kNone;
+  const Value value = graph_[bound];
+  const Id infinity = graph_.literal(value, {}, ir::neutral_element(Op::min, value.dtype));
+  return infer(Op::less, {bound, infinity});
+}
+
+Id MaskedTerms::covered_tiles() {
+  Id covered = thinned(mask_.condition, varying_dims(mask_.condition));
+  if (!mask_.covers) covered = infer(Op::bit_not, {covered});
+  const Shape shape = graph_[covered].shape;
+  ir::Padding padding = ir::Padding::none(ir::Border::constant, 3);
+  Shape split{shape[0]};
+  for (const int dim : {1, 2}) {
+    const int64_t side = std::min<int64_t>(shape[dim], ir::kNestTile);
+    padding.set(dim, 0, ir::round_up(shape[dim], side) - shape[dim]);
+    split.push_back(ir::ceil_div(shape[dim], side));
+    split.push_back(side);
+  }
+  const Id whole = infer(Op::pad, {covered, number(1, bool_)}, padding);
+  const Id tiles = infer(Op::reduce, {add(Op::reshape, bool_, split, {whole})},
+                         ir::Reduce{Op::min, ir::only(2) | ir::only(4)});
+  const Id each = add(Op::reshape, bool_, {split[0], split[1], split[3]}, {tiles});
+  return add(Op::expand, bool_, old_[nest_.operands.back()].shape, {each});
+}
+
+}  // namespace lazyfuse::passes

@@ -1,0 +1,68 @@
+#include "passes/rewrites/nests/masks.h"
+
+#include <algorithm>
+
+#include "ir/plan/nest.h"
+#include "passes/rewrites/nests/masked_terms.h"
+
+namespace lazyfuse::passes {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+// Random draws, and what follows from a square, do not cover whole tiles.
+std::vector<bool> find_scattered(const ir::Graph& graph) {
+  std::vector<bool> is_scattered(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    const ir::Value& value = graph[id];
+    const bool inherits =
+        !ir::leads_kernel(value.op) &&
+        std::ranges::any_of(value.operands, [&](Id other) { return is_scattered[other]; });
+    is_scattered[id] = inherits || value.op == Op::random_bits || value.op == Op::tile_product ||
+                       value.op == Op::nest;
+  }
+  return is_scattered;
+}
+
+std::vector<Mask> masks_in(const ir::Graph& graph, Id terms, const std::vector<bool>& is_nested,
+                           const std::vector<bool>& is_scattered) {
+  std::vector<Mask> masks;
+  absl::flat_hash_set<Id> seen;
+  for (std::vector<Id> work{terms}; !work.empty();) {
+    const Id id = work.back();
+    work.pop_back();
+    if (!is_nested[id] || !seen.insert(id).second) continue;
+    const ir::Ids& operands = graph[id].operands;
+    work.insert(work.end(), operands.begin(), operands.end());
+    if (graph[id].op != Op::select || is_scattered[operands[0]] ||
+        graph[operands[0]].numel() == 1 || is_nested[operands[1]] == is_nested[operands[2]]) {
+      continue;
+    }
+    const Mask mask{operands[0], is_nested[operands[2]]};
+    if (std::ranges::count(masks, mask) == 0) masks.push_back(mask);
+  }
+  return masks;
+}
+
+}  // namespace
+
+void skip_masked_tiles(ir::Plan& plan) {
+  if (!contains(plan.graph, Op::nest)) return;
+  const ir::Graph& old = plan.graph;
+  const std::vector<bool> is_nested = ir::find_nested(old);
+  const std::vector<bool> is_scattered = find_scattered(old);
+  std::vector<Id> names;
+  rewrite(plan, [&](GraphBuilder& graph, Id id, ir::Value value) {
+    if (value.op == Op::nest) {
+      Id& needed = value.operands.back();
+      for (const Mask mask : masks_in(old, old[id].operands[0], is_nested, is_scattered)) {
+        const Id tiles = MaskedTerms(graph, old, id, mask, is_nested, names).needed_tiles();
+        if (tiles != ir::kNone) needed = graph.infer(Op::bit_and, value, {needed, tiles});
+      }
+    }
+    return names.emplace_back(graph.add(value));
+  });
+}
+
+}  // namespace lazyfuse::passes
