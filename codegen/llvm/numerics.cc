@@ -1,6 +1,8 @@
 // No instruction here has a fast-math flag, so LLVM neither fuses, reorders nor flushes.
 #include "codegen/llvm/numerics.h"
 
+#include <llvm/IR/InlineAsm.h>
+
 #include <cmath>
 
 #include "codegen/llvm/library_math.h"
@@ -36,9 +38,29 @@ Value* round_to_bfloat16(LlvmBuilder& b, Value* x) {
   return b.CreateTrunc(rounded, type_like(b, x, bfloat16));
 }
 
+// A GPU rounds two floats to bfloat16 at once far faster than it rounds one. LLVM takes such a pair
+// apart if it sees that the halves are used apart.
+Value* kept_in_pairs(LlvmBuilder& b, Value* halves) {
+  const int count = lanes_of(halves) / 2;
+  auto* signature = llvm::FunctionType::get(b.getInt32Ty(), {b.getInt32Ty()}, false);
+  llvm::InlineAsm* copy = llvm::InlineAsm::get(signature, "mov.b32 $0, $1;", "=r,r", false);
+  Values words;
+  for (int word = 0; word < count; ++word) {
+    Value* pair = b.CreateBitCast(b.extract(halves, 2 * word, 2), b.getInt32Ty());
+    llvm::CallInst* call = b.CreateCall(copy, {pair});
+    call->setDoesNotAccessMemory();
+    words.push_back(call);
+  }
+  return b.CreateBitCast(b.join(words), halves->getType());
+}
+
 Value* narrow(LlvmBuilder& b, Value* x, DType to) {
   llvm::Type* result = type_like(b, x, to);
-  if (b.target.is_gpu()) return b.CreateFPTrunc(x, result);
+  if (b.target.is_gpu()) {
+    Value* rounded = b.CreateFPTrunc(x, result);
+    return to == bfloat16 && b.target.sm >= 80 && lanes_of(x) > 1 ? kept_in_pairs(b, rounded)
+                                                                  : rounded;
+  }
   if (to == float16) {
     return b.CreateBitCast(b.CreateFPTrunc(x, vector_of(b.getHalfTy(), lanes_of(x))), result);
   }
