@@ -114,9 +114,7 @@ class ScatterKernel {
   bool moves_rows() const {
     if (job_.target.is_gpu() || has_own_bins() || assigns() || lanes_ == 1 || shape_[2] < lanes_)
       return false;
-    const auto is_stored = [&](ir::Id id) {
-      return std::ranges::binary_search(job_.group.reads, id);
-    };
+    const auto is_stored = [&](ir::Id id) { return job_.reads(id); };
     return ir::is_repeated(job_.graph(), scatter_.operands[1], 2, is_stored);
   }
 

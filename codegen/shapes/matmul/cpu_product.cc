@@ -9,11 +9,6 @@ namespace {
 constexpr int kPatchRows = 6;
 int patch_vectors(const ir::Target& target) { return target.vector_bytes < 64 ? 2 : 4; }
 
-DType sums_of(DType factors) {
-  if (element_size(factors) >= 4) return factors;
-  return ir::is_float(factors) ? float32 : int32;
-}
-
 Val dot(Val a, Val b, Val sums) {
   return sums.builder->emit({ir::Code::dot, sums.type, {splat(a, b.lanes()).reg, b.reg, sums.reg}});
 }
@@ -29,14 +24,14 @@ Val rules_out_denormals(Val exponent, Val other) {
 
 CpuProduct::CpuProduct(const Job& job, const Factor& left, const Factor& right, int depth,
                        int left_lanes, int right_lanes)
-    : target_(job.target),
+    : left(job, left, depth, kPatchRows, left_lanes),
+      right(job, right, depth, words_in_register(job.target, right.dtype), right_lanes),
+      target_(job.target),
       b_(left.writer->builder),
       dtype_(sums_of(left.dtype)),
-      width_(target_.vector_bytes / static_cast<int>(element_size(dtype_))),
+      width_(words_in_register(target_, left.dtype)),
       pitch_(static_cast<int>(ir::round_up(right.side, width_))),
-      sums_(b_.shared_array(dtype_, ir::round_up(left.side, kPatchRows) * pitch_)),
-      left(job, left, depth, kPatchRows, left_lanes),
-      right(job, right, depth, width_, right_lanes) {}
+      sums_(b_.shared_array(dtype_, ir::round_up(left.side, kPatchRows) * pitch_)) {}
 
 void CpuProduct::clear() {
   const auto size = static_cast<int>(ir::round_up(left.factor.side, kPatchRows)) * pitch_;

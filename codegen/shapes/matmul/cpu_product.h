@@ -20,6 +20,9 @@ class CpuProduct {
   // Hands the sums to the maps after them.
   void deliver(Tile& tile, int lanes) const;
 
+  CpuSlab left;
+  CpuSlab right;
+
  private:
   using MultiplyAdd = absl::FunctionRef<Val(Val, Val, Val)>;
 
@@ -33,10 +36,6 @@ class CpuProduct {
   int width_;
   int pitch_;
   int sums_;
-
- public:
-  CpuSlab left;
-  CpuSlab right;
 };
 
 }  // namespace lazyfuse::codegen

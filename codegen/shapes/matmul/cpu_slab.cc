@@ -36,34 +36,23 @@ void count_up(Val end, int step, absl::FunctionRef<void(Val)> body) {
   end.builder->loop(end.builder->constant(int64, 0), cast(end, int64), step, body);
 }
 
-CpuSlab::CpuSlab(const Job& job, Factor factor, int depth, int patch, int lanes)
-    : factor(std::move(factor)),
+CpuSlab::CpuSlab(const Job& job, const Factor& given, int depth, int patch, int lanes)
+    : factor(given),
       job_(job),
-      b_(this->factor.writer->builder),
-      dtype_(element_size(this->factor.dtype) == 1 ? int16 : this->factor.dtype),
-      width_(job.target.vector_bytes / static_cast<int>(element_size(dtype_)) / per_word()),
+      b_(given.writer->builder),
+      dtype_(element_size(given.dtype) == 1 ? int16 : given.dtype),
+      width_(words_in_register(job.target, given.dtype)),
       patch_(patch) {
   choose_direction();
-  const Factor& own = this->factor;
-  const int wanted =
-      std::min(own.along_inner && lanes > 1 ? lanes * per_word() : lanes, kMostLanes);
-  // Short dims all share one kernel, but an image's short rows get one that suits them.
-  const bool is_whole_dim = run_ == (own.along_inner ? own.inner : own.extent);
-  lanes_ = run_ >= wanted                  ? wanted
-           : is_whole_dim && run_ < width_ ? 1
-                                           : static_cast<int>(std::bit_floor<uint64_t>(run_));
+  lanes_ = choose_lanes(lanes);
 
   // The patch reads the left slab word by word, so that one can keep its factor's order.
-  lies_along_inner_ = own.is_left && own.along_inner;
-  const auto side = static_cast<int>(ir::round_up(own.side, patch));
-  const auto words =
-      static_cast<int>(ir::round_up(depth, int64_t{width_} * per_word())) / per_word();
+  lies_along_inner_ = factor.is_left && factor.along_inner;
+  const auto side = static_cast<int>(ir::round_up(factor.side, patch));
+  const auto words = static_cast<int>(ir::round_up(ir::ceil_div(depth, per_word()), width_));
   slab_ = lies_along_inner_ ? make_lines(side, words) : make_lines(words, side);
-  if (own.along_inner && !own.is_left) staged_ = make_lines(width_, words);
-  if (dtype_ == bfloat16) {
-    least_ =
-        b_.variable(splat(b_.constant(uint16, UINT16_MAX), own.along_inner ? lanes_ : 2 * lanes_));
-  }
+  if (factor.along_inner && !factor.is_left) staged_ = make_lines(width_, words);
+  if (dtype_ == bfloat16) least_ = b_.variable(no_magnitudes());
 }
 
 // A window's own rows are too short for vectors, but the same tap of the next pixel is near too.
@@ -90,6 +79,14 @@ void CpuSlab::choose_direction() {
   }
 }
 
+// Short dims all share one kernel, but an image's short rows get one that suits them.
+int CpuSlab::choose_lanes(int most_words) const {
+  const bool is_whole_dim = run_ == (factor.along_inner ? factor.inner : factor.extent);
+  if (most_words == 1 || (is_whole_dim && run_ < width_)) return 1;
+  const int most = std::min(factor.along_inner ? most_words * per_word() : most_words, kMostLanes);
+  return static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(run_, most)));
+}
+
 CpuSlab::Lines CpuSlab::make_lines(int count, int length) {
   const int vector = width_ * per_word();
   const int margin = std::max(vector, factor.along_inner ? lanes_ : lanes_ * per_word());
@@ -103,6 +100,10 @@ Val CpuSlab::covered() const { return min(b_.size(factor.extent) - factor.first,
 Val CpuSlab::padded() const { return b_.divide(covered() + (patch_ - 1), patch_) * patch_; }
 
 Val CpuSlab::zeros() const { return splat(b_.constant(dtype_, 0), width_ * per_word()); }
+
+Val CpuSlab::no_magnitudes() const {
+  return splat(b_.constant(uint16, UINT16_MAX), factor.along_inner ? lanes_ : 2 * lanes_);
+}
 
 // Covers `count` elements from `begin` with vectors, and tells how far from `begin` each starts.
 // None crosses the end of a run: the last one moves back, over elements that are covered already.
@@ -144,7 +145,7 @@ Val CpuSlab::least_exponent() const {
 }
 
 void CpuSlab::pack(Val start, Val depth) {
-  if (dtype_ == bfloat16) b_.assign(least_, splat(b_.constant(uint16, UINT16_MAX), least_.lanes()));
+  if (dtype_ == bfloat16) b_.assign(least_, no_magnitudes());
   if (!factor.along_inner) return copy_along_outer(start, depth);
   if (!factor.is_left) return copy_transposed(start, depth);
   count_up(padded(), 1, [&](Val outer) { copy_along_inner(slab_, outer, outer, start, depth); });

@@ -8,13 +8,17 @@
 
 namespace lazyfuse::codegen {
 
+inline int words_in_register(const ir::Target& target, DType factors) {
+  return target.vector_bytes / static_cast<int>(element_size(sums_of(factors)));
+}
+
 // Positions on the stack are 64 bits wide, which lets LLVM turn them into running pointers.
 void count_up(Val end, int step, absl::FunctionRef<void(Val)> body);
 
 class CpuSlab {
  public:
   // It is read `patch` rows or columns at a time, and filled with vectors of at most `lanes` words.
-  CpuSlab(const Job& job, Factor factor, int depth, int patch, int lanes);
+  CpuSlab(const Job& job, const Factor& given, int depth, int patch, int lanes);
 
   void pack(Val start, Val depth);
 
@@ -41,10 +45,12 @@ class CpuSlab {
   };
 
   void choose_direction();
+  int choose_lanes(int most_words) const;
   Lines make_lines(int count, int length);
   int per_word() const { return is_paired() ? 2 : 1; }
   Val padded() const;
   Val zeros() const;
+  Val no_magnitudes() const;
   void walk(Val begin, Val count, absl::FunctionRef<void(const ir::Index&, Val)> visit);
   Val elements_at(const ir::Index& outer, const ir::Index& step) const;
   void keep(const Lines& lines, Val position, Val values);

@@ -7,13 +7,10 @@ namespace lazyfuse::codegen {
 using ir::ceil_div;
 using ir::Index;
 
-namespace {
-
-DType sum_dtype_of(const ir::Value& product) {
-  return element_size(product.dtype) < 4 ? int32 : product.dtype;
+DType sums_of(DType factors) {
+  if (element_size(factors) >= 4) return factors;
+  return ir::is_float(factors) ? float32 : int32;
 }
-
-}  // namespace
 
 Index neighbours(Writer& writer, Val first, int64_t extent, int lanes) {
   if (extent == 1) return 0;
@@ -64,7 +61,7 @@ Tile::Tile(const Job& job, Writer& writer, int rows, int columns)
   left.inner_end = right.inner_end = inner_end;
 }
 
-DType Tile::sum_dtype(const Job& job) { return sum_dtype_of(job.graph()[job.group.leader]); }
+DType Tile::sum_dtype(const Job& job) { return sums_of(job.graph()[job.group.leader].dtype); }
 
 Factor Tile::factor(ir::Id product, bool is_left, int side, Val first) const {
   const ir::Graph& graph = job_.graph();
@@ -73,18 +70,17 @@ Factor Tile::factor(ir::Id product, bool is_left, int side, Val first) const {
   const bool is_row_major =
       ir::is_row_major(graph, id, [&](ir::Id source) { return job_.reads(source); });
   const int64_t inner = value.shape[is_left ? 2 : 1];
-  return {
-      .writer = &writer_,
-      .id = id,
-      .dtype = job_.target.keeps_narrow(value.dtype) ? value.dtype : sum_dtype_of(graph[product]),
-      .is_left = is_left,
-      .along_inner = is_row_major == is_left,
-      .extent = value.shape[is_left ? 1 : 2],
-      .inner = inner,
-      .side = side,
-      .matrix = operand_matrix_,
-      .first = first,
-      .inner_end = writer_.builder.size(inner)};
+  return {.writer = &writer_,
+          .id = id,
+          .dtype = job_.target.keeps_narrow(value.dtype) ? value.dtype : sums_of(value.dtype),
+          .is_left = is_left,
+          .along_inner = is_row_major == is_left,
+          .extent = value.shape[is_left ? 1 : 2],
+          .inner = inner,
+          .side = side,
+          .matrix = operand_matrix_,
+          .first = first,
+          .inner_end = writer_.builder.size(inner)};
 }
 
 Val Tile::zeros(int lanes) { return splat(writer_.builder.constant(dtype, 0), lanes); }

@@ -6,6 +6,9 @@
 
 namespace lazyfuse::codegen {
 
+// What the sums of such factors are kept in. Narrow integers wrap once, at the end.
+DType sums_of(DType factors);
+
 // Neighbours along a dim of that extent, from a multiple of `lanes` on.
 ir::Index neighbours(Writer& writer, Val first, int64_t extent, int lanes = 1);
 
@@ -35,8 +38,7 @@ class Tile {
  public:
   Tile(const Job& job, Writer& writer, int rows, int columns);
 
-  // What the sums of the leader are kept in. Narrow integers wrap once, at the end.
-  static DType sum_dtype(const Job& job);
+  static DType sum_dtype(const Job& job);  // Of the leader.
 
   // An operand of the leader or of a product inside it, with all of its inner dim.
   Factor factor(ir::Id product, bool is_left, int side, Val first) const;

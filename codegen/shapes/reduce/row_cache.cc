@@ -41,8 +41,7 @@ std::vector<Kept> needed_twice(const Job& job, const std::vector<Id>& inputs, bo
     walk_needs(job, pass, [&](Id id, bool at_own_position) {
       const ir::Value& value = job.graph()[id];
       const bool is_result = with_results && at_own_position && is_costly(value.op) &&
-                             value.numel() == job.group.elements &&
-                             !std::ranges::binary_search(job.group.reads, id);
+                             value.numel() == job.group.elements && !job.reads(id);
       if (!is_result && std::ranges::count(inputs, id) == 0) return false;
       const auto known = std::ranges::find(kept, id, &Kept::id);
       if (known != kept.end()) {

@@ -10,9 +10,12 @@
 
 namespace lazyfuse::passes {
 
+// A condition that selects something in the place of a square's elements, or floats that are added
+// to those, and cover them where they are -infinity.
 struct Mask {
-  ir::Id condition;
-  bool covers;  // The value that the condition has where it does.
+  ir::Id id;
+  bool covers = true;      // The value that a condition has where it does.
+  ir::Id sum = ir::kNone;  // Of the floats and the square.
 
   bool operator==(const Mask&) const = default;
 };
@@ -31,19 +34,20 @@ class MaskedTerms : Formula {
   ir::DimMask varying_dims(ir::Id id);
   bool is_thin(ir::Id id);
   bool feels_mask(ir::Id id);
+  ir::Id thinned(ir::Id id) { return thinned(id, varying_dims(id)); }
   ir::Id thinned(ir::Id id, ir::DimMask dims);
+
   ir::Id total(ir::Op combine, ir::Id written);
   ir::Id both(ir::Op op, ir::Id a, ir::Id b);
-  ir::Id remembered(absl::flat_hash_map<ir::Id, ir::Id>& known, ir::Id id,
-                    ir::Id (MaskedTerms::*make)(ir::Id));
-
+  ir::Id magnitude(ir::Op extreme, ir::Id thin);
   ir::Id equals(ir::Id id, ir::Bits bits);
-  ir::Id is_zero(ir::Id id) { return remembered(zeros_, id, &MaskedTerms::prove_zero); }
-  ir::Id prove_zero(ir::Id id);
-  ir::Id bound(ir::Id id) { return remembered(bounds_, id, &MaskedTerms::find_bound); }
-  ir::Id find_bound(ir::Id id);
+  ir::Id is_zero(ir::Id id);
+  ir::Id is_zero_by_operands(const ir::Value& value);
+  ir::Id bound(ir::Id id);
+  ir::Id bound_by_operands(const ir::Value& value);
   ir::Id bound_of_factor(ir::Id id, DType dtype);
   ir::Id is_finite(ir::Id bound);
+  ir::Id infinity(ir::Id like, bool is_negative);
   ir::Id covered_tiles();
 
   const ir::Graph& old_;

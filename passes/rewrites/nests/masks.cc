@@ -1,6 +1,7 @@
 #include "passes/rewrites/nests/masks.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "ir/plan/nest.h"
 #include "passes/rewrites/nests/masked_terms.h"
@@ -25,6 +26,16 @@ std::vector<bool> find_scattered(const ir::Graph& graph) {
   return is_scattered;
 }
 
+std::optional<Mask> mask_of(const ir::Graph& graph, Id id, const std::vector<bool>& is_nested) {
+  const ir::Value& value = graph[id];
+  const ir::Ids& x = value.operands;
+  if (value.op == Op::select && is_nested[x[1]] != is_nested[x[2]])
+    return Mask{x[0], is_nested[x[2]]};
+  if (value.op == Op::add && ir::is_float(value.dtype))
+    return Mask{.id = x[is_nested[x[0]] ? 1 : 0], .sum = id};
+  return std::nullopt;
+}
+
 std::vector<Mask> masks_in(const ir::Graph& graph, Id terms, const std::vector<bool>& is_nested,
                            const std::vector<bool>& is_scattered) {
   std::vector<Mask> masks;
@@ -35,12 +46,11 @@ std::vector<Mask> masks_in(const ir::Graph& graph, Id terms, const std::vector<b
     if (!is_nested[id] || !seen.insert(id).second) continue;
     const ir::Ids& operands = graph[id].operands;
     work.insert(work.end(), operands.begin(), operands.end());
-    if (graph[id].op != Op::select || is_scattered[operands[0]] ||
-        graph[operands[0]].numel() == 1 || is_nested[operands[1]] == is_nested[operands[2]]) {
-      continue;
+    const std::optional<Mask> mask = mask_of(graph, id, is_nested);
+    if (mask && !is_scattered[mask->id] && graph[mask->id].numel() > 1 &&
+        std::ranges::count(masks, *mask) == 0) {
+      masks.push_back(*mask);
     }
-    const Mask mask{operands[0], is_nested[operands[2]]};
-    if (std::ranges::count(masks, mask) == 0) masks.push_back(mask);
   }
   return masks;
 }

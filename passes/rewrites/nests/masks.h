@@ -5,9 +5,8 @@
 
 namespace lazyfuse::passes {
 
-// A mask is a condition that can replace a square's elements with something else. Small kernels
-// ahead of the nest find the tiles that it covers entirely, and whether their terms change nothing.
-// So the results are exact, for any mask and any fill.
+// Small kernels ahead of a nest find the tiles that a mask covers entirely, and whether their terms
+// change nothing. So the results are exact, for any mask and any fill.
 void skip_masked_tiles(ir::Plan& plan);
 
 }  // namespace lazyfuse::passes

@@ -140,13 +140,14 @@ Tensors random_nests(uint64_t seed) {
   Tensor x = square();
   for (int step = pick(4); step >= 0; --step) {
     const double fill = std::array{0.0, 0.0, -HUGE_VAL, 1.0}[pick(4)];
-    switch (pick(7)) {
+    switch (pick(8)) {
       case 0: x = masked_fill(x, ahead(x) > pick(60) - 30, fill); break;
       case 1: x = where(abs(ahead(x)) < pick(70), x, fill); break;
       case 2: x = masked_fill(x, arange(rows)(Slice{}, newaxis) >= pick(100), fill); break;
       case 3: x = masked_fill(x, ahead(x) < 0, 0) * square(); break;
       case 4: x -= amax(x, {pick(2) - 2}, {.keepdim = true}); break;
       case 5: x = transpose(transpose(x) / -2); break;
+      case 6: x = clamp_min(x + where(ahead(x) > 0, fill, 0.0).to(dtype), 0); break;
       default: x = x * matrices(1, columns);
     }
   }
@@ -195,6 +196,11 @@ TEST(Nest, SkipsWhatAMaskEmpties) {
     return matmul(softmax(where(abs(ahead(scores)) < 9, scores, -INFINITY)), in[2]);
   };
   EXPECT_THAT(skipped_tiles(with_vjp(in_a_band, x)), Each(2));
+  const Tensor added = triu(full({150, 150}, -INFINITY, {.dtype = bfloat16}), 1);
+  const auto by_adding = [&](const Tensors& in) {
+    return matmul(softmax(scores_of(in) + added), in[2]);
+  };
+  EXPECT_EQ(skipped_tiles(with_vjp(by_adding, x)), three_in_each);
   // A finite fill takes part in the maximum, and then vanishes.
   EXPECT_EQ(skipped_tiles({causal(x, -1e9)}), (std::vector<int64_t>{0, 3, 3}));
 }
