@@ -6,10 +6,13 @@ that has torch and transformers.
 """
 
 import argparse
+import itertools
 import os
 import re
+import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import huggingface_hub
@@ -26,6 +29,37 @@ AWKWARD_TEXT = (
     "I'll say it's DON'T  two\tspaces \n\n next\r\n3.14159 ١٢٣ ½ naïve e\u0301 Привет שלום 👩‍👩‍👧"
     " \u00a0\u2003\u00ad\u0085\x7f\x1f aaaaaaa ----- a <|endoftext|> b<|endoftext|>   "
 )
+STEPS, RATE = 50, 1e-5
+LESSON = "".join(PROMPTS) + " Tensors never change, and a run repeats: 3, 1, 4, 1, 5, 9, 2, 6."
+
+
+def fine_tune(program: Path, folder: Path) -> tuple[list[float], bytes]:
+    """The losses that the example reports, and its weights. Each batch is the whole lesson."""
+    with tempfile.TemporaryDirectory() as name:
+        text, result = Path(name) / "lesson.txt", Path(name) / "tuned"
+        text.write_text(LESSON, encoding="utf-8")
+        options = [f"--steps={STEPS}", f"--rate={RATE}", "--batch=1"]
+        command = [str(program), str(folder), f"--train={text}", f"--save={result}", *options]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        losses = [float(loss) for loss in re.findall(r"loss (\S+),", report)]
+        return losses, (result / "model.safetensors").read_bytes()
+
+
+def losses_of_torch(model: torch.nn.Module, tokens: list[int]) -> list[float]:
+    """As the example reports them: the first, and then the mean up to each tenth step."""
+    text = torch.tensor([tokens])
+    optimizer = torch.optim.AdamW(model.parameters())
+    losses = []
+    for step in range(1, STEPS + 1):
+        optimizer.param_groups[0]["lr"] = RATE * min(10 * step / STEPS, 1.1 - step / STEPS)
+        optimizer.zero_grad()
+        loss = model(text, labels=text).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        losses.append(loss.item())
+    ends = [0, 1, *range(10, STEPS + 1, 10)]
+    return [statistics.mean(losses[start:end]) for start, end in itertools.pairwise(ends)]
 
 
 def main() -> None:
@@ -79,6 +113,13 @@ def main() -> None:
     one_cache = model.config.n_positions * model.config.n_embd * 4
     spare = figures["most bytes beyond the weights and the cache"]
     check(spare < one_cache, "never room for a copy of one layer's keys")
+
+    losses, weights = fine_tune(options.program, folder)
+    check(fine_tune(options.program, folder)[1] == weights, f"the same bits after {STEPS} steps")
+    theirs = losses_of_torch(model, tokenizer.encode(LESSON))
+    print("losses:", losses, "and PyTorch's:", [round(loss, 3) for loss in theirs])
+    apart = max(abs(a - b) for a, b in zip(losses, theirs, strict=True))
+    check(apart < 0.01 and losses[-1] < losses[0] / 2, "the losses fall as PyTorch's do")
     sys.exit(1 if failures else 0)
 
 

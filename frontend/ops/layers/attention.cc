@@ -31,13 +31,26 @@ Expr masked(Call& call, Expr scores, const AttentionOptions& options) {
   return where(broadcast(is_seen, shape), scores, -INFINITY);
 }
 
-// A softmax, but 0 in a row that is masked entirely.
+// A softmax, but 0 in a row that is masked entirely. Its derivative takes the divisor for a
+// constant, and `normalised` makes up for that.
 Expr shares_of(const Expr& scores) {
-  const DimMask row = only(scores.ndim() - 1);
-  const Exponentials of(detach(scores), row);
+  const Exponentials of(detach(scores), only(scores.ndim() - 1));
   const Expr value = of.weights * broadcast(1 / of.divisor(), scores->shape);
-  return with_gradient(value, scores, [row](const Expr& dy, const Expr&, const Expr& y) {
-    return softmax_cotangent(dy, y, row);
+  return with_gradient(value, scores,
+                       [](const Expr& dy, const Expr&, const Expr& y) { return dy * y; });
+}
+
+// Divides by the sum of the shares, which is 1 and so only matters to derivatives. The gradient
+// then sums along each row of the result, and needs no pass over the scores for that.
+Expr normalised(const Expr& mixed, const Expr& shares) {
+  if (!is_traced(shares)) return mixed;
+  const Expr ones = literal(1, shares->dtype, shares->device, replace_last(shares->shape, 1, {1}));
+  const Expr sums = with_gradient(ones, shares, [](const Expr& dy, const Expr& x, const Expr&) {
+    return spread(dy, x->shape);
+  });
+  return with_rule(detach(mixed), {mixed, spread(sums, mixed->shape)}, [](const Pullback& at) {
+    const Expr scaled = widen(at.dy()) / at.x(1);
+    return Exprs{cast(scaled, at.y()->dtype), -scaled * widen(at.y())};
   });
 }
 
@@ -90,13 +103,13 @@ Tensor attention(In queries, In keys, In values, AttentionOptions options) {
   const Expr plain = with_rounded_gradient(product(q, transposed(k)), dtype);
   const auto width = static_cast<double>(std::max<int64_t>(q->shape[-1], 1));
   const Expr scale = scalar(options.scale.value_or(1 / std::sqrt(width)), plain);
-  Expr shares = shares_of(masked(call, plain * scale, options));
+  const Expr shares = shares_of(masked(call, plain * scale, options));
+  Expr kept = shares;
   if (options.dropout > 0) {
     const Tensor all = wrap(shares.node);
-    shares = {
-        node_of(dropout({all, Access::where(queries)}, options.dropout, {options.generator}))};
+    kept = {node_of(dropout({all, Access::where(queries)}, options.dropout, {options.generator}))};
   }
-  return Call::finish(cast(product(shares, v), dtype));
+  return Call::finish(normalised(cast(product(kept, v), dtype), shares));
 }
 
 }  // namespace lazyfuse

@@ -189,7 +189,7 @@ TEST(Nest, SkipsWhatAMaskEmpties) {
   const auto attend = [](const Tensors& in) {
     return attention(in[0], in[1], in[2], {.causal = true, .dropout = 0.5});
   };
-  EXPECT_EQ(skipped_tiles(with_vjp(attend, x)), three_in_each);
+  EXPECT_EQ(skipped_tiles(with_vjp(attend, x)), std::vector<int64_t>(6, 3));
 
   const auto in_a_band = [](const Tensors& in) {
     const Tensor scores = tanh(scores_of(in) / 30) * 30;

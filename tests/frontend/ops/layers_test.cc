@@ -63,6 +63,29 @@ TEST(Attention, SharesKeysAmongHeadsAndEndsItsMaskAtTheLastKey) {
   EXPECT_REFUSED(attention(q, k, v, {.mask = arange(5)}), "bools or floats");
 }
 
+TEST(Attention, HasTheFirstAndSecondDerivativesOfItsFormula) {
+  const std::vector<Tensor> x{noise({2, 5, 3}, float64), noise({2, 7, 3}, float64),
+                              noise({3, 2, 7, 4}, float64)};
+  const auto derivatives = [&](auto attend) {
+    const auto first = grad([&](const std::vector<Tensor>& in) { return sum(sin(attend(in))); });
+    const auto second = grad([&](const std::vector<Tensor>& in) {
+      const std::vector<Tensor> slopes = first(in);
+      return sum(square(slopes[0])) + sum(square(slopes[1])) + sum(square(slopes[2]));
+    });
+    std::vector<Tensor> all = first(x);
+    std::ranges::copy(second(x), std::back_inserter(all));
+    return all;
+  };
+  const auto ours =
+      derivatives([](const auto& in) { return attention(in[0], in[1], in[2], {.scale = 0.5}); });
+  const auto written = derivatives(
+      [](const auto& in) { return matmul(softmax(matmul(in[0], transpose(in[1])) * 0.5), in[2]); });
+  for (size_t i = 0; i < ours.size(); ++i) {
+    EXPECT_LT((vector_norm(ours[i] - written[i]) / vector_norm(written[i])).item<double>(), 1e-12)
+        << i;
+  }
+}
+
 TEST(Attention, GivesZerosToAQueryThatSeesNothing) {
   const auto attend = [](const Tensors& x) {
     return attention(x[0], x[1], x[2], {.mask = tensor({{false, false}, {true, false}})});
