@@ -117,6 +117,12 @@ inline constexpr int64_t kMostElementsInSmallConcat = 1 << 16;
 
 // A map of a product's operand is stored unless it is as cheap as a scaling.
 inline constexpr int64_t kMostWorkInFactor = 4;
+// One that widens its data, as the unpacking of weights does, may do more if a single tile needs
+// it.
+inline constexpr int64_t kMostWorkToUnpack = 16;
+inline bool fits_one_tile(int64_t side, const ir::Target& target) {
+  return side <= (target.is_gpu() ? 64 : 128);
+}
 inline constexpr int64_t kLeastTermsToRepayLaunch = int64_t{1} << 18;
 
 // Kernels that share no data merge only while a launch is a good part of their time.

@@ -204,31 +204,39 @@ class RootChooser {
     return replaced > graph_[last].numel();
   }
 
-  bool is_cheap_factor(Id id) const {
+  bool is_cheap_factor(Id id, bool in_one_tile) const {
     int64_t work = 0;
     for (const Step& step : cones_[id]) {
       const Op op = is_read(step.id) ? Op::input : graph_[step.id].op;
       if (ir::is_fold(op)) return false;
       if (!ir::is_movement(op)) work += step.work;
     }
-    return work <= kMostWorkInFactor;
+    const bool unpacks = in_one_tile && uses_[id] == 1 && bytes_read(id) < graph_[id].bytes();
+    return work <= (unpacks ? kMostWorkToUnpack : kMostWorkInFactor);
   }
 
   // A product computes its operands again for each tile. It keeps their views, and their casts to a
   // wider dtype, which would only make more bytes to read.
+  void store_costly_factor(Id id, Id reader, bool in_one_tile) {
+    const ir::Value& value = graph_[id];
+    if (is_read(id) || value.numel() == 1 || is_nested_[id]) return;
+    if (!ir::is_movement(value.op) && !widens(graph_, id)) {
+      roots_.is_root[id] = !in_square_[id] && !is_cheap_factor(id, in_one_tile);
+      return;
+    }
+    for (const Id operand : value.operands) store_costly_factor(operand, id, in_one_tile);
+    build_cone(id);
+    // A CPU would gather each element of a padded image, once for every window that holds it.
+    roots_.is_root[id] =
+        value.op == Op::pad && graph_[reader].op == Op::unfold && !target_.is_gpu();
+  }
+
   void store_costly_factors(Id reader) {
-    for (const Id id : graph_[reader].operands) {
-      const ir::Value& value = graph_[id];
-      if (is_read(id) || value.numel() == 1 || is_nested_[id]) continue;
-      if (ir::is_movement(value.op) || widens(graph_, id)) {
-        store_costly_factors(id);
-        build_cone(id);
-        // A CPU would gather each element of a padded image, once for every window that holds it.
-        const bool is_windowed = graph_[reader].op == Op::unfold && value.op == Op::pad;
-        if (is_windowed && !target_.is_gpu()) roots_.is_root[id] = true;
-      } else if (!in_square_[id] && !is_cheap_factor(id)) {
-        roots_.is_root[id] = true;
-      }
+    const ir::Value& value = graph_[reader];
+    for (int operand = 0; operand < std::ssize(value.operands); ++operand) {
+      const bool in_one_tile =
+          value.op == Op::matmul && fits_one_tile(value.shape[2 - operand], target_);
+      store_costly_factor(value.operands[operand], reader, in_one_tile);
     }
   }
 

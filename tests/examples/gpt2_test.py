@@ -139,7 +139,9 @@ class Gpt2Test(unittest.TestCase):
         self.assertEqual(self.run_gpt2("one, t", "--tokens=20").stdout, text[:26] + b"\n")
 
     def test_trains_in_bfloat16(self):
-        _, losses = self.train(b"one, two. " * 20, "tuned", "--steps=30", "--rate=.01", "--bfloat16")
+        _, losses = self.train(
+            b"one, two. " * 20, "tuned", "--steps=30", "--rate=.01", "--bfloat16"
+        )
         self.assertLess(float(losses[-1]), float(losses[0]) / 2)
 
     def test_bad_training_names_its_cause_and_loses_nothing(self):

@@ -224,6 +224,41 @@ TEST(Matmul, RecomputesOnlyCheapOperands) {
   expect_correct({layers});
 }
 
+TEST(Matmul, UnpacksWeightsThatOneTileNeeds) {
+  const Tensor codes = choices({40, 4, 16}, 256, uint8);
+  const Tensor scales = normals({40, 4, 1});
+  const auto apply = [&](int64_t rows) {
+    const Tensor x = choices({rows, 64}, 4, bfloat16);
+    return linear(x, flatten(((codes >> 4).to(float32) - 8) * scales, 1).to(bfloat16));
+  };
+  EXPECT_EQ(gpu_launches({apply(16)}), 1);
+  EXPECT_EQ(gpu_launches({apply(200)}), 2);
+  expect_correct({apply(16)});
+}
+
+TEST(Matmul, GivesALinearLayersGradientInItsOwnOrder) {
+  const Tensor x = choices({40, 24}, 4, bfloat16);
+  const Tensor dy = choices({40, 36}, 4, bfloat16);
+  const auto layer = [&](const Tensor& weight) { return linear(x, weight); };
+  const Tensor gradient = vjp(layer, normals({36, 24}, bfloat16), dy).second;
+  EXPECT_EQ(gpu_launches({gradient}), 1);
+  expect_correct({gradient});
+}
+
+TEST(Matmul, UpdatesInPlaceWhatItsFactorsDoNotRead) {
+  const Tensor x = choices({96, 96}, 4, float32);
+  const auto extra_bytes = [&](bool reads_weight) {
+    Tensor weight = choices({96, 96}, 4, float32);
+    weight -= matmul(x, reads_weight ? weight : x);
+    reset_peak_bytes();
+    const int64_t before = stats().bytes_in_use;
+    expect_correct({weight});
+    return stats().peak_bytes - before;
+  };
+  EXPECT_EQ(extra_bytes(false), 0);
+  EXPECT_GE(extra_bytes(true), 96 * 96 * 4);
+}
+
 TEST(Matmul, ThinAndLongProductsAreReshaped) {
   const Tensor square = normals({64, 64});
   const Tensor vector = normals({64});
