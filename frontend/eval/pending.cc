@@ -130,7 +130,8 @@ class Collector {
     ir::Id id;
     int uses = 0;  // By the nodes of this walk.
     bool is_output = false;
-    bool survives = false;  // A user may stay pending after the evaluation.
+    bool survives = false;   // A user may stay pending after the evaluation.
+    bool is_viewed = false;  // A held tensor has the same elements, perhaps in another order.
   };
 
   Visit& visit_of(const Node& node) { return visits_[node.marks.visit]; }
@@ -191,7 +192,8 @@ class Collector {
   // Its users come first. An output drops its operands, so only another handle keeps them alive.
   void note_fate(const Visit& visit) {
     const NodeRef& node = *visit.ref;
-    const bool is_held = node.use_count() > visit.uses;  // Here a tape counts too.
+    // Here a tape counts too.
+    const bool is_held = node.use_count() > visit.uses || visit.is_viewed;
     if (node->storage) {
       constexpr int kOwnReferences = 2;  // The node's, and that among the inputs.
       if (is_held || visit.survives || !is_spare(node->storage, kOwnReferences)) return;
@@ -202,6 +204,11 @@ class Collector {
     if (is_held && !node->follows_memory) {
       pending_.held.push_back({node, visit.id});
       key_.mark_held(visit.id);
+    }
+    // A plan stores no view, but it may store what is viewed, such as a convolution's product.
+    if (is_held &&
+        (node->op == Op::reshape || node->op == Op::permute || node->op == Op::identity)) {
+      visit_of(*node->operands[0]).is_viewed = true;
     }
     if (!is_held && !visit.survives) return;
     for (const NodeRef& operand : node->operands) visit_of(*operand).survives = true;

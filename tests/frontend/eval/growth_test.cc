@@ -30,6 +30,23 @@ TEST(History, StaysLazyIfItsValueIsHuge) {
   EXPECT_NEAR(gaps(5, 5).item<float>(), 20, 1e-5);
 }
 
+// Small images lie side by side in one product, so their result is a transposed view of it.
+TEST(History, LeavesNoProductUnderAHeldView) {
+  for (const DType dtype : {float32, bfloat16}) {
+    for (const int64_t side : {4, 24}) {
+      const Tensor images = noise({3, 8, side, side}, dtype);
+      const Tensor filters = noise({8, 8, 3, 3}, dtype);
+      const auto convolved = [&] { return conv2d(images, filters, {.padding = 1}); };
+      const Tensor held = convolved();
+      eval(held - mean(held, {0, 2, 3}, {.keepdim = true}));
+      for (const auto& kernel : explain({held}).kernels) {
+        EXPECT_THAT(kernel.name, ::testing::Not(::testing::HasSubstr("matmul"))) << side;
+      }
+      expect_like({held}, {convolved()});
+    }
+  }
+}
+
 TEST(Step, LeavesNoSecondPassToWhatIsReadAfterIt) {
   const Tensor x = noise({64, 32});
   Tensor w = noise({32, 32});
