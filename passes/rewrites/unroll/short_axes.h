@@ -18,7 +18,4 @@ struct Unrolling {
 // For each value; or nothing, if no value has pieces.
 std::vector<Unrolling> find_short_axes(const ir::Graph& graph, const ir::Target& target);
 
-// The same pieces in another shape of as many elements, for the dims that they fit.
-ir::Pieces reshaped(const ir::Pieces& pieces, const Shape& from, const Shape& to);
-
 }  // namespace lazyfuse::passes

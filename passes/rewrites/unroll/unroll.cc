@@ -4,6 +4,7 @@
 
 #include "passes/rewrites/formula.h"
 #include "passes/rewrites/unroll/network.h"
+#include "passes/rewrites/unroll/pieces.h"
 #include "passes/rewrites/unroll/short_axes.h"
 
 namespace lazyfuse::passes {
