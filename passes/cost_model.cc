@@ -137,27 +137,38 @@ bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target
   return terms_of(sizes) > launch + terms_to_repay_element * static_cast<double>(elements);
 }
 
-// The hidden layer of a perceptron is a few times its input, and is better stored.
-bool is_square(const ir::ProductSizes& sizes) {
-  constexpr int64_t kLeastGrowth = 8;
-  const int64_t shorter = std::min(sizes.rows, sizes.columns);
-  return sizes.inner <= kWidestNest &&
-         shorter >= std::max<int64_t>(kLeastGrowth * sizes.inner, 2 * ir::kNestTile);
+// The hidden layer of a perceptron is a few times its input, and is better stored while it fits.
+bool is_square(const ir::Value& product, int64_t inner, const ir::Target& target) {
+  const int64_t least_growth = product.bytes() >= target.burdensome_bytes ? 2 : 8;
+  const int64_t shorter = std::min(product.shape[1], product.shape[2]);
+  return inner <= kWidestNest &&
+         shorter >= std::max(least_growth * inner, int64_t{2} * ir::kNestTile);
 }
 
 // Only tensor cores compute a product again about as fast as it can be read. Elsewhere nests take
-// longer, unless there is just one.
+// longer, unless there is just one. The more they repeat, the more memory they must save.
 bool nests_pay(const NestedSquare& square, const ir::Target& target) {
+  constexpr int64_t kTermsLikeMaps = 32;
+  constexpr double kUsualTerms = 768;  // For each score of attention, with its gradient.
   constexpr int64_t kEnoughCpuBlocks = 32;
   constexpr int64_t kCpuBlockBytes = 512 << 10;  // Less is not worth another thread.
   constexpr int64_t kCpuCacheBytes = 4 << 20;
   const int64_t bytes = square.elements * element_size(square.dtype);
   const int64_t enough_blocks =
       target.is_gpu() ? target.enough_blocks() : std::min(bytes / kCpuBlockBytes, kEnoughCpuBlocks);
-  const bool is_faster = target.is_gpu()
-                             ? square.is_narrow && outgrows_chip(square.elements, target)
-                             : square.nests == 1 && bytes > kCpuCacheBytes;
-  return square.fewest_blocks >= enough_blocks && (is_faster || bytes >= target.burdensome_bytes);
+  if (square.fewest_blocks < enough_blocks) return false;
+
+  const double repeats =
+      static_cast<double>(square.nests * (square.inner + kTermsLikeMaps)) / kUsualTerms;
+  const bool is_faster =
+      target.is_gpu() ? square.is_narrow && repeats <= 1.5 && outgrows_chip(square.elements, target)
+                      : square.nests == 1 && bytes > kCpuCacheBytes;
+  return is_faster || static_cast<double>(bytes) >= static_cast<double>(target.burdensome_bytes) *
+                                                        std::max(repeats * repeats, 1.0);
+}
+
+bool is_worth_repeating_in_nests(const ir::Value& value, int64_t work, const ir::Target& target) {
+  return value.bytes() >= target.burdensome_bytes / 4 && work <= 2 * kRoundTrip;
 }
 
 int64_t parts_for(const ir::Rows& rows, const ir::Target& target) {

@@ -72,18 +72,23 @@ bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_by
 bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target& target);
 
 // Whether a product is so much larger than its factors that nests may compute it for each reader.
-bool is_square(const ir::ProductSizes& sizes);
+bool is_square(const ir::Value& product, int64_t inner, const ir::Target& target);
 inline constexpr int64_t kWidestNest = 256;  // Of such an inner dim, and of a nest's result.
 
 // Such products and their maps, as nests would have them.
 struct NestedSquare {
   int64_t elements = 0;  // Of one product.
   DType dtype = float32;
+  int64_t inner = 0;  // The longest.
   int nests = 0;
   int64_t fewest_blocks = INT64_MAX;  // Of any of the nests.
   bool is_narrow = true;              // All the factors have 16 bits.
 };
 bool nests_pay(const NestedSquare& square, const ir::Target& target);
+
+// Whether each nest had better compute a mask or a bias again, even if the rules above would store
+// it.
+bool is_worth_repeating_in_nests(const ir::Value& value, int64_t work, const ir::Target& target);
 
 // These bound the time to compile a kernel, its registers and its parameters.
 struct CodeLimits {

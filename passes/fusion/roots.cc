@@ -88,8 +88,8 @@ class RootChooser {
         store_costly_factors(id);
       }
       if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
-      if (value.op == Op::expand)
-        in_square_[id] ? store_costly_factors(id) : store_costly_repeats(id);
+      if (value.op == Op::expand && in_square_[id]) store_costly_factors(id);
+      if (value.op == Op::expand && !stays_in_nests(value.operands[0])) store_costly_repeats(id);
       if (value.op == Op::gather) store_costly_table(value);
       if (value.op == Op::concat) store_ragged_pieces(value);
       if (value.op == Op::scatter) store_readers_of_base(id);
@@ -113,9 +113,14 @@ class RootChooser {
     return !graph_[id].operands.empty() && !ir::is_movement(graph_[id].op);
   }
 
+  bool stays_in_nests(Id id) const {
+    return is_nested_[id] ||
+           (in_square_[id] && is_worth_repeating_in_nests(graph_[id], work_to_get(id), target_));
+  }
+
   bool pays_as_root(Id id) const {
     const ir::Value& value = graph_[id];
-    if (in_square_[id]) return false;
+    if (stays_in_nests(id)) return false;
     if (narrows(graph_, id) && follows_product(value.operands[0])) return true;
     if (uses_[id] <= 1) return false;
     if (rewrites_whole_base(id) || value.op == Op::reduce_range) return true;

@@ -28,7 +28,7 @@ std::vector<int> count_stages(const ir::Graph& graph);
 std::vector<bool> find_recurrences(const ir::Graph& graph, const std::vector<int>& uses);
 
 // Whether each value goes into a nest's terms, and is as large as one matrix of those, as a mask
-// is. To store it would take the memory that the nest is there to save.
+// is.
 std::vector<bool> find_squares(const ir::Graph& graph);
 
 }  // namespace lazyfuse::passes

@@ -61,7 +61,8 @@ class Follower {
       if (is_framed(operand)) framed.push_back(operand);
     }
     if (framed.empty()) {
-      if (value.op == Op::matmul && ir::is_float(value.dtype) && is_square({graph_, value})) {
+      if (value.op == Op::matmul && ir::is_float(value.dtype) &&
+          is_square(value, graph_[value.operands[0]].shape[2], target_)) {
         found_.frames[id] = value.shape;
       }
       return;
@@ -118,6 +119,7 @@ class Follower {
       products.push_back({factor.dtype, factor.shape[2]});
       square.elements = value.numel();
       square.dtype = value.dtype;
+      square.inner = std::max(square.inner, factor.shape[2]);
     }
     if (products.size() > kMostProducts || work > limits_.work_in_root) return false;
 

@@ -1,4 +1,5 @@
 // Products whose squares are never stored: the results, the tiles that are skipped, and the memory.
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 
@@ -83,7 +84,7 @@ TEST(Nest, NarrowFactors) {
 TEST(Nest, WideFactors) {
   const auto squared = [](const Tensors& x) { return Tensors{matmul(square(scores_of(x)), x[2])}; };
   expect_nested(squared(heads(128, 130, 4, bfloat16, 255)), {gpu("sm_90"), cpu(64)});
-  expect_nested(squared(heads(272, 272, 34, float16, 8)), {gpu("sm_75")});
+  expect_nested(squared(heads(128, 131, 61, float16, 8)), {gpu("sm_75")});
 }
 
 TEST(Nest, SharedKeysAndDropout) {
@@ -223,6 +224,30 @@ TEST(Nest, LeavesASquareThatIsNeededWhole) {
   EXPECT_EQ(count_kernels(ir::KernelShape::nest, {mixed}, gpu("sm_90")), 3);
   EXPECT_EQ(count_kernels(ir::KernelShape::nest, {mixed, shares}, gpu("sm_90")), 0);
   EXPECT_EQ(count_kernels(ir::KernelShape::nest, {mixed, cumsum(shares, 1)}, gpu("sm_90")), 0);
+}
+
+TEST(Nest, StoresWhatWouldBeRepeatedTooOften) {
+  const auto nests_after = [](int steps) {
+    const Tensor points = ones({32768, 64}, {.dtype = bfloat16});
+    const Tensor kernel = exp(matmul(points, transpose(points)));
+    Tensor x = points;
+    for (int step = 0; step < steps; ++step) x = matmul(kernel, x);
+    return count_kernels(ir::KernelShape::nest, {x}, kSimulatedGpu);
+  };
+  EXPECT_EQ(nests_after(3), 3);
+  EXPECT_EQ(nests_after(30), 0);
+
+  // All heads and all nests share this bias.
+  const Tensors x(3, ones({64, 1024, 64}, {.dtype = bfloat16}));
+  const Tensor scores = scores_of(x);
+  const Tensor bias = sin(log1p(abs(ahead(scores)).to(float32))).to(bfloat16);
+  const auto report = explain({matmul(softmax(scores + bias), x[2])}, {.target = "sm_90"});
+  const auto count_with = [&](const char* word) {
+    return std::ranges::count_if(
+        report.kernels, [&](const auto& kernel) { return absl::StrContains(kernel.name, word); });
+  };
+  EXPECT_EQ(count_with("nest"), 3);
+  EXPECT_EQ(count_with("log1p"), 1);
 }
 
 TEST(Nest, LongTextsStoreNoSquareOnAnyGpu) {
