@@ -60,6 +60,10 @@ Exponentials::Exponentials(const Expr& x, DimMask dims) {
 
 Expr Exponentials::divisor() const { return where(total == 0, 1, total); }
 
+Expr softmax_cotangent(const Expr& dy, const Expr& y, DimMask dims) {
+  return y * (dy - broadcast(sum(dy * y, dims), y->shape));
+}
+
 Expr logistic(const Expr& x) {
   return with_gradient(1 / (1 + exp(-detach(x))), x,
                        [](const Expr& dy, const Expr&, const Expr& y) { return dy * y * (1 - y); });

@@ -33,6 +33,9 @@ struct Exponentials {
   Expr divisor() const;
 };
 
+// Of the logits, given that of their softmax `y`.
+Expr softmax_cotangent(const Expr& dy, const Expr& y, DimMask dims);
+
 Expr logistic(const Expr& x);  // 1 / (1 + exp(-x))
 Expr log_one_plus_exp(const Expr& x);
 

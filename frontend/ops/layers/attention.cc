@@ -31,13 +31,15 @@ Expr masked(Call& call, Expr scores, const AttentionOptions& options) {
   return where(broadcast(is_seen, shape), scores, -INFINITY);
 }
 
-// A softmax, but 0 in a row that is masked entirely. Its derivative takes the divisor for a
-// constant, and `normalised` makes up for that.
-Expr shares_of(const Expr& scores) {
-  const Exponentials of(detach(scores), only(scores.ndim() - 1));
+// A softmax, but 0 in a row that is masked entirely. Its derivative may take the divisor for a
+// constant, if `normalised` makes up for that.
+Expr shares_of(const Expr& scores, bool is_normalised_later) {
+  const DimMask row = only(scores.ndim() - 1);
+  const Exponentials of(detach(scores), row);
   const Expr value = of.weights * broadcast(1 / of.divisor(), scores->shape);
-  return with_gradient(value, scores,
-                       [](const Expr& dy, const Expr&, const Expr& y) { return dy * y; });
+  return with_gradient(value, scores, [=](const Expr& dy, const Expr&, const Expr& y) {
+    return is_normalised_later ? dy * y : softmax_cotangent(dy, y, row);
+  });
 }
 
 // Divides by the sum of the shares, which is 1 and so only matters to derivatives. The gradient
@@ -56,7 +58,6 @@ Expr normalised(const Expr& mixed, const Expr& shares) {
 
 // The products that take this gradient then have two narrow factors.
 Expr with_rounded_gradient(const Expr& scores, DType dtype) {
-  if (!ir::is_half(dtype)) return scores;
   return with_gradient(detach(scores), scores, [dtype](const Expr& dy, const Expr&, const Expr&) {
     return widen(cast(dy, dtype));
   });
@@ -100,16 +101,20 @@ Tensor attention(In queries, In keys, In values, AttentionOptions options) {
         product_of(call, as_factor(call, in_groups(a), dtype), as_factor(call, b, dtype)));
   };
 
-  const Expr plain = with_rounded_gradient(product(q, transposed(k)), dtype);
+  // The gradient of 16-bit floats gives up a few bits for speed.
+  const bool is_quick = ir::is_half(dtype);
+  Expr plain = product(q, transposed(k));
+  if (is_quick) plain = with_rounded_gradient(plain, dtype);
   const auto width = static_cast<double>(std::max<int64_t>(q->shape[-1], 1));
   const Expr scale = scalar(options.scale.value_or(1 / std::sqrt(width)), plain);
-  const Expr shares = shares_of(masked(call, plain * scale, options));
+  const Expr shares = shares_of(masked(call, plain * scale, options), is_quick);
   Expr kept = shares;
   if (options.dropout > 0) {
     const Tensor all = wrap(shares.node);
     kept = {node_of(dropout({all, Access::where(queries)}, options.dropout, {options.generator}))};
   }
-  return Call::finish(normalised(cast(product(kept, v), dtype), shares));
+  const Expr mixed = cast(product(kept, v), dtype);
+  return Call::finish(is_quick ? normalised(mixed, shares) : mixed);
 }
 
 }  // namespace lazyfuse

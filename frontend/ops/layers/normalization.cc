@@ -21,8 +21,7 @@ Expr softmax_of(const Expr& x, DimMask row) {
   const Expr value = weights * broadcast(1 / sum(weights, row), x->shape);
   return with_gradient(value, x, [row, peak](const Expr& dy, const Expr&, const Expr& y) {
     // A row that is masked entirely is NaN, which must not reach the gradients of the others.
-    const Expr shares = where(broadcast(peak == -INFINITY, y->shape), 0, y);
-    return shares * (dy - broadcast(sum(dy * shares, row), y->shape));
+    return softmax_cotangent(dy, where(broadcast(peak == -INFINITY, y->shape), 0, y), row);
   });
 }
 

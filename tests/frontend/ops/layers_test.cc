@@ -63,10 +63,13 @@ TEST(Attention, SharesKeysAmongHeadsAndEndsItsMaskAtTheLastKey) {
   EXPECT_REFUSED(attention(q, k, v, {.mask = arange(5)}), "bools or floats");
 }
 
+// 16-bit floats have rules of their own.
 TEST(Attention, HasTheFirstAndSecondDerivativesOfItsFormula) {
-  const std::vector<Tensor> x{noise({2, 5, 3}, float64), noise({2, 7, 3}, float64),
-                              noise({3, 2, 7, 4}, float64)};
-  const auto derivatives = [&](auto attend) {
+  const auto derivatives = [](DType dtype, auto attend) {
+    const auto data = [&](const Shape& shape, int seed) {
+      return noise(shape, float16, seed, -1, 1).to(dtype);
+    };
+    const std::vector x{data({2, 5, 3}, 1), data({2, 7, 3}, 2), data({3, 2, 7, 4}, 3)};
     const auto first = grad([&](const std::vector<Tensor>& in) { return sum(sin(attend(in))); });
     const auto second = grad([&](const std::vector<Tensor>& in) {
       const std::vector<Tensor> slopes = first(in);
@@ -76,13 +79,16 @@ TEST(Attention, HasTheFirstAndSecondDerivativesOfItsFormula) {
     std::ranges::copy(second(x), std::back_inserter(all));
     return all;
   };
-  const auto ours =
-      derivatives([](const auto& in) { return attention(in[0], in[1], in[2], {.scale = 0.5}); });
-  const auto written = derivatives(
-      [](const auto& in) { return matmul(softmax(matmul(in[0], transpose(in[1])) * 0.5), in[2]); });
-  for (size_t i = 0; i < ours.size(); ++i) {
-    EXPECT_LT((vector_norm(ours[i] - written[i]) / vector_norm(written[i])).item<double>(), 1e-12)
-        << i;
+  const auto written = derivatives(float64, [](const auto& in) {
+    return matmul(softmax(matmul(in[0], transpose(in[1])) * 2), in[2]);
+  });
+  for (const DType dtype : {float64, float16}) {
+    const auto ours = derivatives(
+        dtype, [](const auto& in) { return attention(in[0], in[1], in[2], {.scale = 2}); });
+    for (size_t i = 0; i < ours.size(); ++i) {
+      const Tensor error = vector_norm(ours[i] - written[i]) / vector_norm(written[i]);
+      EXPECT_LT(error.item<double>(), 8 * epsilon(dtype)) << dtype << ", result " << i;
+    }
   }
 }
 
