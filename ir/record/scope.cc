@@ -48,7 +48,10 @@ std::optional<Step> Scope::custom_step(const Expr& x) const {
 Exprs Scope::dependencies(const Expr& x) const {
   Exprs found;
   if (const std::optional<Step> step = custom_step(x)) {
-    for (const Expr& result : step->results) found.push_back({result->operands[0]});
+    for (const Expr& result : step->results) {
+      check(result->op == Op::identity, "the result of a step with a rule is no untraced copy");
+      found.push_back({result->operands[0]});
+    }
     found.insert(found.end(), step->operands.begin(), step->operands.end());
   } else {
     for (const NodeRef& operand : x->operands) found.push_back({operand});

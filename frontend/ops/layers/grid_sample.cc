@@ -90,13 +90,13 @@ Exprs gather_taps(const Expr& planes, const Exprs& positions) {
   const auto in_each_channel = [rows = replace_last(planes->shape, 1)](const Expr& each) {
     return broadcast(each, replace_last(rows, 0, {each->shape[2]}));
   };
-  Step step{.operands = {planes}};
-  for (const Expr& each : positions) {
-    step.results.push_back(gather(detach(planes), 2, in_each_channel(each)));
-  }
-  Exprs taps(step.results.begin(), step.results.end());
+  Exprs taps;
+  for (const Expr& each : positions)
+    taps.push_back(gather(detach(planes), 2, in_each_channel(each)));
   if (!is_traced(planes)) return taps;
 
+  for (Expr& tap : taps) tap = untraced_copy(tap);
+  Step step{.operands = {planes}, .results = {taps.begin(), taps.end()}};
   step.rule = [=](const Pullback& at) {
     std::vector<Expr> targets;
     std::vector<Expr> terms;

@@ -258,6 +258,16 @@ TEST(GridSample, OnARegularGridIsAnInterpolation) {
                  "need a grid of 4 dims that starts with 2 and ends with 2");
 }
 
+TEST(GridSample, IsTheSameInARecordedFunction) {
+  const Tensor images = noise({2, 1, 3, 4, 5}, float64);
+  const Tensor grid = noise({1, 4, 5, 2}, float64, 1, -1, 1);
+  const auto loss = [&](const Tensor& x) { return sum(square(grid_sample(x, grid))); };
+  const Tensor expected = grad(loss)(images(1));
+  EXPECT_TRUE(allclose(grad(checkpoint(loss))(images(1)), expected));
+  EXPECT_TRUE(
+      allclose(grad([&](const Tensor& all) { return sum(vmap(loss)(all)); })(images)(1), expected));
+}
+
 TEST(GridSample, ReadsEachKindOfBorder) {
   const Tensor x = reshape(vector_of({2, 4, 8, 16}), {1, 1, 4});
   // At the pixels -2, -0.5, 1.25, 4 and very far.
