@@ -204,11 +204,10 @@ class Collector {
     if (is_held && !node->follows_memory) {
       pending_.held.push_back({node, visit.id});
       key_.mark_held(visit.id);
-    }
-    // A plan stores no view, but it may store what is viewed, such as a convolution's product.
-    if (is_held &&
-        (node->op == Op::reshape || node->op == Op::permute || node->op == Op::identity)) {
-      visit_of(*node->operands[0]).is_viewed = true;
+      // A plan stores no view, but it may store what is viewed, such as a convolution's product.
+      if (node->op == Op::reshape || node->op == Op::permute || node->op == Op::identity) {
+        visit_of(*node->operands[0]).is_viewed = true;
+      }
     }
     if (!is_held && !visit.survives) return;
     for (const NodeRef& operand : node->operands) visit_of(*operand).survives = true;
