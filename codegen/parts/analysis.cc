@@ -167,8 +167,7 @@ int64_t run_length(const Job& job, Id id, int dim) {
   const Shape& shape = job.graph()[id].shape;
   if (shape[dim] == 1) return 1;
   ir::IndexAlgebra algebra;
-  ir::Place place;
-  for (const int64_t extent : shape) place.push_back(algebra.variable({0, extent - 1}));
+  const ir::Place place = algebra.any_place(shape);
   ir::Footprint footprint(algebra, job.graph());
   footprint.trace(id, place, [&](Id other) { return job.reads(other); });
   int64_t length = shape[dim];
@@ -191,8 +190,7 @@ std::optional<Transposition> find_transposition(const Job& job, const Shape& dim
   constexpr int64_t kLeastWidth = 16;  // Under this, caches make up for the stride.
   if (dims.size() < 2 || dims[-1] < kLeastWidth) return std::nullopt;
   ir::IndexAlgebra algebra;
-  ir::Place place;
-  for (const int64_t extent : dims) place.push_back(algebra.variable({0, extent - 1}));
+  const ir::Place place = algebra.any_place(dims);
 
   Transposition found{dims, 0, {}};
   const ir::Footprint footprint = trace(job, algebra, place, dims);

@@ -92,6 +92,10 @@ Val Builder::constant(DType dtype, ir::Bits bits) {
   return emit({Code::constant, {dtype}, {}, bits});
 }
 
+Val Builder::neutral(ir::Op combine, DType dtype) {
+  return constant(dtype, ir::neutral_element(combine, dtype));
+}
+
 Val Builder::parameter(DType dtype, ir::Argument argument) {
   launch_.kernel.parameters.push_back(dtype);
   parameter_arguments_.push_back(argument);

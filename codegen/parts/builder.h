@@ -66,8 +66,9 @@ class Builder {
   int threads() const { return launch_.kernel.threads; }
   DType index_dtype() const { return index_dtype_; }
 
-  // ---- Numbers. All but the first three are of the index dtype.
+  // ---- Numbers. All but the first four are of the index dtype.
   Val constant(DType dtype, ir::Bits bits);
+  Val neutral(ir::Op combine, DType dtype);
   Val parameter(DType dtype, ir::Argument argument);
   Val compute(ir::Op op, DType dtype, std::vector<Val> operands);
   Val number(int value);

@@ -84,8 +84,7 @@ Val Elements::reduce_range(Id id, const Place& place) {
   const Val end = cast(at(value.operands[2], place), builder_.index_dtype());
   if (start.lanes() > 1 || end.lanes() > 1) throw NotVectorisable();
 
-  const Val neutral =
-      builder_.constant(value.dtype, ir::neutral_element(value.combine(), value.dtype));
+  const Val neutral = builder_.neutral(value.combine(), value.dtype);
   const Val total = builder_.variable(splat(neutral, lanes_of(place)));
   builder_.loop(start, end, 1, [&](Val position) {
     const Val term =

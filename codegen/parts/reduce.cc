@@ -11,10 +11,6 @@ namespace {
 using ir::kWarpSize;
 using ir::Op;
 
-Val neutral(Builder& builder, Op combine, DType dtype) {
-  return builder.constant(dtype, ir::neutral_element(combine, dtype));
-}
-
 // A butterfly over `team` threads of a warp, where `team` is in [least, most].
 void reduce_in_warp(Builder& builder, std::span<Partial> partials, Val team, int least, int most) {
   const Val in_warp = builder.thread() & (kWarpSize - 1);
@@ -106,7 +102,7 @@ Val combine_lanes(Op combine, Val vector, int lanes_left) {
 
 Accumulator::Accumulator(Builder& builder, Op combine, ir::Type type, int vector_lanes)
     : builder_(builder), combine_(combine) {
-  const Val start = neutral(builder, combine, type.dtype);
+  const Val start = builder.neutral(combine, type.dtype);
   total_ = builder.variable(splat(start, type.lanes));
   if (builder.threads() == 1 && type.lanes == 1 && vector_lanes > 1) {
     vector_total_ = builder.variable(splat(start, vector_lanes));
@@ -123,7 +119,7 @@ void Accumulator::add(Val value, std::optional<Val> valid) {
   const Val total =
       vector_total_ && value.lanes() >= vector_total_->lanes() ? *vector_total_ : total_;
   value = combine_lanes(combine_, value, total.lanes());
-  if (valid) value = select(*valid, value, neutral(builder_, combine_, value.type.dtype));
+  if (valid) value = select(*valid, value, builder_.neutral(combine_, value.type.dtype));
   value = is_pair_ && value.type.dtype == float32 ? pack(as_pair(value))
                                                   : cast(value, total.type.dtype);
   const Partial so_far{combine_, builder_.read(total), is_pair_};
@@ -166,8 +162,8 @@ void reduce_teams(Builder& builder, std::span<Partial> partials, Val team, int l
   for (size_t i = 0; i < partials.size(); ++i) partials[i].value = builder.read(results[i]);
 }
 
-Val reduce_warp(Builder& builder, Partial partial) {
-  reduce_in_warp(builder, {&partial, 1}, builder.number(kWarpSize), kWarpSize, kWarpSize);
+Val reduce_warp(Builder& builder, Partial partial, int team) {
+  reduce_in_warp(builder, {&partial, 1}, builder.number(team), team, team);
   return partial.value;
 }
 

@@ -48,8 +48,8 @@ class Accumulator {
 // `least_team`. Every thread gets its team's result. A barrier must come before this runs again.
 void reduce_teams(Builder& builder, std::span<Partial> partials, Val team, int least_team);
 
-// Combines a scalar among the threads of a warp, each of which gets the result.
-Val reduce_warp(Builder& builder, Partial partial);
+// Combines a scalar among each run of `team` threads of a warp, each of which gets the result.
+Val reduce_warp(Builder& builder, Partial partial, int team);
 
 // Combines vectors, lane by lane, among the threads that lie a multiple of `stride` apart. The
 // first of them is thread `member`. Every thread gets the result.

@@ -78,9 +78,7 @@ class ScatterKernel {
     return std::min(ir::round_up(least, unit), ir::round_up(count(), stride));
   }
 
-  Val neutral() {
-    return b_.constant(scatter_.dtype, ir::neutral_element(scatter_.combine(), scatter_.dtype));
-  }
+  Val neutral() { return b_.neutral(scatter_.combine(), scatter_.dtype); }
 
   void clear_bins() {
     const Val end = b_.size(bin_count());

@@ -48,8 +48,9 @@ class Tokenizer {
       size_t end = text.size();
       std::string first;
       for (const auto& [spelling, id] : markers_) {
-        if (text.find(spelling) >= end) continue;
-        end = text.find(spelling);
+        const size_t start = text.find(spelling);
+        if (start >= end) continue;
+        end = start;
         first = spelling;
       }
       std::ranges::copy(encode_plain(text.substr(0, end)), std::back_inserter(tokens));

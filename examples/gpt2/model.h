@@ -86,8 +86,7 @@ class Gpt2 {
       return reshape(transpose(mixed, 1, 2), {count, length, -1});
     };
     const Tensor x = layers(texts(Slice{}, Slice{0, length}), arange(length), dtype, attend_all);
-    const Tensor logits =
-        lazyfuse::linear(norm(x, "ln_f").to(dtype), weight("wte.weight").to(dtype));
+    const Tensor logits = linear(norm(x, "ln_f").to(dtype), weight("wte.weight").to(dtype));
     return cross_entropy(logits.to(float32), texts(Slice{}, Slice{1}));
   }
 

@@ -315,8 +315,7 @@ bool is_repeated(const Graph& graph, Id id, int dim, absl::FunctionRef<bool(Id)>
     return is_stored(other) || (!is_movement(op) && op != Op::check_index && op != Op::cast);
   };
   IndexAlgebra algebra;
-  Place place;
-  for (const int64_t extent : graph[id].shape) place.push_back(algebra.variable({0, extent - 1}));
+  Place place = algebra.any_place(graph[id].shape);
   Footprint one(algebra, graph);
   one.trace(id, place, is_opaque);
   place[dim] = algebra.variable({0, graph[id].shape[dim] - 1});

@@ -58,6 +58,12 @@ Index IndexAlgebra::variable(Range range, int64_t multiple, bool per_lane) {
   return Index(Term{static_cast<int>(atoms_.size()) - 1});
 }
 
+Place IndexAlgebra::any_place(const Shape& shape) {
+  Place place;
+  for (const int64_t extent : shape) place.push_back(variable({0, extent - 1}));
+  return place;
+}
+
 Index IndexAlgebra::intern(Atom::Kind kind, const Index& argument, int64_t constant, Range range) {
   const Range limits = kind == Atom::Kind::clamp ? range : Range{};
   const auto [entry, is_new] = interned_.try_emplace(

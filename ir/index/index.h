@@ -74,6 +74,7 @@ struct Atom {
 class IndexAlgebra {
  public:
   Index variable(Range range, int64_t multiple = 1, bool per_lane = false);
+  Place any_place(const Shape& shape);                  // A new variable for each dim.
   Index quotient(const Index& index, int64_t divisor);  // Of an index that is never negative.
   Index remainder(const Index& index, int64_t divisor);
   Index clamp(const Index& index, Range limits);

@@ -7,7 +7,12 @@
 
 namespace lazyfuse::ir {
 
-// The sizes of an Op::matmul, an Op::tile_product or an Op::nest.
+// Whether our own kernels compute it from tiles of its operands.
+constexpr bool is_tiled_product(Op op) {
+  return op == Op::matmul || op == Op::tile_product || op == Op::nest;
+}
+
+// The sizes of such a product.
 struct ProductSizes {
   ProductSizes(const Graph& graph, const Value& matmul);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iterator>
 
+#include "ir/index/product.h"
 #include "ir/plan/nest.h"
 #include "passes/fusion/uses.h"
 #include "passes/memory/in_place.h"
@@ -84,9 +85,7 @@ class RootChooser {
     }
     for (Id id = 0; id < graph_.size(); ++id) {
       const ir::Value& value = graph_[id];
-      if (value.op == Op::matmul || value.op == Op::tile_product || value.op == Op::nest) {
-        store_costly_factors(id);
-      }
+      if (ir::is_tiled_product(value.op)) store_costly_factors(id);
       if (ir::is_reduction(value.op)) store_costly_broadcast_factors(value.operands[0]);
       if (value.op == Op::expand && in_square_[id]) store_costly_factors(id);
       if (value.op == Op::expand && !stays_in_nests(value.operands[0])) store_costly_repeats(id);

@@ -69,8 +69,7 @@ Shape real_dims(const ir::Graph& graph, const ir::Group& map) {
 std::vector<Tap> taps_of(const ir::Graph& graph, const ir::Group& map, const Shape& shape,
                          absl::FunctionRef<std::optional<Shape>(Id)> shape_of) {
   ir::IndexAlgebra algebra;
-  ir::Place place;
-  for (const int64_t extent : shape) place.push_back(algebra.variable({0, extent - 1}));
+  const ir::Place place = algebra.any_place(shape);
   const ir::Footprint footprint = ir::trace_visit(algebra, graph, map, place, shape);
 
   std::vector<Tap> taps;

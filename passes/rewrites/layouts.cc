@@ -34,8 +34,7 @@ std::optional<int64_t> step_along(const ir::Graph& graph, Id id, int dim,
   if (shape[dim] % lanes != 0) return std::nullopt;
   ir::IndexAlgebra algebra;
   const Index lane = algebra.variable({0, lanes - 1}, 1, true);
-  ir::Place place;
-  for (const int64_t extent : shape) place.push_back(algebra.variable({0, extent - 1}));
+  ir::Place place = algebra.any_place(shape);
   place[dim] = algebra.variable({0, shape[dim] - lanes}, lanes) + lane;
   for (; is_view(graph[id]); id = graph[id].operands[0]) {
     place = source_of(algebra, graph, id, 0, place).place;

@@ -1,4 +1,4 @@
-// Tensor cores wait for a factor that cannot be loaded in vectors, such as an image's windows. A
+// A product waits for a factor that cannot be loaded in vectors, such as an image's windows. A
 // transposed copy of its source often can be: for images, that is one with the channels last.
 #pragma once
 

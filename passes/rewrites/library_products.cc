@@ -26,8 +26,7 @@ struct Matrices {
 std::optional<Matrices> as_matrices(const ir::Graph& graph, Id id) {
   const Shape& shape = graph[id].shape;
   ir::IndexAlgebra algebra;
-  ir::Place place;
-  for (const int64_t extent : shape) place.push_back(algebra.variable({0, extent - 1}));
+  ir::Place place = algebra.any_place(shape);
   if (shape[0] == 1) place[0] = 0;
   for (; ir::is_movement(graph[id].op); id = graph[id].operands[0]) {
     if (graph[id].operands.size() > 1) return std::nullopt;

@@ -17,7 +17,7 @@ constexpr int kLineBytes = 512;  // Of a row of the tile, and of a slab's depth.
 ir::Launch lower_cpu_matmul(const Job& job, int lanes) {
   const ir::Value& matmul = job.graph()[job.group.leader];
   const auto sum_bytes = static_cast<int>(element_size(Tile::sum_dtype(job)));
-  lanes = std::min(lanes, job.target.vector_bytes / sum_bytes);
+  lanes = std::min(lanes, words_in_register(job.target, matmul.dtype));
   const int map_lanes = widened_lanes(job, lanes, matmul.shape[2]);
   Writer writer(job, matmul.shape, 1, map_lanes);
   Tile tile(job, writer, kRows, kLineBytes / sum_bytes);

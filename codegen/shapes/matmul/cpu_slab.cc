@@ -46,11 +46,9 @@ CpuSlab::CpuSlab(const Job& job, const Factor& given, int depth, int patch, int 
   choose_direction();
   lanes_ = choose_lanes(lanes);
 
-  // The patch reads the left slab word by word, so that one can keep its factor's order.
-  lies_along_inner_ = factor.is_left && factor.along_inner;
   const auto side = static_cast<int>(ir::round_up(factor.side, patch));
   const auto words = static_cast<int>(ir::round_up(ir::ceil_div(depth, per_word()), width_));
-  slab_ = lies_along_inner_ ? make_lines(side, words) : make_lines(words, side);
+  slab_ = lies_along_inner() ? make_lines(side, words) : make_lines(words, side);
   if (factor.along_inner && !factor.is_left) staged_ = make_lines(width_, words);
   if (dtype_ == bfloat16) least_ = b_.variable(no_magnitudes());
 }
@@ -206,8 +204,8 @@ void CpuSlab::copy_transposed(Val start, Val depth) {
 }
 
 Val CpuSlab::load(Val outer, int shift, Val word, int lanes) const {
-  const int outer_stride = lies_along_inner_ ? slab_.pitch : per_word();
-  const Val corner = outer * outer_stride + word * (lies_along_inner_ ? per_word() : slab_.pitch);
+  const int outer_stride = lies_along_inner() ? slab_.pitch : per_word();
+  const Val corner = outer * outer_stride + word * (lies_along_inner() ? per_word() : slab_.pitch);
   const Val loaded = b_.load(slab_.array, corner + (shift * outer_stride + slab_.margin),
                              lanes * per_word(), true);
   return is_paired() ? regroup(loaded, uint32) : loaded;

@@ -47,6 +47,8 @@ class CpuSlab {
   void choose_direction();
   int choose_lanes(int most_words) const;
   Lines make_lines(int count, int length);
+  // The patch reads the left slab word by word, so that one can keep its factor's order.
+  bool lies_along_inner() const { return factor.is_left && factor.along_inner; }
   int per_word() const { return is_paired() ? 2 : 1; }
   Val padded() const;
   Val zeros() const;
@@ -65,7 +67,6 @@ class CpuSlab {
   int patch_;
   int64_t run_ = 0;  // See run_length().
   int lanes_ = 1;    // Of what is fetched.
-  bool lies_along_inner_ = false;
   Lines slab_;
   Lines staged_;  // Lines along the inner dim, on their way to being transposed.
   Val least_;     // A variable: magnitudes less 1, so that 0 wraps around and does not count.

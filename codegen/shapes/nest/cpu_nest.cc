@@ -17,7 +17,7 @@ class CpuNestKernel {
   CpuNestKernel(const Job& job, int lanes)
       : job_(job),
         nest_(job.graph()[job.group.leader]),
-        lanes_(std::min<int>(lanes, job.target.vector_bytes / element_size(Tile::sum_dtype(job)))),
+        lanes_(std::min(lanes, words_in_register(job.target, nest_.dtype))),
         // Several registers of terms at once hide the latency of their arithmetic.
         term_lanes_(lanes_ > 1 ? std::min(4 * lanes_, kNestTile) : 1),
         writer_(job, nest_.shape, 1, lanes_),
@@ -86,9 +86,7 @@ class CpuNestKernel {
     const auto each_row = [&](absl::FunctionRef<void(Val)> body) {
       b_.loop(b_.number(0), rows, 1, body);
     };
-    each_row([&](Val row) {
-      b_.store(totals, row, b_.constant(dtype, ir::neutral_element(combine, dtype)));
-    });
+    each_row([&](Val row) { b_.store(totals, row, b_.neutral(combine, dtype)); });
     sweep([&](Val start, Val moved) {
       each_row([&](Val row) {
         const Val part = cast(reduce_row(tile_.left.first + row, start, moved), dtype);
@@ -112,8 +110,7 @@ class CpuNestKernel {
       Val terms =
           splat(writer_.elements.at(tile_.left.id, {tile_.left.matrix, kept, swept}), term_lanes_);
       if (is_ragged) {
-        const Val neutral =
-            b_.constant(nest_.dtype, ir::neutral_element(nest_.combine(), nest_.dtype));
+        const Val neutral = b_.neutral(nest_.combine(), nest_.dtype);
         terms = select(start <= writer_.indexer.emit(swept), terms, neutral);
       }
       part.add(terms);

@@ -152,7 +152,7 @@ class GpuNestKernel {
     const int64_t length = tile_.sizes.inner;
     const auto lanes = static_cast<int>(std::gcd(length, lanes_));
     const DType dtype = job_.graph()[tile_.left.id].dtype;
-    const Val neutral = b_.constant(dtype, ir::neutral_element(nest_.combine(), dtype));
+    const Val neutral = b_.neutral(nest_.combine(), dtype);
     const Val last_row = b_.size(tile_.sizes.rows - 1);
     const Val last_column = tile_.left.inner_end - lanes;
     const auto row_at = [&](int down) {
@@ -198,15 +198,8 @@ class GpuNestKernel {
       for (size_t n = 1; n < terms.size(); ++n) part = apply(combine, part, terms[n]);
       for (int half = 0; half < 2; ++half) totals[half].add(extract(part, 2 * half, 2));
     });
-    std::array<Val, 2> results;
-    for (int half = 0; half < 2; ++half) {
-      Val total = totals[half].partial().value;
-      for (const int distance : {1, 2}) {
-        const Val other = (b_.thread() & (kWarpSize - 1)) ^ distance;
-        total = apply(combine, total, b_.shuffle(total, other));
-      }
-      results[half] = total;
-    }
+    const std::array results{reduce_warp(b_, totals[0].partial(), 4),
+                             reduce_warp(b_, totals[1].partial(), 4)};
     const Val half = b_.thread() & 3;
     const Val row = tile_.left.first + row_ + half * kEight;
     b_.when((half < 2) & (row < b_.size(tile_.sizes.rows)),

@@ -48,7 +48,7 @@ Val Lookback::carry_into(Val tile, Val total) {
 // At each level, the threads of a warp fetch the earlier siblings of the node that holds the tile.
 Val Lookback::climb(Val tile, Val total) {
   const Val in_warp = b_.thread();
-  const Val neutral = b_.constant(dtype_, ir::neutral_element(combine_, dtype_));
+  const Val neutral = b_.neutral(combine_, dtype_);
   const Val carry = b_.variable(neutral);
   b_.loop(b_.number(0), b_.size(levels_), 1, [&](Val level) {
     const Val shift = (level * kBitsInLevel) & 31;
@@ -63,7 +63,7 @@ Val Lookback::climb(Val tile, Val total) {
       const Val last_block = b_.block() - in_node - 1 - in_warp * span;
       b_.assign(sibling, await(slot(level, last_block)));
     });
-    const Val siblings = reduce_warp(b_, {combine_, b_.read(sibling)});
+    const Val siblings = reduce_warp(b_, {combine_, b_.read(sibling)}, ir::kWarpSize);
     b_.assign(carry, apply(combine_, siblings, b_.read(carry)));
   });
   return b_.read(carry);

@@ -111,9 +111,7 @@ class ScanKernel {
 
   bool is_alone() const { return schedule_.threads == 1; }
   Val combine(Val a, Val b) const { return apply(scan_.combine, a, b); }
-  Val neutral() {
-    return b_.constant(value_.dtype, ir::neutral_element(scan_.combine, value_.dtype));
-  }
+  Val neutral() { return b_.neutral(scan_.combine, value_.dtype); }
 
   Val bits_of(int power) { return is_alone() ? b_.number(0) : b_.shift_for(power); }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ir/index/access.h"
+#include "ir/index/product.h"
 #include "ir/plan/nest.h"
 #include "passes/cost_model.h"
 #include "passes/rewrites/unroll/pieces.h"
@@ -241,9 +242,7 @@ class ShortAxes {
           value.op == Op::scatter && !target_.is_gpu() && value.shape[2] < kShortestCpuRow;
       for (Id id : value.operands) {
         if (value.op == Op::library_call) assemble(id);
-        const bool multiplies =
-            value.op == Op::matmul || value.op == Op::tile_product || value.op == Op::nest;
-        if (!multiplies && !is_cpu_scatter) continue;
+        if (!ir::is_tiled_product(value.op) && !is_cpu_scatter) continue;
         while (ir::is_kind<ir::OpKind::view>(graph_[id].op) || widens(graph_, id))
           id = graph_[id].operands[0];
         if (origins_[id].takes_work && (is_cpu_scatter || !repeats(id))) assemble(id);
