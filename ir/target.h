@@ -17,6 +17,7 @@ inline constexpr int kFewParameterBytes = 4096;
 inline constexpr int kManyParameterBytes = 32764;
 
 inline constexpr int kOldestGpu = 75;
+inline constexpr int kHopper = 90;
 
 // From which GPU on tensor cores multiply factors of this dtype.
 constexpr int lowest_sm_with_tensor_cores(DType factors) {
@@ -47,6 +48,12 @@ struct Target {
     return factors == int8 || factors == uint8 ||
            (factors == bfloat16 && has_dot_products && vector_bytes == 64);
   }
+  // Whether four warps multiply such matrices together, straight from shared memory.
+  bool has_group_mma(DType factors) const {
+    return sm == kHopper && (factors == float16 || factors == bfloat16);
+  }
+  // Whether it copies from global to shared memory without passing through registers.
+  bool has_direct_copies() const { return sm >= 80; }
   // How many blocks of this size one multiprocessor holds, if their registers allow.
   int resident_blocks(int threads) const { return std::max(resident_threads / threads, 1); }
   // So many blocks leave hardly a multiprocessor idle.

@@ -12,6 +12,7 @@ namespace {
 
 // A float32 that is written and read back costs about as much as this much work.
 constexpr int64_t kRoundTrip = 96;
+constexpr int64_t kHiddenByMemory = 12;  // Of each element's work.
 
 // Whether a reshape does more than add or drop dims of extent 1.
 bool regroups(const Shape& from, const Shape& to) {
@@ -71,10 +72,15 @@ bool is_worth_storing(const ir::Value& value, int64_t work, int64_t bytes_read) 
 
 bool is_worth_tabling(const ir::Value& value, int64_t work, int64_t times,
                       const ir::Target& target) {
-  constexpr int64_t kHiddenByMemory = 12;  // Of each element's work.
   const double launch = target.is_gpu() ? 0x1p26 : 0x1p20;
   const double saved = static_cast<double>(work - kHiddenByMemory) * static_cast<double>(times - 1);
   return (saved - kRoundTrip) * static_cast<double>(value.numel()) > launch;
+}
+
+// A GPU would compute it for each vector, and in a transposition for each element.
+bool is_worth_finishing(const ir::Value& broadcast, int64_t work, const ir::Target& target) {
+  return target.is_gpu() && work > kHiddenByMemory &&
+         broadcast.numel() > kMostElementsToShareLaunch;
 }
 
 // A GPU is better off with a thread for each element, while it has so many. A CPU would take
@@ -95,6 +101,12 @@ int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& ta
   const int64_t most = target.is_gpu() ? target.enough_blocks() * target.resident_blocks(1024) : 64;
   const int64_t least_values = target.is_gpu() ? 8192 : 65536;
   return std::min(most, values / std::max(least_values, 2 * scatter.numel()));
+}
+
+bool scatters_serially(const ir::Value& values) {
+  constexpr int64_t kEnoughTasks = 8;
+  return values.shape[0] < kEnoughTasks && values.shape[2] < kShortestCpuRow &&
+         values.numel() >= 1 << 16;
 }
 
 // The values of a wide row share the cost of sorting, and integers take words for each empty bin
@@ -134,7 +146,20 @@ bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target
   // A CPU's tile gathers each element once, so a copy pays where several tiles need it.
   const double terms_to_repay_element = target.is_gpu() ? 100 : 256;
   const double launch = 0x1p20 * target.multiprocessors;
-  return terms_of(sizes) > launch + terms_to_repay_element * static_cast<double>(elements);
+  // A GPU takes as long for a tile that is nearly empty.
+  ir::ProductSizes tiled = sizes;
+  if (target.is_gpu()) {
+    tiled.rows = ir::round_up(sizes.rows, 64);
+    tiled.columns = ir::round_up(sizes.columns, 64);
+  }
+  return terms_of(tiled) > launch + terms_to_repay_element * static_cast<double>(elements);
+}
+
+bool plain_factor_pays(const ir::ProductSizes& sizes, int64_t elements) {
+  constexpr double kTermsToRepayLaunch = 0x1p30;
+  constexpr double kTermsToRepayElement = 600;
+  return terms_of(sizes) >
+         kTermsToRepayLaunch + kTermsToRepayElement * static_cast<double>(elements);
 }
 
 // The hidden layer of a perceptron is a few times its input, and is better stored while it fits.

@@ -31,6 +31,9 @@ bool is_worth_passing_on(const ir::Value& value, int64_t bytes_read, int stages)
 bool is_worth_tabling(const ir::Value& value, int64_t work, int64_t times,
                       const ir::Target& target);
 
+// The same for a map of a reduction's results, which that kernel can compute without a launch.
+bool is_worth_finishing(const ir::Value& broadcast, int64_t work, const ir::Target& target);
+
 // Whether a value is large enough to repay the code for each of its pieces.
 bool pays_to_unroll(const ir::Value& value, const ir::Target& target);
 
@@ -49,6 +52,11 @@ int64_t parts_for(const ir::Rows& rows, const ir::Target& target);
 
 // The same for a scatter of that many values, whose parts each have bins of their own.
 int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target);
+
+// Whether a CPU's scatter of these values has too few tasks for its threads, and is worth a map's
+// launch. It then computes only so much for each of them.
+bool scatters_serially(const ir::Value& values);
+inline constexpr int64_t kMostSerialWork = 24;
 
 // Whether a GPU combines so many floats sooner as integers than by sorting their positions.
 bool atomics_pay(const ir::Value& scatter, int64_t values, int64_t positions);
@@ -70,6 +78,10 @@ bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_by
 
 // Whether loading a factor in vectors gains a product more than a copy of so many elements costs.
 bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target& target);
+
+// Whether Code::group_mma, which only takes factors that are copied, repays storing so many
+// elements.
+bool plain_factor_pays(const ir::ProductSizes& sizes, int64_t elements);
 
 // Whether a product is so much larger than its factors that nests may compute it for each reader.
 bool is_square(const ir::Value& product, int64_t inner, const ir::Target& target);

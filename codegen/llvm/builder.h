@@ -100,6 +100,7 @@ class LlvmBuilder : public llvm::IRBuilder<> {
     return getContext().getOrInsertSyncScopeID(target.is_gpu() ? "device" : "");
   }
 
+  llvm::DenseMap<Value*, Value*> rounded_from;  // For 16-bit floats on a GPU, the float32s.
   llvm::Module& module;
   const ir::Target target;
 

@@ -79,10 +79,12 @@ struct MachineName {
 };
 
 // LLVM ends the process on a processor that it does not know, so only these get through. A GPU
-// runs the PTX of any earlier generation, and we use nothing that came between or after them.
+// runs the PTX of any earlier generation, and we use nothing that came between or after them. But
+// wgmma is in sm_90a, which only that generation runs.
 MachineName machine_name(const ir::Kernel& kernel, const ir::Target& target) {
   if (target.is_gpu()) {
     const char* processor = target.sm >= 90 ? "sm_90" : target.sm >= 80 ? "sm_80" : "sm_75";
+    if (ir::has_group_mma(kernel)) processor = "sm_90a";
     const bool has_many_parameters = ir::parameter_bytes(kernel) > ir::kFewParameterBytes;
     return {"nvptx64-nvidia-cuda", processor, has_many_parameters ? "+ptx81" : "+ptx80"};
   }

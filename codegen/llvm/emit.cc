@@ -10,6 +10,7 @@
 #include "codegen/llvm/memory.h"
 #include "codegen/llvm/numerics.h"
 #include "codegen/llvm/tensor_cores.h"
+#include "codegen/llvm/warp_groups.h"
 #include "ir/check.h"
 #include "ir/kernel/launch_table.h"
 
@@ -23,7 +24,11 @@ using ir::Space;
 class Emitter {
  public:
   Emitter(const ir::Kernel& kernel, const ir::Target& target, llvm::Module& module)
-      : kernel_(kernel), gpu_(target.is_gpu()), b_(module, target), memory_(kernel, b_) {}
+      : kernel_(kernel),
+        gpu_(target.is_gpu()),
+        b_(module, target),
+        memory_(kernel, b_),
+        groups_(kernel, b_, memory_) {}
 
   void run() {
     bind(gpu_ ? open_gpu_entry() : open_cpu_entry());
@@ -83,7 +88,7 @@ class Emitter {
           new llvm::GlobalVariable(b_.module, llvm::ArrayType::get(b_.getInt8Ty(), 0), false,
                                    llvm::GlobalValue::ExternalLinkage, nullptr, "shared_memory",
                                    nullptr, llvm::GlobalValue::NotThreadLocal, kShared);
-      shared->setAlignment(llvm::Align(ir::kArrayAlignment));
+      shared->setAlignment(llvm::Align(ir::shared_alignment(kernel_)));
       entry.shared = shared;
     }
     return entry;
@@ -186,7 +191,8 @@ class Emitter {
       case Code::store: memory_.store(instruction, operands[0], operands[1]); return nullptr;
       case Code::async_copy:
         memory_.async_copy(instruction, operands[0],
-                           registers_[kernel_.body[instruction.operands[1]].operands[0]]);
+                           registers_[kernel_.body[instruction.operands[1]].operands[0]],
+                           operands[2]);
         return nullptr;
       case Code::prefetch: memory_.prefetch(instruction, operands[0]); return nullptr;
       case Code::await: return memory_.await(instruction, operands[0]);
@@ -196,6 +202,10 @@ class Emitter {
         return emit_load_matrices(b_, instruction, memory_.address(instruction, operands[0], 0));
       case Code::mma:
         return emit_mma(b_, kernel_.body[instruction.operands[0]].type.dtype, operands);
+      case Code::panels:
+      case Code::transposed_panels: return groups_.panels(instruction, operands[0]);
+      case Code::group_mma: groups_.multiply(instruction, operands); return nullptr;
+      case Code::wait_mma: groups_.wait(instruction.immediate); return nullptr;
       case Code::dot: return emit_dot(b_, type, operands);
       case Code::variable: return variable(operands[0]);
       case Code::read: return b_.CreateLoad(b_.register_type(type), operands[0]);
@@ -204,12 +214,13 @@ class Emitter {
       case Code::when: open_region(operands[0], "when"); return nullptr;
       case Code::end: close_region(); return nullptr;
       case Code::barrier:
+        groups_.publish_stores();
         return gpu_call(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b_.getInt32(0)});
       case Code::shuffle: return shuffle(operands[0], operands[1], type.dtype);
       case Code::ballot:
         return gpu_call(llvm::Intrinsic::nvvm_vote_ballot_sync, {b_.getInt32(~0U), operands[0]});
       case Code::count_ones: return b_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, operands[0]);
-      case Code::wait_copies: memory_.wait_copies(); return nullptr;
+      case Code::wait_copies: memory_.wait_copies(instruction.immediate); return nullptr;
       case Code::fence:
         return b_.CreateFence(llvm::AtomicOrdering::AcquireRelease, b_.launch_scope());
     }
@@ -321,6 +332,7 @@ class Emitter {
   const bool gpu_;
   LlvmBuilder b_;
   Memory memory_;
+  WarpGroups groups_;
   llvm::Function* function_ = nullptr;
   Value* block_ = nullptr;
   Values parameters_;

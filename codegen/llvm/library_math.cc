@@ -60,24 +60,22 @@ Value* polynomial(LlvmBuilder& b, std::span<const double> coefficients, Value* x
   return sum;
 }
 
-// With x = n ln 2 + r, a polynomial gives exp(r). Every result is the nearest float, or the next.
-Value* cpu_exp_float32(LlvmBuilder& b, Value* x) {
-  constexpr double kLog2E = 0x1.715476p0;
-  constexpr std::array kLn2Parts{0x1.62e43p-1, -0x1.05c61p-29};
+// Adding this rounds to an integer, and leaves that with two exponent biases in the low bits.
+constexpr double kRounder = 0x1.8p23 + 2 * 127;
+constexpr std::array kLn2Parts{0x1.62e43p-1, -0x1.05c61p-29};
+
+Value* clamped(LlvmBuilder& b, Value* x, double low, double high) {
+  x = b.CreateSelect(b.CreateFCmpOLT(x, real(x, low)), real(x, low), x);
+  return b.CreateSelect(b.CreateFCmpOGT(x, real(x, high)), real(x, high), x);
+}
+
+// 2^n exp(r), for a small r and `rounded` = n + kRounder.
+Value* scaled_exp(LlvmBuilder& b, Value* rounded, Value* r) {
   // Of (exp(r) - 1 - r) / r^2.
   constexpr std::array kSeries{0x1.6a23dp-10, 0x1.123a2p-7, 0x1.5558f2p-5, 0x1.555492p-3,
                                0x1.fffffcp-2};
-  // Adding this rounds to an integer, and leaves that with two exponent biases in the low bits.
-  constexpr double kRounder = 0x1.8p23 + 2 * 127;
-
-  x = b.CreateSelect(b.CreateFCmpOLT(x, real(x, -104)), real(x, -104), x);
-  x = b.CreateSelect(b.CreateFCmpOGT(x, real(x, 89)), real(x, 89), x);
-  Value* rounded = b.CreateFMA(x, real(x, kLog2E), real(x, kRounder));
-  Value* n = b.CreateFSub(rounded, real(x, kRounder));
-  Value* r = x;
-  for (const double part : kLn2Parts) r = b.CreateFMA(n, real(x, -part), r);
   Value* series = polynomial(b, kSeries, r);
-  Value* near_one = b.CreateFAdd(b.CreateFMA(b.CreateFMul(r, r), series, r), real(x, 1));
+  Value* near_one = b.CreateFAdd(b.CreateFMA(b.CreateFMul(r, r), series, r), real(r, 1));
 
   // 2^n comes in two factors, which reach both the denormals and infinity.
   Value* exponents = b.to_bits(rounded, float32);
@@ -85,6 +83,25 @@ Value* cpu_exp_float32(LlvmBuilder& b, Value* x) {
   Value* second = b.CreateSub(b.CreateShl(exponents, 23), first);
   return b.CreateFMul(b.CreateFMul(near_one, b.from_bits(first, float32)),
                       b.from_bits(second, float32));
+}
+
+// With x = n ln 2 + r. Every result is the nearest float, or the next.
+Value* cpu_exp_float32(LlvmBuilder& b, Value* x) {
+  constexpr double kLog2E = 0x1.715476p0;
+  x = clamped(b, x, -104, 89);
+  Value* rounded = b.CreateFMA(x, real(x, kLog2E), real(x, kRounder));
+  Value* n = b.CreateFSub(rounded, real(x, kRounder));
+  Value* r = x;
+  for (const double part : kLn2Parts) r = b.CreateFMA(n, real(x, -part), r);
+  return scaled_exp(b, rounded, r);
+}
+
+Value* cpu_exp2_float32(LlvmBuilder& b, Value* x) {
+  x = clamped(b, x, -151, 129);
+  Value* rounded = b.CreateFAdd(x, real(x, kRounder));
+  Value* rest = b.CreateFSub(x, b.CreateFSub(rounded, real(x, kRounder)));
+  Value* low = b.CreateFMul(rest, real(x, kLn2Parts[1]));
+  return scaled_exp(b, rounded, b.CreateFMA(rest, real(x, kLn2Parts[0]), low));
 }
 
 // With x = 2^n (1 + f) and |f| <= 1/3, a polynomial gives log(1 + f).
@@ -177,6 +194,7 @@ Value* library_math(LlvmBuilder& b, Op op, DType dtype, const Values& operands) 
   if (dtype == float32 && has_fma(b)) {
     switch (op) {
       case Op::exp: return cpu_exp_float32(b, x);
+      case Op::exp2: return cpu_exp2_float32(b, x);
       case Op::log: return cpu_log_float32(b, x);
       case Op::erf: return cpu_erf_float32(b, x);
       case Op::tanh: return cpu_tanh_float32(b, x);

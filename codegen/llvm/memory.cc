@@ -139,25 +139,29 @@ void Memory::store(const Instruction& access, Value* index, Value* value) {
   }
 }
 
-bool Memory::has_direct_copies() const { return b_.target.sm >= 80; }
-
 // A load through registers takes room in the L1 cache while it is under way, and a block with much
 // shared memory leaves little of that.
-void Memory::async_copy(const Instruction& access, Value* index, Value* source_index) {
+void Memory::async_copy(const Instruction& access, Value* index, Value* source_index,
+                        Value* is_wanted) {
   const Instruction& source = kernel_.body[access.operands[1]];
   const int64_t bytes = source.type.lanes * element_size(source.type.dtype);
   const bool is_whole = source.type.lanes == 1 || (source.aligned && access.aligned);
-  if (!has_direct_copies() || !is_whole || bytes < 4 || bytes > 16) {
-    return store(access, index, load(source, source_index));
+  if (!b_.target.has_direct_copies() || !is_whole || bytes < 4 || bytes > 16) {
+    Value* loaded = load(source, source_index);
+    return store(access, index, b_.CreateSelect(is_wanted, loaded, b_.constant(0, source.type)));
   }
-  b_.CreateIntrinsic(bytes == 16  ? llvm::Intrinsic::nvvm_cp_async_cg_shared_global_16
-                     : bytes == 8 ? llvm::Intrinsic::nvvm_cp_async_ca_shared_global_8
-                                  : llvm::Intrinsic::nvvm_cp_async_ca_shared_global_4,
-                     {address(access, index, 0), address(source, source_index, 0)});
+  namespace nvvm = llvm::Intrinsic;
+  Value* bytes_read = b_.CreateSelect(is_wanted, b_.getInt32(bytes), b_.getInt32(0));
+  b_.CreateIntrinsic(bytes == 16  ? nvvm::nvvm_cp_async_cg_shared_global_16_s
+                     : bytes == 8 ? nvvm::nvvm_cp_async_ca_shared_global_8_s
+                                  : nvvm::nvvm_cp_async_ca_shared_global_4_s,
+                     {address(access, index, 0), address(source, source_index, 0), bytes_read});
 }
 
-void Memory::wait_copies() {
-  if (has_direct_copies()) b_.CreateIntrinsic(llvm::Intrinsic::nvvm_cp_async_wait_all, {});
+void Memory::wait_copies(uint64_t unfinished) {
+  if (!b_.target.has_direct_copies()) return;
+  b_.CreateIntrinsic(llvm::Intrinsic::nvvm_cp_async_commit_group, {});
+  b_.CreateIntrinsic(llvm::Intrinsic::nvvm_cp_async_wait_group, {b_.getInt32(unfinished)});
 }
 
 // Nothing else orders streamed stores before what the thread does next.

@@ -19,9 +19,9 @@ class Memory {
 
   Value* load(const ir::Instruction& access, Value* index);
   void store(const ir::Instruction& access, Value* index, Value* value);
-  void async_copy(const ir::Instruction& access, Value* index,
-                  Value* source_index);  // With its load.
-  void wait_copies();
+  void async_copy(const ir::Instruction& access, Value* index, Value* source_index,
+                  Value* is_wanted);  // With its load.
+  void wait_copies(uint64_t unfinished);
   void prefetch(const ir::Instruction& access, Value* index);
   Value* await(const ir::Instruction& access, Value* index);
   Value* atomic(const ir::Instruction& access, Value* index, Value* value);
@@ -40,7 +40,6 @@ class Memory {
   Value* load_through_words(ir::Type type, Value* from);
   Value* load_read_only(llvm::Type* type, Value* from, bool overwritable);
   void stream(Value* bits, Value* to, int alignment);
-  bool has_direct_copies() const;
 
   const ir::Kernel& kernel_;
   const bool gpu_;

@@ -21,8 +21,46 @@ llvm::Type* type_like(LlvmBuilder& b, const Value* like, DType dtype) {
 
 // ---- 16-bit floats
 
+// Each lane takes one instruction, where LLVM would first pull it out of its word.
+Value* widen_bfloat16_on_gpu(LlvmBuilder& b, Value* x) {
+  llvm::Type* wide = type_like(b, x, float32);
+  const int lanes = lanes_of(x);
+  // A float32 that is rounded into the upper half of a word, beside a 0, is wide again already.
+  // sm_86 and sm_89 round too slowly to do so for each lane.
+  if (Value* exact = b.rounded_from.lookup(x);
+      exact != nullptr && (b.target.sm == 80 || b.target.sm >= 90)) {
+    auto* signature = llvm::FunctionType::get(b.getFloatTy(), {b.getFloatTy()}, false);
+    auto* round =
+        llvm::InlineAsm::get(signature, "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;", "=r,f", false);
+    Values rounded;
+    for (int lane = 0; lane < lanes; ++lane) {
+      llvm::CallInst* call = b.CreateCall(round, {b.extract(exact, lane)});
+      call->setDoesNotAccessMemory();
+      rounded.push_back(call);
+    }
+    return b.join(rounded);
+  }
+  if (lanes == 1 || llvm::isa<llvm::InsertElementInst, llvm::SelectInst>(x))
+    return b.CreateFPExt(x, wide);
+  Value* words = b.CreateBitCast(x, b.bits_type({uint32, lanes / 2}));
+  Values halves;
+  for (int word = 0; word < lanes / 2; ++word) {
+    halves.push_back(b.CreateShl(b.extract(words, word), 16));
+    halves.push_back(b.CreateAnd(b.extract(words, word), 0xffff0000));
+  }
+  return b.CreateBitCast(b.join(halves), wide);
+}
+
 Value* widen(LlvmBuilder& b, Value* x, DType from) {
   llvm::Type* wide = type_like(b, x, float32);
+  if (b.target.is_gpu() && from == bfloat16) {
+    auto* choice = llvm::dyn_cast<llvm::SelectInst>(x);
+    if (choice == nullptr) return widen_bfloat16_on_gpu(b, x);
+    // A choice would take the words apart, and they would be put together again.
+    Value* first = widen_bfloat16_on_gpu(b, choice->getTrueValue());
+    return b.CreateSelect(choice->getCondition(), first,
+                          widen_bfloat16_on_gpu(b, choice->getFalseValue()));
+  }
   if (b.target.is_gpu()) return b.CreateFPExt(x, wide);
   if (from == float16) {
     return b.CreateFPExt(b.CreateBitCast(x, vector_of(b.getHalfTy(), lanes_of(x))), wide);
@@ -58,8 +96,9 @@ Value* narrow(LlvmBuilder& b, Value* x, DType to) {
   llvm::Type* result = type_like(b, x, to);
   if (b.target.is_gpu()) {
     Value* rounded = b.CreateFPTrunc(x, result);
-    return to == bfloat16 && b.target.sm >= 80 && lanes_of(x) > 1 ? kept_in_pairs(b, rounded)
-                                                                  : rounded;
+    if (to == bfloat16 && b.target.sm >= 80 && lanes_of(x) > 1) rounded = kept_in_pairs(b, rounded);
+    b.rounded_from[rounded] = x;
+    return rounded;
   }
   if (to == float16) {
     return b.CreateBitCast(b.CreateFPTrunc(x, vector_of(b.getHalfTy(), lanes_of(x))), result);

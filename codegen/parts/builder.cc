@@ -170,9 +170,10 @@ int Builder::global_array(ir::Space space, DType dtype, ir::Argument argument) {
   return static_cast<int>(array_arguments_.size()) - 1;
 }
 
-int Builder::shared_array(DType dtype, int64_t size) {
+int Builder::shared_array(DType dtype, int64_t size, bool takes_over) {
   const int array = global_array(ir::Space::shared, dtype, {});
   launch_.kernel.arrays[array].size = size;
+  launch_.kernel.arrays[array].takes_over = takes_over;
   return array;
 }
 
@@ -191,14 +192,45 @@ void Builder::store(int array, Val index, Val value, bool aligned) {
         .aligned = aligned && value.lanes() > 1});
 }
 
-void Builder::async_copy(int array, Val index, Val loaded) {
-  emit({.code = Code::async_copy,
-        .operands = {index.reg, loaded.reg},
-        .immediate = static_cast<uint64_t>(array),
-        .aligned = loaded.lanes() > 1});
+// Follows choices between a value and zeros, and notes their scalar conditions.
+std::optional<ir::Reg> Builder::load_behind(ir::Reg reg, std::vector<ir::Reg>& conditions) const {
+  const std::vector<ir::Instruction>& body = launch_.kernel.body;
+  const auto scalar_of = [&](ir::Reg vector) {
+    return body[vector].code == Code::splat ? body[vector].operands[0] : vector;
+  };
+  for (; body[reg].op == Op::select; reg = body[reg].operands[1]) {
+    const ir::Instruction& otherwise = body[scalar_of(body[reg].operands[2])];
+    conditions.push_back(scalar_of(body[reg].operands[0]));
+    if (otherwise.code != Code::constant || otherwise.immediate != 0) return std::nullopt;
+    if (body[conditions.back()].type.lanes > 1) return std::nullopt;
+  }
+  const bool reads_input = body[reg].code == Code::load &&
+                           launch_.kernel.arrays[body[reg].immediate].space == ir::Space::input;
+  return reads_input ? std::optional(reg) : std::nullopt;
 }
 
-void Builder::wait_copies() { emit({Code::wait_copies}); }
+bool Builder::is_copy(Val value) const {
+  std::vector<ir::Reg> conditions;
+  const std::optional<ir::Reg> load = load_behind(value.reg, conditions);
+  return load && (value.lanes() == 1 || launch_.kernel.body[*load].aligned);
+}
+
+// The copy gets a load of its own. The first one is pruned, unless something else needs it.
+void Builder::async_copy(int array, Val index, Val copy) {
+  std::vector<ir::Reg> conditions;
+  const ir::Reg load = load_behind(copy.reg, conditions).value();
+  Val is_wanted = constant(bool_, 1);
+  for (const ir::Reg condition : conditions) is_wanted = is_wanted & Val{this, condition, {bool_}};
+  const Val source = emit(launch_.kernel.body[load]);
+  emit({.code = Code::async_copy,
+        .operands = {index.reg, source.reg, is_wanted.reg},
+        .immediate = static_cast<uint64_t>(array),
+        .aligned = copy.lanes() > 1});
+}
+
+void Builder::wait_copies(int unfinished) {
+  emit({.code = Code::wait_copies, .immediate = static_cast<uint64_t>(unfinished)});
+}
 
 Val Builder::await(int array, Val index) {
   const ir::Type type{launch_.kernel.arrays[array].dtype};
@@ -266,6 +298,10 @@ Val Builder::shuffle(Val value, Val in_warp) {
 }
 
 Val Builder::ballot(Val condition) { return emit({Code::ballot, {uint32}, {condition.reg}}); }
+
+void Builder::wait_mma(int unfinished) {
+  emit({.code = Code::wait_mma, .immediate = static_cast<uint64_t>(unfinished)});
+}
 
 ir::Launch Builder::finish(std::string name, int64_t blocks) && {
   launch_.kernel.name = std::move(name);

@@ -85,11 +85,12 @@ class Builder {
 
   // ---- Memory. Each array is named by a number.
   int global_array(ir::Space space, DType dtype, ir::Argument argument);
-  int shared_array(DType dtype, int64_t size);
+  int shared_array(DType dtype, int64_t size, bool takes_over = false);
   Val load(int array, Val index, int lanes = 1, bool aligned = false);
   void store(int array, Val index, Val value, bool aligned = false);
-  void async_copy(int array, Val index, Val loaded);  // At a multiple of its lanes.
-  void wait_copies();
+  bool is_copy(Val value) const;  // Whether it is a load of an input, or in some cases zeros.
+  void async_copy(int array, Val index, Val copy);  // At a multiple of its lanes.
+  void wait_copies(int unfinished = 0);
   Val await(int array, Val index);
   Val atomic(ir::Op combine, int array, Val index, Val value);
   Val atomic_add(int array, Val index, Val value) {
@@ -110,6 +111,7 @@ class Builder {
   void fence();
   Val shuffle(Val value, Val in_warp);
   Val ballot(Val condition);
+  void wait_mma(int unfinished = 0);
 
   bool is_visible(Val value) const { return region_is_open_[region_of_[value.reg]]; }
   Val emit(ir::Instruction instruction);  // Reuses an equal one, if that is pure and visible.
@@ -118,6 +120,7 @@ class Builder {
 
  private:
   void region(absl::FunctionRef<void()> body);
+  std::optional<ir::Reg> load_behind(ir::Reg reg, std::vector<ir::Reg>& conditions) const;
 
   ir::Launch launch_;
   DType index_dtype_;

@@ -148,8 +148,10 @@ Val Elements::compute(Id id, const Place& place) {
     std::vector<Val> operands(value.operands.size());
     for (int i = 0; i < ir::arity(value.op); ++i) operands[i] = operand(id, i, place);
     if (value.op == Op::div && value.dtype == float32 && builder_.threads() > 1 &&
-        operands[0].lanes() > 2 && operands[1].lanes() == 1) {
-      return divide_by_scalar(operands[0], operands[1]);
+        operands[0].lanes() > 2) {
+      if (operands[1].lanes() == 1) return divide_by_scalar(operands[0], operands[1]);
+      if (graph_[value.operands[1]].op == Op::expand)
+        return divide_by_vector(operands[0], operands[1]);
     }
     return builder_.compute(value.op, value.dtype, operands);
   }
@@ -180,9 +182,12 @@ Val Elements::overlay(Id id, int top, const Place& place) {
   if (std::ranges::count(source.conditions, 0) > 0) return operand(id, 1 - top, place);
   const Id patch = graph_[id].operands[top];
   const std::optional<Val> is_inside = indexer_.holds(source.conditions);
-  // Most places miss a small patch, so they do not compute it.
-  if (is_inside && is_inside->lanes() == 1 && takes_work(patch) &&
-      ir::is_small_patch(graph_[patch], graph_[id])) {
+  // Most places miss a small patch, so they do not compute it. And those far from a band of the
+  // first dim would read all of it from memory again.
+  const bool is_band =
+      ir::rank(graph_[id].shape) > 1 && graph_[patch].shape[0] == 1 && graph_[id].shape[0] > 1;
+  if (is_inside && is_inside->lanes() == 1 &&
+      (is_band || (takes_work(patch) && ir::is_small_patch(graph_[patch], graph_[id])))) {
     const Val result = builder_.variable(splat(operand(id, 1 - top, place), lanes_of(place)));
     builder_.when(is_inside, [&] { builder_.assign(result, at(patch, source.place)); });
     return builder_.read(result);

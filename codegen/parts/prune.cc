@@ -27,6 +27,8 @@ std::vector<bool> find_live(const std::vector<ir::Instruction>& body) {
       case Code::store:
       case Code::async_copy:
       case Code::wait_copies:
+      case Code::group_mma:
+      case Code::wait_mma:
       case Code::prefetch:
       case Code::atomic:
       case Code::barrier:

@@ -1,6 +1,7 @@
 // The scatter kernel walks the values in vectors, and combines each into its bin: an element of the
 // result, which already holds the base, or for scatter_parts one of the block's own.
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "codegen/parts/float_pair.h"
@@ -79,6 +80,12 @@ class ScatterKernel {
   }
 
   Val neutral() { return b_.neutral(scatter_.combine(), scatter_.dtype); }
+
+  // Unlike 0, it keeps a sum of -0.
+  Val nothing() {
+    const bool sums_floats = scatter_.combine() == Op::add && ir::is_float(scatter_.dtype);
+    return sums_floats ? b_.compute(Op::neg, scatter_.dtype, {neutral()}) : neutral();
+  }
 
   void clear_bins() {
     const Val end = b_.size(bin_count());
@@ -183,17 +190,18 @@ class ScatterKernel {
   void walk_row(const Index& outer, const Index& row, Update use) {
     Indexer& indexer = writer_.indexer;
     const Index bin = indexer.variable(position_of(outer, row), {0, scatter_.shape[1] - 1});
-    const auto walk_columns = [&](Val begin, Val end, int lanes) {
-      b_.loop(begin, end, lanes, [&](Val first) {
-        const Index column =
-            indexer.variable(first, {0, shape_[2] - lanes}, lanes) + indexer.lane(lanes);
-        const Val value = writer_.elements.at(scatter_.operands[2], {outer, row, column});
-        use(writer_.algebra.flatten({outer, bin, column}, scatter_.shape), splat(value, lanes));
-      });
-    };
     const Val width = b_.size(shape_[2]);
-    walk_columns(b_.number(0), width & -lanes_, lanes_);
-    walk_columns(width & -lanes_, width, 1);
+    const bool is_ragged = shape_[2] % lanes_ != 0;
+    // The last vector moves back, and combines nothing into the bins that it meets again.
+    b_.loop(b_.number(0), width, lanes_, [&](Val start) {
+      const Val first = is_ragged ? min(start, width - lanes_) : start;
+      const Index column =
+          indexer.variable(first, {0, shape_[2] - lanes_}, is_ragged ? 1 : lanes_) +
+          indexer.lane(lanes_);
+      Val value = splat(writer_.elements.at(scatter_.operands[2], {outer, row, column}), lanes_);
+      if (is_ragged) value = select(start <= indexer.emit(column), value, nothing());
+      use(writer_.algebra.flatten({outer, bin, column}, scatter_.shape), value);
+    });
   }
 
   void visit(Val first, int lanes, Update use) {
@@ -256,6 +264,9 @@ class ScatterKernel {
 }  // namespace
 
 ir::Launch lower_scatter(const Job& job, int lanes) {
+  const int64_t width = ir::domain_of(job.graph(), job.group.leader)[2];
+  if (!job.target.is_gpu() && width >= 4)
+    lanes = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(width, lanes)));
   return ScatterKernel(job, job.group.elements < lanes ? 1 : lanes).write();
 }
 

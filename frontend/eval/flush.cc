@@ -92,19 +92,33 @@ class Recent {
 struct Census {
   uint64_t walk = new_walk();
   int count = 0;
+  int inputs = 0;
   int64_t largest_bytes = 0;  // Of an input.
   bool reads_blob = false;    // A program may count on that being read late.
 
   void add(const NodeRef& root);
+  bool is_full() const;
 };
+
+// A loop reads few tensors, and its pieces soon repeat. A large model reads many, and a cut through
+// it stores values that would have fused.
+bool Census::is_full() const {
+  constexpr int kNodesForInput = 64;
+  constexpr int64_t kLargeBytes = 4 << 20;
+  const int more = largest_bytes >= kLargeBytes ? kNodesForInput * inputs : 0;
+  return count >= std::min(kFlushSize + more, kLargestFlushSize);
+}
 
 // It corrects the estimates of the nodes' growth and age.
 void Census::add(const NodeRef& root) {
   const auto enter = [&](Node& node) {
     if (node.storage) largest_bytes = std::max(largest_bytes, node.bytes());
     reads_blob = reads_blob || node.follows_memory;
-    if (count >= kFlushSize || node.storage || node.marks.walk == walk) return false;
-    node.marks.walk = walk;
+    if (count >= kLargestFlushSize || std::exchange(node.marks.walk, walk) == walk) return false;
+    if (node.storage) {
+      ++inputs;
+      return false;
+    }
     node.clear_growth();
     count += node.loop ? node.loop->size() : 1;
     return true;
@@ -123,11 +137,11 @@ bool is_due(const NodeRef& root) {
   thread_local Census census;
   if (root->age < kFlushAge) {
     census.add(root);
-    if (census.count < kFlushSize) return false;
+    if (!census.is_full()) return false;
   }
   census = {};
   census.add(root);
-  if (census.count >= kFlushSize) return true;
+  if (census.is_full()) return true;
   if (root->age < kFlushAge) return false;
   root->age = 0;
   return !census.reads_blob && is_cheap_to_keep(*root, census.largest_bytes);

@@ -6,8 +6,9 @@
 namespace lazyfuse::frontend {
 
 // The most nodes that may be pending under a tensor before it is evaluated unasked, give or take
-// the growth between two counts. The gradient of a transformer of twelve layers fits.
+// the growth between two counts.
 inline constexpr int kFlushSize = 4864;
+inline constexpr int kLargestFlushSize = 4 * kFlushSize;  // For a model with many large weights.
 
 // The most evaluations that the pending history of a small tensor may span. A running average
 // would otherwise keep every value that has gone into it.

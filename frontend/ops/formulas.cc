@@ -51,10 +51,10 @@ Expr mean_of_any(const Expr& x, DimMask dims) {
 
 Expr peak_along(const Expr& x, DimMask dims) { return reduce(Op::max, detach(x), dims); }
 
-Exponentials::Exponentials(const Expr& x, DimMask dims) {
+Exponentials::Exponentials(const Expr& x, DimMask dims, Op power) {
   const Expr peak = peak_along(x, dims);
   shifted = x - broadcast(where(peak == -INFINITY, 0, peak), x->shape);
-  weights = exp(shifted);
+  weights = apply(power, shifted);
   total = sum(weights, dims);
 }
 

@@ -24,7 +24,7 @@ Expr finite_or(const Expr& plain, const Expr& otherwise);
 Expr peak_along(const Expr& x, DimMask dims);
 // The weights of a softmax, before they are divided by their total.
 struct Exponentials {
-  Exponentials(const Expr& x, DimMask dims);
+  Exponentials(const Expr& x, DimMask dims, ir::Op power = ir::Op::exp);
 
   Expr shifted;  // `x` minus its peak.
   Expr weights;

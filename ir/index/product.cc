@@ -53,4 +53,18 @@ bool is_row_major(const Graph& graph, Id operand, absl::FunctionRef<bool(Id)> is
          distance_along(graph, operand, 1, is_stored);
 }
 
+bool are_transposes(const Graph& graph, Id a, Id b, absl::FunctionRef<bool(Id)> is_stored) {
+  const Shape& shape = graph[a].shape;
+  if (graph[b].shape != Shape{shape[0], shape[2], shape[1]}) return false;
+  IndexAlgebra algebra;
+  const auto source = [&](Id id, Place place) {
+    for (; !is_stored(id) && is_kind<OpKind::view>(graph[id].op); id = graph[id].operands[0]) {
+      place = source_of(algebra, graph, id, 0, place).place;
+    }
+    return std::pair(id, algebra.flatten(place, graph[id].shape));
+  };
+  const Place place = algebra.any_place(shape);
+  return source(a, place) == source(b, {place[0], place[2], place[1]});
+}
+
 }  // namespace lazyfuse::ir

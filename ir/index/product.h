@@ -36,4 +36,7 @@ int64_t distance_along(const Graph& graph, Id operand, int dim,
 // Whether those along its last dim lie at least as close as those along the dim before.
 bool is_row_major(const Graph& graph, Id operand, absl::FunctionRef<bool(Id)> is_stored);
 
+// Whether two factors are views of one value, and each is the other's transpose.
+bool are_transposes(const Graph& graph, Id a, Id b, absl::FunctionRef<bool(Id)> is_stored);
+
 }  // namespace lazyfuse::ir

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "ir/check.h"
 #include "ir/kernel/launch_table.h"
@@ -73,10 +74,12 @@ CodeInfo info(Code code) {
     case Code::regroup: return {"regroup", pure, 1};
     case Code::load: return {"load", value, 1, true};
     case Code::store: return {"store", effect, 2, true};
-    case Code::async_copy: return {"async_copy", effect, 2, true};
+    case Code::async_copy: return {"async_copy", effect, 3, true};
     case Code::prefetch: return {"prefetch", effect, 1, true};
     case Code::load_matrices: return {"load_matrices", value, 1, true, kOldestGpu};
     case Code::load_transposed: return {"load_transposed", value, 1, true, kOldestGpu};
+    case Code::panels: return {"panels", pure, 2, true, kHopper};
+    case Code::transposed_panels: return {"transposed_panels", pure, 2, true, kHopper};
     case Code::await: return {"await", value, 1, true};
     case Code::atomic: return {"atomic", value, 2, true};
     case Code::variable: return {"variable", value, 1};
@@ -90,6 +93,8 @@ CodeInfo info(Code code) {
     case Code::ballot: return {"ballot", value, 1, false, kOldestGpu};
     case Code::count_ones: return {"count_ones", pure, 1, false, kOldestGpu};
     case Code::mma: return {"mma", value, 3, false, kOldestGpu};
+    case Code::group_mma: return {"group_mma", effect, OpInfo::kVaries, false, kHopper};
+    case Code::wait_mma: return {"wait_mma", effect, 0, false, kHopper};
     case Code::dot: return {"dot", pure, 3};
     case Code::wait_copies: return {"wait_copies", effect, 0};
     case Code::fence: return {"fence", effect, 0};
@@ -97,13 +102,29 @@ CodeInfo info(Code code) {
   fail("unknown instruction");
 }
 
+bool has_group_mma(const Kernel& kernel) {
+  return std::ranges::count(kernel.body, Code::group_mma, &Instruction::code) > 0;
+}
+
+int count_sums(const Kernel& kernel, const Instruction& group_mma) {
+  return static_cast<int>(std::ranges::count(group_mma.operands, Code::variable,
+                                             [&](Reg reg) { return kernel.body[reg].code; }));
+}
+
+int shared_alignment(const Kernel& kernel) {
+  return has_group_mma(kernel) ? 8 * kPanelWidth * 2 : kArrayAlignment;
+}
+
 int64_t shared_offset(const Kernel& kernel, int array) {
-  int64_t offset = 0;
-  for (int earlier = 0; earlier < array; ++earlier) {
-    const auto& [space, dtype, size, overwritable] = kernel.arrays[earlier];
-    if (space == Space::shared) offset += round_up(size * element_size(dtype), kArrayAlignment);
+  if (array < std::ssize(kernel.arrays) && kernel.arrays[array].takes_over) return 0;
+  const int alignment = shared_alignment(kernel);
+  int64_t end = 0;
+  for (const Array& earlier : std::span(kernel.arrays).first(array)) {
+    if (earlier.space != Space::shared) continue;
+    const int64_t bytes = round_up(earlier.size * element_size(earlier.dtype), alignment);
+    end = earlier.takes_over ? std::max(end, bytes) : end + bytes;
   }
-  return offset;
+  return end;
 }
 
 int64_t shared_bytes(const Kernel& kernel) {
@@ -134,10 +155,11 @@ std::string to_string(const Kernel& kernel) {
   if (kernel.calls_library) text += "calls cuBLASLt\n";
   if (kernel.has_table) text += "has_table\n";
   for (size_t array = 0; array < kernel.arrays.size(); ++array) {
-    const auto& [space, dtype, size, overwritable] = kernel.arrays[array];
+    const auto& [space, dtype, size, overwritable, takes_over] = kernel.arrays[array];
     absl::StrAppend(&text, "@", array, " = ", keyword(space), " ", name(dtype));
     if (size != 0) absl::StrAppend(&text, "[", size, "]");
     if (overwritable) text += " overwritable";
+    if (takes_over) text += " takes_over";
     text += '\n';
   }
   text += "parameters";

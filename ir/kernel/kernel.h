@@ -43,8 +43,9 @@ enum class Code : uint8_t {
   load,   // Operands: index.
   store,  // Operands: index, value.
   // Starts to copy from an input to a shared array, without passing through a register. Operands:
-  // the index in the shared array, and the `load` of the input. That load must be the instruction
-  // just before, and has no other use. The elements are undefined until a `wait_copies`.
+  // the index in the shared array, the `load` of the input, and a scalar bool_, without which it
+  // copies zeros. That load must be the instruction just before, and has no other use. The elements
+  // are undefined until a `wait_copies`.
   async_copy,
   prefetch,  // A hint that an input's element will be loaded soon. Operands: a scalar index.
   // PTX's ldmatrix: a warp loads four 8 by 8 matrices of 16-bit words from a shared array. The
@@ -52,6 +53,12 @@ enum class Code : uint8_t {
   // 4r + c gets words 2c and 2c + 1 of row r of each matrix.
   load_matrices,
   load_transposed,  // As load_matrices, but the thread gets those words of column r.
+  // A uint64 that shows a `group_mma` 16 steps of a factor, which lies in a shared array as panels.
+  // Operands: the index that its first element would have without the swizzle, which must be in the
+  // first of 8 lines, and a constant: how far apart the panels are. The lines run along the inner
+  // dim, and one panel has all that is needed.
+  panels,
+  transposed_panels,  // The same, but the lines run along the outer dim, through several panels.
   // Waits until an element of an exchange array is not 0, and gives it. Only a block that started
   // earlier is sure to get round to storing it. Orders nothing. Operands: a scalar index.
   await,
@@ -59,7 +66,7 @@ enum class Code : uint8_t {
   // integer. Gives the old value, and orders nothing.
   atomic,
 
-  variable,  // Mutable, and only `read` and `assign` may name it. Operands: its first value.
+  variable,  // Mutable: only `read`, `assign` and `group_mma` name it. Operands: its first value.
   read,      // Operands: variable.
   assign,    // Operands: variable, value.
 
@@ -68,7 +75,7 @@ enum class Code : uint8_t {
   when,  // Operands: a scalar bool_.
   end,
 
-  // The next five exist only on a GPU.
+  // The next seven exist only on a GPU.
   barrier,  // Waits for every thread of the block, and all of them must reach it.
   // Gives another thread's value. The whole warp must reach it. Operands: a scalar of any dtype,
   // and the int32 number of that thread in the warp.
@@ -82,13 +89,22 @@ enum class Code : uint8_t {
   // (r, c), (r + 8, c), (r, c + 4), (r + 8, c + 4), and of column r. Its sums are columns 2c and
   // 2c + 1 of row r, and then of row r + 8.
   mma,
+  // PTX's wgmma, which only sm_90 has. Each four warps start to multiply 64 rows of 16-bit floats.
+  // Operands: a variable of 4 sums for each 8 columns, and then the two factors of each step. The
+  // right one is in panels. The left one is too, or in registers. Each warp has 16 of the rows, in
+  // the order of `mma`. With Op::add it adds to the sums, and otherwise it replaces them. Only
+  // another `group_mma` may touch those before a `wait_mma` of 0.
+  group_mma,
+  wait_mma,  // Waits until all but the last `immediate` group_mmas have finished.
   // A CPU's a * b + sums on a whole register. Each uint32 of a and b is two factors, whose products
   // go into one sum, the upper first: int16 for int32 sums, and bfloat16 for float32 sums. The
   // latter needs Target::has_dot_products, and takes any denormal factor or sum for 0.
   dot,
 
-  wait_copies,  // Waits until each `async_copy` of this thread has finished.
-  fence,        // Orders this thread's global accesses for every other block (acquire and release).
+  // The thread's `async_copy`s since its last wait are one batch. Waits until all but the last
+  // `immediate` batches have finished.
+  wait_copies,
+  fence,  // Orders this thread's global accesses for every other block (acquire and release).
 };
 
 struct CodeInfo {
@@ -124,6 +140,11 @@ struct Instruction {
 // for an output and an `overwritable` input.
 inline constexpr int kArrayAlignment = 64;
 
+// A panel is lines of so many 16-bit floats. Its swizzle puts the vector v of 16 bytes in line n at
+// v ^ (n % 8), so that 8 lines of a column lie in different banks.
+inline constexpr int kPanelWidth = 64;
+inline constexpr int kWarpGroup = 4 * kWarpSize;
+
 enum class Space : uint8_t {
   input,     // Global memory that this launch only reads.
   output,    // Global memory that this launch only writes.
@@ -140,6 +161,8 @@ struct Array {
   // An input that may also be an output. The thread that stores an element there is the only one
   // that needs what it held, and loads that first.
   bool overwritable = false;
+  // A shared array that takes the memory of all those before it, once the block is done with them.
+  bool takes_over = false;
 
   bool operator==(const Array&) const = default;
 };
@@ -160,6 +183,11 @@ struct Kernel {
   bool operator==(const Kernel&) const = default;
 };
 
+bool has_group_mma(const Kernel& kernel);
+// How many of the operands of a `group_mma` are its sums.
+int count_sums(const Kernel& kernel, const Instruction& group_mma);
+
+int shared_alignment(const Kernel& kernel);  // A swizzle goes by the address.
 // Where a shared array starts in the block's shared memory, which a GPU launch sizes dynamically.
 int64_t shared_offset(const Kernel& kernel, int array);
 int64_t shared_bytes(const Kernel& kernel);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "ir/check.h"
 #include "ir/kernel/kernel.h"
@@ -22,6 +23,7 @@ bool is_identifier(const std::string& text) {
 
 size_t operand_count(const Instruction& instruction) {
   if (instruction.code == Code::compute) return arity(instruction.op);
+  if (instruction.code == Code::group_mma) return instruction.operands.size();
   return instruction.code == Code::pack ? instruction.type.lanes : info(instruction.code).operands;
 }
 
@@ -80,8 +82,9 @@ class Verifier {
     bool wants_variable = code == Code::read || code == Code::assign;
     for (const Reg reg : instruction.operands) {
       require(reg >= 0 && reg < reg_ && visible_[reg], "names a register that is not visible");
-      require((kernel_.body[reg].code == Code::variable) == wants_variable,
-              "confuses a variable with a value");
+      require(
+          code == Code::group_mma || (kernel_.body[reg].code == Code::variable) == wants_variable,
+          "confuses a variable with a value");
       wants_variable = false;
     }
   }
@@ -130,7 +133,10 @@ class Verifier {
       case Code::atomic: return check_access(instruction);
       case Code::load_matrices:
       case Code::load_transposed: return check_matrices(instruction);
+      case Code::panels:
+      case Code::transposed_panels: return check_panels(instruction);
       case Code::mma: return check_mma(type);
+      case Code::group_mma: return check_group_mma(instruction);
       case Code::variable:
       case Code::read: return typed(type == operand(0));
       case Code::assign: return typed(operand(0) == operand(1));
@@ -145,6 +151,7 @@ class Verifier {
       case Code::end:
       case Code::barrier:
       case Code::wait_copies:
+      case Code::wait_mma:
       case Code::fence: return;
     }
   }
@@ -179,6 +186,7 @@ class Verifier {
                   source.code == Code::load &&
                   kernel_.arrays[source.immediate].space == Space::input,
               "takes no input straight to shared memory");
+      require(operand(2) == Type{bool_}, "has a bad condition");
     }
     const bool only_reads = code == Code::load || code == Code::await;
     const bool is_output = array.space == Space::output || array.space == Space::streamed;
@@ -220,6 +228,41 @@ class Verifier {
             "has the wrong types");
   }
 
+  void check_panels(const Instruction& panels) const {
+    require(panels.immediate < kernel_.arrays.size(), "names no array");
+    const Array& array = kernel_.arrays[panels.immediate];
+    require(array.space == Space::shared && is_half(array.dtype),
+            "reads no shared array of 16-bit floats");
+    require(operand(0) == Type{int32} || operand(0) == Type{int64}, "has a bad index");
+    require(kernel_.body[panels.operands[1]].code == Code::constant && panels.type == Type{uint64},
+            "has the wrong types");
+  }
+
+  void check_group_mma(const Instruction& product) const {
+    constexpr int kMostSums = 32;
+    const auto& operands = product.operands;
+    const int sums = count_sums(kernel_, product);
+    const auto factors = std::ssize(operands) - sums;
+    require(sums > 0 && sums <= kMostSums && factors > 0 && factors % 2 == 0,
+            "has the wrong number of operands");
+    require(kernel_.threads % kWarpGroup == 0, "has no whole groups of warps");
+    for (int n = 0; n < sums; ++n) {
+      require(kernel_.body[operands[n]].code == Code::variable && operand(n) == Type{float32, 4},
+              "has the wrong types");
+    }
+    const auto dtype_in_panels = [&](Reg reg) -> std::optional<DType> {
+      const Instruction& factor = kernel_.body[reg];
+      if (factor.code != Code::panels && factor.code != Code::transposed_panels) return {};
+      return kernel_.arrays[factor.immediate].dtype;
+    };
+    const std::optional<DType> dtype = dtype_in_panels(operands.back());
+    for (size_t n = sums; n < operands.size(); n += 2) {
+      require(dtype && dtype_in_panels(operands[n + 1]) == dtype &&
+                  (dtype_in_panels(operands[n]) == dtype || operand(n) == Type{*dtype, 8}),
+              "has the wrong factors");
+    }
+  }
+
   const Kernel& kernel_;
   Reg reg_ = 0;
   std::vector<bool> visible_;
@@ -235,6 +278,7 @@ void verify(const Kernel& kernel) {
   for (const Array& array : kernel.arrays) {
     check(array.space != Space::shared || array.size > 0, "a shared array has no size");
     check(array.space == Space::input || !array.overwritable, "only an input is overwritable");
+    check(array.space == Space::shared || !array.takes_over, "only a shared array takes over");
   }
   check(!kernel.has_table || LaunchTable(kernel).capacity > 0,
         "a kernel's words do not fit a table");
@@ -255,6 +299,7 @@ void verify(const Kernel& kernel, const Target& target) {
   if (!target.is_gpu()) return check(kernel.threads == 1, "a CPU block has one thread");
 
   check(target.sm >= kOldestGpu, "unknown GPU architecture");
+  check(target.sm == kHopper || !has_group_mma(kernel), "no later GPU has group_mma");
   check(std::ranges::count(kernel.arrays, Space::streamed, &Array::space) == 0,
         "only a CPU streams its results");
   check(shared_bytes(kernel) <= target.shared_bytes, "a block asks for too much shared memory");

@@ -35,8 +35,14 @@ int NestFactor::slab_width() const {
 int nest_step(std::span<const NestFactor> products, std::optional<NestFactor> last,
               const Target& target) {
   constexpr int64_t kForTotals = 1024;
+  // The sums of the last product leave through the memory of the slabs.
+  if (last && kForTotals + kNestTile * (last->slab_width() + 8) *
+                               std::max<int64_t>(element_size(last->dtype), 4) >
+                  target.shared_bytes) {
+    return 0;
+  }
   for (int step = kNestTile;; step /= 2) {
-    int64_t bytes = kForTotals;
+    int64_t bytes = kForTotals + int64_t{kMostNestColumns} * step * element_size(float64);
     for (const NestFactor& factor : products) {
       bytes += slab_bytes(factor.dtype, kNestTile, factor.slab_width()) +
                slab_bytes(factor.dtype, step, factor.slab_width());

@@ -23,6 +23,9 @@ struct NestFactor {
   int slab_width() const;
 };
 
+// A GPU's block also holds so many values for each of its columns.
+inline constexpr size_t kMostNestColumns = 6;
+
 // How far a GPU's block moves along the swept dim at each step, or 0 if its shared memory is too
 // small. It has a factor for each of its tile products, and perhaps one for its terms.
 int nest_step(std::span<const NestFactor> products, std::optional<NestFactor> last,

@@ -30,8 +30,8 @@ Index Domains::position(int64_t elements) {
   return entry->second;
 }
 
-Domain Domains::of_root(Id root) {
-  Domain domain{ir::numel(ir::domain_of(graph_, root))};
+Domain Domains::of_root(Id root, bool has_ranges) {
+  Domain domain{.elements = ir::numel(ir::domain_of(graph_, root)), .has_ranges = has_ranges};
   if (ir::leads_kernel(graph_[root].op)) domain.leader = root;
   if (!ir::is_reduction(graph_[root].op) || graph_[root].numel() == 1) return domain;
   const ir::Rows rows(graph_, root);
@@ -49,6 +49,20 @@ std::vector<Link> Domains::reads_of(Id root, const std::vector<bool>& is_root) {
   std::vector<Link> links;
   for (const auto& [id, at, place] : footprint.reads()) links.push_back({id, root, at});
   return links;
+}
+
+// A remainder is a difference, so the position's own term is the step from one element to the next.
+bool Domains::transposes(Id root, const std::vector<Link>& reads) {
+  const int64_t elements = graph_[root].numel();
+  if (!target_.is_gpu() || ir::walks_operands(graph_[root].op) ||
+      ir::leads_kernel(graph_[root].op) || elements <= kMostElementsToShareLaunch)
+    return false;
+  const int atom = position(elements).terms[0].atom;
+  return std::ranges::any_of(reads, [&](const Link& link) {
+    const auto term = std::ranges::find(link.at.terms, atom, &ir::Term::atom);
+    return graph_[link.source].numel() == elements && term != link.at.terms.end() &&
+           term->scale > kMostPieces;
+  });
 }
 
 // Each block walks one part of the rows, and keeps the sums of their columns in registers.
@@ -80,8 +94,6 @@ std::optional<Reason> Domains::obstacle_to(const Link& link, const Domain& domai
   const ir::Value& source = graph_[link.source];
   if (source.op == Op::reduce_parts) return Reason::split_reduction;
   if (ir::leads_kernel(graph_[link.reader].op)) return Reason::own_kernel;
-  // A thread of a reduction would run the loops of many ranges, one after another.
-  if (source.op == Op::reduce_range && domain.sweep()) return Reason::own_kernel;
   if (source.op == Op::assemble) return Reason::other_index;
   if (is_one_to_one(link)) return {};
 
@@ -128,6 +140,11 @@ std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
     if (fault && (fault != Reason::other_index || obstacle != Reason::other_dims)) return *fault;
   }
   if (obstacle) return *obstacle;
+  // A thread of a reduction or a leader would run the loops of many ranges, one after another.
+  a.has_ranges = a.has_ranges || b.has_ranges;
+  if (a.has_ranges && kernel_shape(a) != ir::KernelShape::map) return Reason::own_kernel;
+  a.transposes = a.transposes || b.transposes;
+  if (a.transposes && kernel_shape(a) != ir::KernelShape::map) return Reason::other_dims;
   return a;
 }
 

@@ -26,6 +26,8 @@ struct Domain {
   std::optional<Sweep> rows{};
   std::optional<Sweep> columns{};
   ir::Id leader = ir::kNone;
+  bool has_ranges = false;  // Its elements run the loops of an Op::reduce_range.
+  bool transposes = false;  // It is a map that needs tiles to read a large value in order.
 
   const std::optional<Sweep>& sweep() const { return rows ? rows : columns; }
 };
@@ -41,8 +43,10 @@ class Domains {
  public:
   Domains(const ir::Graph& graph, const ir::Target& target) : graph_(graph), target_(target) {}
 
-  Domain of_root(ir::Id root);
+  Domain of_root(ir::Id root, bool has_ranges);
   std::vector<Link> reads_of(ir::Id root, const std::vector<bool>& is_root);
+
+  bool transposes(ir::Id root, const std::vector<Link>& reads);
 
   // Whether each element is read by the reader's element at the same position, and by no other.
   bool is_one_to_one(const Link& link);

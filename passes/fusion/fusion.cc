@@ -68,7 +68,7 @@ class Fuser {
     }
     for (Id id = 0; id < graph.size(); ++id) {
       if (!is_root_[id]) continue;
-      add_root(id, roots.work[id], roots.guards[id]);
+      add_root(id, roots);
       const int count = counts[fingerprints_[id]];
       const int64_t work = roots.work[id] + kWorkOfAnyRoot;
       if (count >= kFewestRootsToShareCode && count * work >= kLeastWorkToShareCode) {
@@ -143,10 +143,12 @@ class Fuser {
   }
 
  private:
-  void add_root(Id id, int64_t work, int64_t guards) {
-    Cluster cluster{domains_.of_root(id), {id}, {}, work, guards};
+  void add_root(Id id, const Roots& roots) {
+    Cluster cluster{
+        domains_.of_root(id, roots.has_ranges[id]), {id}, {}, roots.work[id], roots.guards[id]};
     if (is_output_[id]) cluster.buffers.insert(id);
     links_[id] = domains_.reads_of(id, is_root_);
+    cluster.domain.transposes = domains_.transposes(id, links_[id]);
     for (const Link& link : links_[id]) {
       if (!cluster.buffers.insert(link.source).second) continue;
       readers_[link.source].push_back(id);

@@ -42,17 +42,22 @@ bool KernelOrder::merge(int kept, int gone) {
   const int second = kept_is_first ? gone : kept;
   std::vector<int> moved;  // What must precede the merged kernel, the pair, and what must follow.
   std::vector<int> followers;
-  if (!collect(first, second, &Node::after, followers) ||
-      !collect(second, first, &Node::before, moved)) {
+  const bool knows_followers = collect(first, second, &Node::after, followers);
+  const bool knows_leaders = collect(second, first, &Node::before, moved);
+  if (knows_followers && knows_leaders) {
+    moved.insert(moved.end(), {kept, gone});
+    moved.insert(moved.end(), followers.begin(), followers.end());
+    std::vector<int> positions(moved.size());
+    std::ranges::transform(moved, positions.begin(),
+                           [this](int kernel) { return position(kernel); });
+    std::ranges::sort(positions);
+    for (size_t i = 0; i < moved.size(); ++i) nodes_[moved[i]].position = positions[i];
+  } else if (knows_leaders && moved.empty()) {
+    // However far apart they are, one that needs nothing in between can go to the other's place.
+    nodes_[kept].position = position(first);
+  } else {
     return false;
   }
-  moved.insert(moved.end(), {kept, gone});
-  moved.insert(moved.end(), followers.begin(), followers.end());
-
-  std::vector<int> positions(moved.size());
-  std::ranges::transform(moved, positions.begin(), [this](int kernel) { return position(kernel); });
-  std::ranges::sort(positions);
-  for (size_t i = 0; i < moved.size(); ++i) nodes_[moved[i]].position = positions[i];
 
   for (const int earlier : std::exchange(nodes_[gone].before, {})) {
     nodes_[earlier].after.erase(gone);

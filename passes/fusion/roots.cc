@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <optional>
 
 #include "ir/index/product.h"
 #include "ir/plan/nest.h"
@@ -53,6 +54,18 @@ int64_t times_written_out(const ir::Value& value) {
   return std::min<int64_t>(times, 3);
 }
 
+struct FactorUse {
+  bool in_one_tile = false;
+  std::optional<ir::ProductSizes> product;  // If it is far faster on factors that are only copied.
+
+  bool is_swept = false;  // By several nests, each of which waits for a factor that is not copied.
+
+  bool needs_plain(const ir::Value& factor) const {
+    if (is_swept) return true;
+    return product && plain_factor_pays(*product, factor.numel());
+  }
+};
+
 class RootChooser {
  public:
   RootChooser(const ir::Graph& graph, const ir::Target& target, const CodeLimits& limits)
@@ -60,7 +73,7 @@ class RootChooser {
         target_(target),
         limits_(limits),
         roots_{std::vector<bool>(graph.size()), std::vector<int64_t>(graph.size()),
-               std::vector<int64_t>(graph.size())},
+               std::vector<int64_t>(graph.size()), std::vector<bool>(graph.size())},
         cones_(graph.size()),
         uses_(count_uses(graph)),
         taps_(count_taps(graph)),
@@ -92,12 +105,17 @@ class RootChooser {
       if (value.op == Op::gather) store_costly_table(value);
       if (value.op == Op::concat) store_ragged_pieces(value);
       if (value.op == Op::scatter) store_readers_of_base(id);
+      if (value.op == Op::scatter && !target_.is_gpu()) store_costly_serial_work(value);
+      if (ir::leads_kernel(value.op) || (ir::is_reduction(value.op) && value.numel() > 1))
+        store_ranges(value);
       // The pass that forms nests has bounded what they compute.
       is_nested_[id] || value.op == Op::nest ? build_cone(id) : build_bounded_cone(id);
       const bool must = ir::walks_operands(value.op) || ir::leads_kernel(value.op) ||
                         is_sort_stage(graph_, id) || value.op == Op::identity;
-      if (must || (!fuse && (computes(id) || ir::is_splice(value.op))) || pays_as_root(id)) {
+      if (must || (!fuse && (computes(id) || ir::is_splice(value.op)))) {
         roots_.is_root[id] = true;
+      } else if (pays_as_root(id)) {
+        store_narrowest(id);
       }
     }
     return std::move(roots_);
@@ -107,6 +125,8 @@ class RootChooser {
   bool is_read(Id id) const { return roots_.is_root[id] || graph_[id].op == Op::input; }
   int64_t work_to_get(Id id) const { return is_read(id) ? 1 : roots_.work[id]; }
   int64_t guards_to_get(Id id) const { return is_read(id) ? 0 : roots_.guards[id]; }
+
+  bool has_ranges(Id id) const { return !is_read(id) && roots_.has_ranges[id]; }
 
   bool computes(Id id) const {
     return !graph_[id].operands.empty() && !ir::is_movement(graph_[id].op);
@@ -129,6 +149,16 @@ class RootChooser {
     return is_step || is_worth_storing(value, work_per_element(id), bytes) ||
            is_worth_passing_on(value, bytes, stages_[id]) ||
            (uses_[id] >= kMostUses && value.numel() > 1);
+  }
+
+  void store_narrowest(Id id) {
+    const Id operand = graph_[id].operands[0];
+    if (!widens(graph_, id) || is_read(operand)) {
+      roots_.is_root[id] = true;
+      return;
+    }
+    roots_.is_root[operand] = true;
+    build_cone(id);
   }
 
   // Whether a value is a product, perhaps with a bias, that nothing else needs. Its kernel can then
@@ -171,6 +201,9 @@ class RootChooser {
     cone.push_back({id, 0, ir::info(value.op).work, guards_of(graph_, value)});
     roots_.work[id] = total(cone, &Step::work);
     roots_.guards[id] = total(cone, &Step::guards);
+    roots_.has_ranges[id] =
+        value.op == Op::reduce_range ||
+        std::ranges::any_of(value.operands, [&](Id operand) { return has_ranges(operand); });
     cones_[id] = std::move(cone);
   }
 
@@ -208,39 +241,47 @@ class RootChooser {
     return replaced > graph_[last].numel();
   }
 
-  bool is_cheap_factor(Id id, bool in_one_tile) const {
+  bool is_cheap_factor(Id id, const FactorUse& use) const {
     int64_t work = 0;
     for (const Step& step : cones_[id]) {
       const Op op = is_read(step.id) ? Op::input : graph_[step.id].op;
       if (ir::is_fold(op)) return false;
       if (!ir::is_movement(op)) work += step.work;
     }
-    const bool unpacks = in_one_tile && uses_[id] == 1 && bytes_read(id) < graph_[id].bytes();
-    return work <= (unpacks ? kMostWorkToUnpack : kMostWorkInFactor);
+    const bool unpacks = use.in_one_tile && uses_[id] == 1 && bytes_read(id) < graph_[id].bytes();
+    if (unpacks) return work <= kMostWorkToUnpack;
+    return work <= kMostWorkInFactor && !use.needs_plain(graph_[id]);
   }
 
   // A product computes its operands again for each tile. It keeps their views, and their casts to a
   // wider dtype, which would only make more bytes to read.
-  void store_costly_factor(Id id, Id reader, bool in_one_tile) {
+  void store_costly_factor(Id id, Id reader, const FactorUse& use) {
     const ir::Value& value = graph_[id];
     if (is_read(id) || value.numel() == 1 || is_nested_[id]) return;
     if (!ir::is_movement(value.op) && !widens(graph_, id)) {
-      roots_.is_root[id] = !in_square_[id] && !is_cheap_factor(id, in_one_tile);
+      roots_.is_root[id] = !in_square_[id] && !is_cheap_factor(id, use);
       return;
     }
-    for (const Id operand : value.operands) store_costly_factor(operand, id, in_one_tile);
+    for (const Id operand : value.operands) store_costly_factor(operand, id, use);
     build_cone(id);
     // A CPU would gather each element of a padded image, once for every window that holds it.
     roots_.is_root[id] =
         value.op == Op::pad && graph_[reader].op == Op::unfold && !target_.is_gpu();
+    if (value.op == Op::concat && use.needs_plain(value)) roots_.is_root[id] = true;
   }
 
   void store_costly_factors(Id reader) {
     const ir::Value& value = graph_[reader];
     for (int operand = 0; operand < std::ssize(value.operands); ++operand) {
-      const bool in_one_tile =
-          value.op == Op::matmul && fits_one_tile(value.shape[2 - operand], target_);
-      store_costly_factor(value.operands[operand], reader, in_one_tile);
+      FactorUse use;
+      if (value.op == Op::matmul) {
+        use.in_one_tile = fits_one_tile(value.shape[2 - operand], target_);
+        if (target_.has_group_mma(graph_[value.operands[0]].dtype))
+          use.product.emplace(graph_, value);
+      }
+      use.is_swept = (value.op == Op::tile_product || (value.op == Op::nest && operand == 1)) &&
+                     target_.has_group_mma(graph_[value.operands[operand]].dtype);
+      store_costly_factor(value.operands[operand], reader, use);
     }
   }
 
@@ -261,8 +302,20 @@ class RootChooser {
          --dim) {
       times /= graph_[expand].shape[dim];
     }
+    if (times > 1 && follows_reduction(once) &&
+        is_worth_finishing(graph_[expand], work_to_get(once), target_)) {
+      return cut(once);
+    }
     times *= std::max<int64_t>(std::llround(taps_[expand]), 1);
     if (is_worth_tabling(graph_[once], work_to_get(once), times, target_)) cut(once);
+  }
+
+  // Whether it is a map of a reduction's results, as a batch norm's statistics are.
+  bool follows_reduction(Id id) const {
+    return graph_[id].numel() > 1 && std::ranges::any_of(cones_[id], [&](const Step& step) {
+             return graph_[step.id].op == Op::reduce &&
+                    graph_[step.id].numel() == graph_[id].numel();
+           });
   }
 
   void store_costly_table(const ir::Value& gather) {
@@ -279,6 +332,23 @@ class RootChooser {
     if (!pays_in_place(graph_[base], graph_[operands[2]])) return;
     for (const Id id : {operands[1], operands[2]}) {
       if (!is_read(id) && std::ranges::count(cones_[id], base, &Step::id) > 0) cut(id);
+    }
+  }
+
+  // Only a map has a thread for each range.
+  void store_ranges(const ir::Value& reader) {
+    for (const Id operand : reader.operands) {
+      if (has_ranges(operand) && !is_nested_[operand]) cut(operand);
+    }
+  }
+
+  // A CPU takes narrow rows one by one, in one task for each of their batch. A map has all threads.
+  void store_costly_serial_work(const ir::Value& scatter) {
+    const ir::Value& values = graph_[scatter.operands[2]];
+    if (scatter.combine() == Op::identity || !scatters_serially(values)) return;
+    for (const Id id : {scatter.operands[1], scatter.operands[2]}) {
+      if (work_to_get(id) > kMostSerialWork) cut(widens(graph_, id) ? graph_[id].operands[0] : id);
+      if (!is_read(id)) build_cone(id);
     }
   }
 

@@ -74,10 +74,11 @@ std::vector<double> count_taps(const ir::Graph& graph) {
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const ir::Value& value = graph[id];
     for (const Tap& tap : taps[id]) counts[id] += tap.share;
-    // Where taps meet a value that is computed, its operands start afresh.
-    const bool passes_on = ir::is_movement(value.op)
-                               ? value.op != Op::expand && value.op != Op::assign_slice
-                               : ir::is_elementwise(value.op) && taps[id].size() == 1;
+    // Where taps meet a value that is computed or copied, its operands start afresh.
+    const bool passes_on =
+        ir::is_movement(value.op)
+            ? value.op != Op::expand && value.op != Op::assign_slice
+            : ir::is_elementwise(value.op) && value.op != Op::identity && taps[id].size() == 1;
     for (const Id operand : value.operands) {
       if (graph[operand].numel() <= 1) continue;
       if (!passes_on) {

@@ -30,7 +30,8 @@ void CheckedMemory::begin_block(int threads) {
   first_epoch_ = ++epoch_;
   unsent_.clear();
   received_.assign(threads, Received::no);
-  withheld_.assign(threads, {});
+  withheld_.assign(threads, {{}});
+  taken_over_ = 0;
   for (Array& array : arrays_) {
     if (array.declared.space == Space::shared) std::ranges::fill(array.cells, Cell{});
   }
@@ -62,6 +63,8 @@ Bits CheckedMemory::load(size_t array, int64_t index, int thread) {
 void CheckedMemory::store(size_t array, int64_t index, int thread, Bits value) {
   Array& target = at(array, index);
   Cell& cell = target.cells[index];
+  if (target.declared.takes_over && taken_over_ < array) take_over(array);
+  if (cell.is_withheld) throw KernelFault("a race with an unfinished copy");
   // The last vector of a CPU's row may move back, and store the same elements again.
   const bool repeats = received_.size() == 1 && cell.write.epoch >= first_epoch_ &&
                        element(target.bytes, target.declared.dtype, index) == value;
@@ -85,12 +88,27 @@ void CheckedMemory::store(size_t array, int64_t index, int thread, Bits value) {
 void CheckedMemory::withhold(size_t array, int64_t index, int thread) {
   Cell& cell = at(array, index).cells[index];
   cell.defined = false;
-  withheld_[thread].push_back(&cell);
+  cell.is_withheld = true;
+  withheld_[thread].back().push_back(&cell);
 }
 
-void CheckedMemory::wait_copies(int thread) {
-  for (Cell* cell : std::exchange(withheld_[thread], {})) {
-    *cell = {.write = {epoch_, thread}, .read = {}, .defined = true};
+void CheckedMemory::wait_copies(int thread, size_t unfinished) {
+  std::deque<std::vector<Cell*>>& batches = withheld_[thread];
+  for (; batches.size() > unfinished; batches.pop_front()) {
+    for (Cell* cell : batches.front())
+      *cell = {.write = {epoch_, thread}, .read = {}, .defined = true};
+  }
+  batches.emplace_back();
+}
+
+void CheckedMemory::take_over(size_t array) {
+  for (; taken_over_ < array; ++taken_over_) {
+    if (arrays_[taken_over_].declared.space != Space::shared) continue;
+    for (const Cell& cell : arrays_[taken_over_].cells) {
+      if (cell.is_withheld || std::max(cell.read.epoch, cell.write.epoch) == epoch_) {
+        throw KernelFault("an array takes over memory that is in use");
+      }
+    }
   }
 }
 
@@ -122,6 +140,9 @@ Bits CheckedMemory::atomic(ir::Op combine, size_t array, int64_t index, int thre
 
 CheckedMemory::Array& CheckedMemory::at(size_t array, int64_t index) {
   Array& found = arrays_[array];
+  if (found.declared.space == Space::shared && array < taken_over_) {
+    throw KernelFault("another array has taken over this memory");
+  }
   if (index >= 0 && index < found.size) return found;
   throw KernelFault(absl::StrCat("element ", index, " is out of bounds: there are ", found.size));
 }

@@ -2,6 +2,7 @@
 // step, so no race ever shows as a wrong value: each access is checked against the last ones.
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -32,17 +33,18 @@ class CheckedMemory {
   void barrier();
   void fence(int thread);
 
+  // For a load by tensor cores, which only a barrier orders after any thread's store.
+  static constexpr int kSeveral = -1;
+
   Bits load(size_t array, int64_t index, int thread);
   void store(size_t array, int64_t index, int thread, Bits value);
   // An element that the thread has stored is undefined until it waits for its copies.
   void withhold(size_t array, int64_t index, int thread);
-  void wait_copies(int thread);
+  void wait_copies(int thread, size_t unfinished);
   Bits await(size_t array, int64_t index);
   Bits atomic(ir::Op combine, size_t array, int64_t index, int thread, Bits value);
 
  private:
-  static constexpr int kSeveral = -1;
-
   // When something happened. An epoch lasts from one barrier to the next, and no two blocks share
   // one. Epoch 0 is before the launch.
   struct Moment {
@@ -59,6 +61,7 @@ class CheckedMemory {
     Moment write;
     Moment read;
     bool defined = false;
+    bool is_withheld = false;
     bool atomic = false;  // Whether the last write was.
     Sent sent = Sent::no;
   };
@@ -77,6 +80,7 @@ class CheckedMemory {
   };
 
   Array& at(size_t array, int64_t index);
+  void take_over(size_t array);
   bool precedes(Moment moment, int thread) const;
   void require_after_write(const Cell& cell, int thread) const;
   void advance(Sent from, Sent to, int thread);
@@ -85,8 +89,9 @@ class CheckedMemory {
   int64_t epoch_ = 0;
   int64_t first_epoch_ = 0;  // Of the running block.
   std::vector<Unsent> unsent_;
-  std::vector<Received> received_;  // These two are by thread.
-  std::vector<std::vector<Cell*>> withheld_;
+  std::vector<Received> received_;                        // These two are by thread.
+  std::vector<std::deque<std::vector<Cell*>>> withheld_;  // In batches, the open one last.
+  size_t taken_over_ = 0;  // The shared arrays before this one are gone.
 };
 
 }  // namespace lazyfuse::testing

@@ -1,12 +1,15 @@
 #include "tests/support/matrix_units.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <string>
 
-#include "ir/target.h"
+#include "ir/kernel/kernel.h"
+#include "tests/support/checked_memory.h"
 
 namespace lazyfuse::testing {
 namespace {
@@ -81,6 +84,43 @@ void multiply_matrices(WarpRegister a, WarpRegister b, WarpRegister sums, WarpRe
     for (size_t k = 0; k < row.size(); ++k) sum += row[k] * column[k];
     result.lanes[i] = sums.dtype == float32 ? round_to(sum, float32)
                                             : ir::from_integer(static_cast<int64_t>(sum), int32);
+  }
+}
+
+GroupFactor read_panels(const Panels& panels, int count, absl::FunctionRef<double(int64_t)> load) {
+  constexpr int kWidth = ir::kPanelWidth;
+  const int64_t in_lines = panels.start % (int64_t{8} * kWidth);
+  if (panels.is_transposed ? in_lines != 0 : in_lines >= kWidth || in_lines % 16 != 0) {
+    throw KernelFault("panels are misaligned");
+  }
+  GroupFactor factor(count);
+  for (int64_t outer = 0; outer < count; ++outer) {
+    for (int64_t k = 0; k < 16; ++k) {
+      const int64_t at = panels.start + (panels.is_transposed ? outer / kWidth * panels.gap +
+                                                                    k * kWidth + outer % kWidth
+                                                              : outer * kWidth + k);
+      factor[outer][k] = load(at ^ (at / kWidth % 8 * 8));
+    }
+  }
+  return factor;
+}
+
+GroupFactor read_rows(WarpRegister rows) {
+  GroupFactor factor;
+  for (const Line& line : lines_of(rows))
+    std::copy_n(line.begin(), 16, factor.emplace_back().begin());
+  return factor;
+}
+
+void multiply_lines(std::span<const std::array<double, 16>> rows,
+                    std::span<const std::array<double, 16>> columns, WarpRegister sums) {
+  for (size_t i = 0; i < sums.lanes.size(); ++i) {
+    const size_t thread = i / 4;
+    const auto& row = rows[thread / 4 + i % 4 / 2 * 8];
+    const auto& column = columns[thread % 4 * 2 + i % 2];
+    const auto sum = static_cast<double>(to_real(sums.lanes[i], float32));
+    sums.lanes[i] =
+        round_to(std::inner_product(row.begin(), row.end(), column.begin(), sum), float32);
   }
 }
 

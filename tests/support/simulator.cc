@@ -1,9 +1,11 @@
 #include "tests/support/simulator.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 #include <numeric>
 #include <random>
 #include <set>
@@ -55,6 +57,7 @@ class Interpreter {
     std::iota(all.begin(), all.end(), 0);
     try {
       run(0, static_cast<Reg>(kernel_.body.size()), all);
+      require(busy_sums_.empty(), "a group_mma is never waited for");
     } catch (const KernelFault& fault) {
       throw KernelFault(absl::StrCat(fault.what(), ", at `", to_string(kernel_, reg_),
                                      "` in thread ", thread_, " of block ", block));
@@ -87,6 +90,8 @@ class Interpreter {
         case Code::load_matrices:
         case Code::load_transposed:
         case Code::mma: run_in_warps(instruction, active); break;
+        case Code::group_mma: group_mma(reg, active); break;
+        case Code::wait_mma: wait_mma(instruction.immediate, active); break;
         case Code::barrier:
           require(std::ssize(active) == kernel_.threads, "a barrier is divergent");
           memory_.barrier();
@@ -180,11 +185,6 @@ class Interpreter {
   }
 
   void run_in_warps(const Instruction& instruction, const Threads& active) {
-    const auto of_warp = [&](Reg reg) {
-      const ir::Type type = kernel_.body[reg].type;
-      const std::span<Bits> first = lanes(reg, thread_);
-      return WarpRegister{type.dtype, {first.data(), first.size() * ir::kWarpSize}};
-    };
     const auto& operands = instruction.operands;
     for (size_t i = 0; i < active.size(); i += ir::kWarpSize) {
       const int first = thread_ = active[i];
@@ -193,8 +193,8 @@ class Interpreter {
                   active[last] == first + ir::kWarpSize - 1,
               "a warp's matrix instruction is divergent");
       if (instruction.code == Code::mma) {
-        multiply_matrices(of_warp(operands[0]), of_warp(operands[1]), of_warp(operands[2]),
-                          of_warp(reg_));
+        multiply_matrices(of_warp(operands[0], first), of_warp(operands[1], first),
+                          of_warp(operands[2], first), of_warp(reg_, first));
         continue;
       }
       const auto load = [&](int row, int element, int reader) {
@@ -202,8 +202,73 @@ class Interpreter {
         require(start % instruction.type.lanes == 0, "an access is misaligned");
         return memory_.load(instruction.immediate, start + element, first + reader);
       };
-      load_matrices(instruction.code == Code::load_transposed, load, of_warp(reg_));
+      load_matrices(instruction.code == Code::load_transposed, load, of_warp(reg_, first));
     }
+  }
+
+  WarpRegister of_warp(Reg reg, int first_thread) {
+    const std::span<Bits> first = lanes(reg, first_thread);
+    return {kernel_.body[reg].type.dtype, {first.data(), first.size() * ir::kWarpSize}};
+  }
+
+  // What the four warps from `first` on take as a factor. Loads from panels are noted.
+  GroupFactor group_factor(Reg reg, int first, int count) {
+    const Instruction& factor = kernel_.body[reg];
+    if (!ir::info(factor.code).names_array || factor.type.lanes > 1) {
+      GroupFactor rows;
+      for (int warp = first; warp < first + ir::kWarpGroup; warp += ir::kWarpSize) {
+        std::ranges::copy(read_rows(of_warp(reg, warp)), std::back_inserter(rows));
+      }
+      return rows;
+    }
+    const Panels panels{number(factor.operands[0], first), number(factor.operands[1], first),
+                        factor.code == Code::transposed_panels};
+    for (int thread = first; thread < first + ir::kWarpGroup; ++thread) {
+      require(number(factor.operands[0], thread) == panels.start,
+              "a group disagrees on its panels");
+    }
+    return read_panels(panels, count, [&](int64_t index) {
+      const Bits bits = memory_.load(factor.immediate, index, CheckedMemory::kSeveral);
+      unfinished_.back().push_back({factor.immediate, index, bits});
+      return static_cast<double>(to_real(bits, kernel_.arrays[factor.immediate].dtype));
+    });
+  }
+
+  void group_mma(Reg reg, const Threads& active) {
+    require(std::ssize(active) == kernel_.threads, "a group_mma is divergent");
+    const Instruction& product = kernel_.body[reg];
+    const auto sums = std::span(product.operands).first(ir::count_sums(kernel_, product));
+    unfinished_.emplace_back();
+    busy_sums_.insert(sums.begin(), sums.end());
+    for (const int thread : product.op == ir::Op::add ? Threads() : active) {
+      for (const Reg sum : sums) std::ranges::fill(lanes(sum, thread), 0);
+    }
+    for (size_t left = sums.size(); left < product.operands.size(); left += 2) {
+      for (thread_ = 0; thread_ < kernel_.threads; thread_ += ir::kWarpGroup) {
+        const GroupFactor rows = group_factor(product.operands[left], thread_, 64);
+        const GroupFactor columns =
+            group_factor(product.operands[left + 1], thread_, 8 * static_cast<int>(sums.size()));
+        for (size_t n = 0; n < sums.size(); ++n) {
+          for (int warp = 0; warp < 4; ++warp) {
+            multiply_lines(std::span(rows).subspan(size_t{16} * warp),
+                           std::span(columns).subspan(8 * n),
+                           of_warp(sums[n], thread_ + warp * ir::kWarpSize));
+          }
+        }
+      }
+    }
+  }
+
+  // Tensor cores may read their panels at any time until then.
+  void wait_mma(size_t unfinished, const Threads& active) {
+    require(std::ssize(active) == kernel_.threads, "a wait_mma is divergent");
+    for (; unfinished_.size() > unfinished; unfinished_.pop_front()) {
+      for (const auto& [array, index, bits] : unfinished_.front()) {
+        require(memory_.load(array, index, CheckedMemory::kSeveral) == bits,
+                "a factor changes while it is multiplied");
+      }
+    }
+    if (unfinished == 0) busy_sums_.clear();
   }
 
   // An instruction that needs no other thread.
@@ -212,6 +277,9 @@ class Interpreter {
     const std::span<Bits> result = lanes(reg_, thread);
     const auto operand = [&](size_t i) { return lanes(instruction.operands[i], thread); };
     const uint64_t immediate = instruction.immediate;
+    if (instruction.code == Code::read || instruction.code == Code::assign) {
+      require(!busy_sums_.contains(instruction.operands[0]), "sums are used before their wait");
+    }
     switch (instruction.code) {
       case Code::parameter: result[0] = parameters_[immediate]; break;
       case Code::constant: std::ranges::fill(result, immediate); break;
@@ -246,6 +314,7 @@ class Interpreter {
       case Code::store:
       case Code::async_copy: {
         const std::span<Bits> value = operand(1);
+        if (instruction.code == Code::async_copy && operand(2)[0] == 0) std::ranges::fill(value, 0);
         for (size_t lane = 0; lane < value.size(); ++lane) {
           const int64_t element = index(instruction, lane, value.size());
           memory_.store(immediate, element, thread, value[lane]);
@@ -262,7 +331,9 @@ class Interpreter {
       case Code::variable:
       case Code::read: std::ranges::copy(operand(0), result.begin()); break;
       case Code::assign: std::ranges::copy(operand(1), operand(0).begin()); break;
-      case Code::wait_copies: memory_.wait_copies(thread); break;
+      case Code::wait_copies: memory_.wait_copies(thread, immediate); break;
+      case Code::panels:
+      case Code::transposed_panels: break;  // A group_mma looks at their operands.
       case Code::fence: memory_.fence(thread); break;
       default: throw KernelFault("the simulator does not know this instruction");
     }
@@ -283,6 +354,9 @@ class Interpreter {
   std::vector<Reg> ends_;        // For an instruction that opens a region, the one that closes it.
   std::vector<size_t> offsets_;  // Of each register's lanes, thread after thread.
   std::vector<Bits> registers_;
+  std::deque<std::vector<std::tuple<size_t, int64_t, Bits>>>
+      unfinished_;  // Each group_mma's loads.
+  absl::flat_hash_set<Reg> busy_sums_;
   Reg reg_ = 0;  // Where the simulation is.
   int thread_ = 0;
   int block_ = 0;

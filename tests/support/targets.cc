@@ -44,9 +44,10 @@ int64_t count_kernels(ir::KernelShape shape, const std::vector<Tensor>& tensors,
 bool has_assembler() { return std::filesystem::exists(LAZYFUSE_PTXAS); }
 
 bool assembles(const std::string& ptx, int sm) {
+  const char* suffix = ptx.find(".target sm_90a") == std::string::npos ? "" : "a";
   try {
     inspect::run_program({LAZYFUSE_PTXAS, "-O0", "--warning-as-error",
-                          absl::StrCat("-arch=sm_", sm), "/dev/stdin", "-o", "/dev/stdout"},
+                          absl::StrCat("-arch=sm_", sm, suffix), "/dev/stdin", "-o", "/dev/stdout"},
                          ptx);
     return true;
   } catch (const Error& error) {

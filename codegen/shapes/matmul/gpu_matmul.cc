@@ -76,10 +76,13 @@ class Slabs {
   Val first() const { return seat_ * run_; }
   int gap() const { return kSide * run_; }
 
-  void fetch(Val start) { loader_.fetch(start); }
+  void fetch(Val start, Val /*slab*/) { loader_.fetch(start); }
 
   void stash(Val start, Val slab) {
-    loader_.unload(start, [&](Val outer, Val inner, Val values) {
+    loader_.unload(start, [&](const Spot& spot, Val values) {
+      Val outer = spot.line + spot.more_lines;
+      Val inner = spot.along + spot.more_along;
+      if (!along_inner_) std::swap(outer, inner);
       const Val position = cast((slab * depth_ + inner) * pitch_ + outer, int64);
       if (!along_inner_) return b_.store(array_, position, values, true);
       for (int lane = 0; lane < values.lanes(); ++lane) {
@@ -130,7 +133,7 @@ class GpuMatmulKernel {
     for (int n = 0; n < patch_.rows * right_.runs(); ++n) {
       sums_.push_back(b_.variable(tile_.zeros(right_.run())));
     }
-    walk_slabs(tile_, patch_.depth, left_, right_, [&](Val slab) { multiply(slab); });
+    Pipeline{patch_.depth}.run(tile_, left_, right_, [&](Val slab) { multiply(slab); });
     deliver();
     return std::move(writer_).finish(tile_.blocks);
   }

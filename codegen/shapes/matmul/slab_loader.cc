@@ -5,54 +5,89 @@
 #include <numeric>
 
 namespace lazyfuse::codegen {
+namespace {
 
-SlabLoader::SlabLoader(const Factor& factor, int depth, int most_lanes)
+int log2_of(int power) { return std::countr_zero<unsigned>(power); }
+
+}  // namespace
+
+SlabLoader::SlabLoader(const Factor& factor, int depth, int most_lanes, int longest_run)
     : factor_(factor),
       b_(factor.writer->builder),
       depth_(depth),
       lanes_(static_cast<int>(std::gcd(factor.along_inner ? factor.inner : factor.extent,
                                        std::min(most_lanes, factor.side * depth / b_.threads())))),
-      fetched_(factor.side * depth / lanes_ / b_.threads()) {}
+      fetched_(factor.side * depth / lanes_ / b_.threads()) {
+  const int width = factor.along_inner ? depth : factor.side;
+  run_ = std::min({width, longest_run, b_.threads() * lanes_});
+  runs_ = width / run_;
+  lines_at_once_ = b_.threads() * lanes_ / run_;
+}
 
-// Past an edge it reads the nearest elements, so that no load needs a branch.
+// Past an edge it reads the nearest elements, so that no load needs a branch. Loads of one line, or
+// at one place in their lines, share that index and all that is worked out from it.
 void SlabLoader::fetch(Val start) {
-  const Val last_outer = b_.size(factor_.extent - (factor_.along_inner ? 1 : lanes_));
-  const Val last_inner = factor_.inner_end - (factor_.along_inner ? lanes_ : 1);
+  const auto index = [&](bool is_inner, Val in_slab, int lanes) {
+    const Val first = (is_inner ? start : factor_.first) + in_slab;
+    const Val last = is_inner ? factor_.inner_end - lanes : b_.size(factor_.extent - lanes);
+    return neighbours(*factor_.writer, min(first, last), is_inner ? factor_.inner : factor_.extent,
+                      lanes);
+  };
+  const bool along_inner = factor_.along_inner;
+  std::vector<ir::Index> runs;
+  ir::Index line;
   for (int n = 0; n < std::ssize(fetched_); ++n) {
-    const auto [outer, inner] = piece(b_.number(n));
-    fetched_[n] = factor_.fetch(min(factor_.first + outer, last_outer),
-                                min(start + inner, last_inner), lanes_);
+    const Spot at = spot(n);
+    if (n < runs_) runs.push_back(index(along_inner, at.along + at.more_along, lanes_));
+    if (n % runs_ == 0) line = index(!along_inner, at.line + at.more_lines, 1);
+    const ir::Index& run = runs[n % runs_];
+    fetched_[n] = splat(along_inner ? factor_.at(line, run) : factor_.at(run, line), lanes_);
   }
+}
+
+bool SlabLoader::only_copies() const {
+  return lanes_ * element_size(factor_.dtype) >= 4 &&
+         std::ranges::all_of(fetched_, [&](Val values) { return b_.is_copy(values); });
 }
 
 // Selecting the zeros instead would take an instruction for each element of every slab, and the
 // driver would move those to just behind the loads, and wait there.
-void SlabLoader::unload(Val start, absl::FunctionRef<void(Val, Val, Val)> take) {
-  for (int n = 0; n < std::ssize(fetched_); ++n) {
-    const auto [outer, inner] = piece(b_.number(n));
-    take(outer, inner, fetched_[n]);
-  }
+void SlabLoader::unload(Val start, Take take) const {
+  for (int n = 0; n < std::ssize(fetched_); ++n) take(spot(n), fetched_[n]);
   b_.when(factor_.inner_end < start + depth_, [&] {
     const Val zeros = splat(b_.constant(factor_.dtype, 0), lanes_);
     b_.loop(b_.number(0), b_.number(static_cast<int>(fetched_.size())), 1, [&](Val n) {
-      const auto [outer, inner] = piece(n);
-      b_.when(factor_.inner_end <= start + inner, [&] { take(outer, inner, zeros); });
+      const Spot first = spot(0);
+      const Spot at{first.line + (n >> log2_of(runs_)) * lines_at_once_,
+                    first.along + (n & (runs_ - 1)) * run_};
+      b_.when(factor_.inner_end <= start + inner_of(at), [&] { take(at, zeros); });
     });
   });
 }
 
-// The outer and inner position in the slab of the thread's nth load. Neighbouring threads load
-// neighbours in memory.
-std::pair<Val, Val> SlabLoader::piece(Val n) const {
-  const int threads_in_line = (factor_.along_inner ? depth_ : factor_.side) / lanes_;
-  const int shift = std::countr_zero<unsigned>(threads_in_line);
-  // Where the block covers whole lines, all of a thread's loads share their place in the line.
-  const bool covers_lines = threads_in_line <= b_.threads();
-  const Val number = covers_lines ? b_.thread() : b_.thread() + n * b_.threads();
-  const Val along = (number & (threads_in_line - 1)) * lanes_;
-  Val line = number >> shift;
-  if (covers_lines) line = line + n * (b_.threads() >> shift);
-  return factor_.along_inner ? std::pair(line, along) : std::pair(along, line);
+void SlabLoader::hand_over_copies(Val start, Take take) const {
+  for (int n = 0; n < std::ssize(fetched_); ++n) {
+    const Spot at = spot(n);
+    take(at, select(start + inner_of(at) < factor_.inner_end, fetched_[n], 0));
+  }
+}
+
+// Of the thread's nth load.
+Spot SlabLoader::spot(int n) const {
+  const int threads_in_run = run_ / lanes_;
+  return {b_.thread() >> log2_of(threads_in_run), (b_.thread() & (threads_in_run - 1)) * lanes_,
+          n / runs_ * lines_at_once_, n % runs_ * run_};
+}
+
+Val SlabLoader::inner_of(const Spot& spot) const {
+  return factor_.along_inner ? spot.along + spot.more_along : spot.line + spot.more_lines;
+}
+
+Val Ring::next() const {
+  Builder& b = *count_.builder;
+  const Val now = b.read(count_);
+  b.assign(count_, size_ == 2 ? now ^ 1 : select(now < size_ - 1, now + 1, 0));
+  return now;
 }
 
 }  // namespace lazyfuse::codegen

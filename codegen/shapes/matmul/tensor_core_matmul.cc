@@ -1,10 +1,8 @@
 // The GPU's matmul kernel for 16-bit floats and 8-bit integers. Slabs pass through shared memory as
 // in the plain kernel, but they keep their dtype and their order, and whole warps multiply them.
 #include <algorithm>
-#include <bit>
-#include <numeric>
 
-#include "codegen/shapes/matmul/fragments.h"
+#include "codegen/shapes/matmul/tile_sums.h"
 
 namespace lazyfuse::codegen {
 namespace {
@@ -16,26 +14,56 @@ struct Schedule {
   int columns;
   int warps_down;
   int warps_across;
-  int depth_bytes;  // Of a slab.
   int resident_blocks;
+  Pipeline pipeline;
 
   int threads() const { return warps_down * warps_across * kWarpSize; }
 };
 
-// Whether a factor's loads are sure to be few, with nothing to compute before they are stashed.
-bool is_plain(const Job& job, ir::Id id) {
-  const Shape& shape = job.graph()[id].shape;
-  if (shape[1] % kVectorBytes != 0 || shape[2] % kVectorBytes != 0) return false;
-  for (; !job.reads(id); id = job.graph()[id].operands[0]) {
-    const ir::Op op = job.graph()[id].op;
-    if (op != ir::Op::reshape && op != ir::Op::permute && op != ir::Op::expand) return false;
-  }
-  return true;
+bool only_copies(const Job& job, int lanes) {
+  if (lanes == 1 || !job.target.has_direct_copies()) return false;
+  Writer writer(job, job.graph()[job.group.leader].shape, ir::kWarpGroup, 1);
+  const Tile tile(job, writer, ir::kPanelWidth, ir::kPanelWidth);
+  return std::ranges::all_of(std::array{tile.left, tile.right}, [&](const Factor& factor) {
+    SlabLoader loader(factor, ir::kPanelWidth, kVectorBytes / element_size(factor.dtype));
+    loader.fetch(tile.inner_begin);
+    return loader.only_copies();
+  });
 }
 
-// The largest tile of which there are enough for the GPU. The first takes nearly all registers.
-Schedule choose_schedule(const Job& job) {
+// Large tiles load less for each product, but share the work out less evenly, and the largest has
+// no second block to fill the time in which it starts and finishes.
+Schedule choose_group_schedule(const Job& job) {
+  struct Choice {
+    Schedule schedule;
+    double for_slab;  // Microseconds of an H100's multiprocessor.
+    double for_tile;  // With a plain store. Ten more ops take as long again.
+  };
+  constexpr int kDepth = ir::kPanelWidth;
+  constexpr std::array kChoices{Choice{{128, 256, 8, 1, 1, {kDepth, 4, 2, true}}, 0.88, 3.1},
+                                Choice{{128, 128, 8, 1, 2, {kDepth, 3, 2, true}}, 0.53, 0.7},
+                                Choice{{128, 64, 8, 1, 3, {kDepth, 3, 2, true}}, 0.33, 0.45},
+                                Choice{{64, 128, 4, 1, 3, {kDepth, 3, 2, true}}, 0.33, 0.45},
+                                Choice{{64, 64, 4, 1, 3, {kDepth, 4, 3, true}}, 0.22, 0.3}};
   const ir::Value& matmul = job.graph()[job.group.leader];
+  const int64_t slabs = ir::ceil_div(ir::ProductSizes(job.graph(), matmul).span, kDepth);
+  const auto ops = std::ranges::count_if(job.group.values, [&](ir::Id id) {
+    return id > job.group.leader && ir::does_work(job.graph()[id].op);
+  });
+  const auto time = [&](const Choice& choice) {
+    const int64_t tiles = matmul.shape[0] * ir::ceil_div(matmul.shape[1], choice.schedule.rows) *
+                          ir::ceil_div(matmul.shape[2], choice.schedule.columns);
+    return static_cast<double>(ir::ceil_div(tiles, job.target.multiprocessors)) *
+           (static_cast<double>(slabs) * choice.for_slab +
+            choice.for_tile * (1 + 0.1 * static_cast<double>(ops)));
+  };
+  return std::ranges::min(kChoices, {}, time).schedule;
+}
+
+// The largest tile of which there are enough for the GPU. The first leaves no registers for loads.
+Schedule choose_schedule(const Job& job, int lanes) {
+  const ir::Value& matmul = job.graph()[job.group.leader];
+  const DType dtype = job.graph()[matmul.operands[0]].dtype;
   const auto fills_gpu = [&](const Schedule& schedule, int waves) {
     const Shape& shape = matmul.shape;
     const int64_t tiles =
@@ -43,15 +71,17 @@ Schedule choose_schedule(const Job& job) {
     return 2 * shape[1] > schedule.rows && 2 * shape[2] > schedule.columns &&
            shape[0] * tiles >= waves * job.target.enough_blocks();
   };
-  constexpr Schedule kLarge{128, 256, 2, 4, 128, 1};
-  constexpr Schedule kMedium{128, 128, 2, 4, 64, 2};
-  constexpr Schedule kSmall{64, 64, 2, 2, 64, 0};
+  const bool copies = only_copies(job, lanes);
+  if (copies && job.target.has_group_mma(dtype)) return choose_group_schedule(job);
   const bool is_deep = ir::ProductSizes(job.graph(), matmul).span >= 1024;
-  if (job.target.shared_bytes >= (144 << 10) && is_deep && fills_gpu(kLarge, 3) &&
-      is_plain(job, matmul.operands[0]) && is_plain(job, matmul.operands[1])) {
-    return kLarge;
+  const int step = kStepBytes / static_cast<int>(element_size(dtype));
+  const Schedule large{128, 256, 2, 4, 1, {4 * step}};
+  const Schedule medium{128, 128, 2, 4, 2, {2 * step}};
+  const Schedule small{64, 64, 2, 2, 0, {2 * step}};
+  if (copies && job.target.shared_bytes >= (110 << 10) && is_deep && fills_gpu(large, 3)) {
+    return large;
   }
-  return fills_gpu(kMedium, 1) ? kMedium : kSmall;
+  return fills_gpu(medium, 1) ? medium : small;
 }
 
 class TensorCoreKernel {
@@ -60,96 +90,58 @@ class TensorCoreKernel {
       : schedule_(schedule),
         lanes_(std::min(lanes, 8)),
         writer_(job, job.graph()[job.group.leader].shape, schedule.threads(), lanes_),
-        b_(writer_.builder),
         tile_(job, writer_, schedule.rows, schedule.columns),
-        depth_(schedule.depth_bytes / static_cast<int>(element_size(tile_.left.dtype))),
-        bands_down_(schedule.rows / schedule.warps_down / kBand),
-        bands_across_(schedule.columns / schedule.warps_across / kBand),
-        warp_row_(b_.thread() >> std::countr_zero<unsigned>(schedule.warps_across * kWarpSize)),
-        first_column_(((b_.thread() >> 5) & (schedule.warps_across - 1)) * (bands_across_ * kBand)),
-        left_(tile_.left, depth_, 2, lanes > 1),
-        right_(tile_.right, depth_, 2, lanes > 1) {}
+        layout_{schedule.pipeline.depth, schedule.pipeline.slabs, schedule.pipeline.is_async,
+                lanes > 1},
+        left_(job, tile_.left, layout_),
+        right_(job, tile_.right, layout_),
+        sums_(job, tile_, schedule.warps_down, schedule.columns) {}
 
   ir::Launch write() && {
-    for (int n = 0; n < bands_down_ * bands_across_ * 2; ++n) {
-      sums_.push_back(b_.variable(tile_.zeros(4)));
-    }
-    walk_slabs(tile_, depth_, left_, right_, [&](Val slab) { multiply(slab); });
-    deliver();
+    schedule_.pipeline.run(tile_, left_, right_, [&](Val slab) {
+      layout_.in_panels ? multiply_in_groups(slab) : multiply(slab);
+    });
+    sums_.deliver(lanes_, left_.is_paired(), right_.is_paired());
     ir::Launch launch = std::move(writer_).finish(tile_.blocks);
     launch.kernel.resident_blocks = schedule_.resident_blocks;
     return launch;
   }
 
  private:
+  int steps() const {
+    return layout_.depth * static_cast<int>(element_size(tile_.left.dtype)) / kStepBytes;
+  }
+
   void multiply(Val slab) {
-    for (int step = 0; step < schedule_.depth_bytes / kStepBytes; ++step) {
-      const std::vector<Val> columns = right_.read(slab, first_column_, bands_across_, step);
-      std::span<const Val> sums = sums_;
-      for (const Val a : left_.read(slab, warp_row_ * (bands_down_ * kBand), bands_down_, step)) {
-        multiply_bands(a, columns, sums);
-        sums = sums.subspan(2 * columns.size());
-      }
+    const int bands_across = schedule_.columns / schedule_.warps_across / kBand;
+    for (int step = 0; step < steps(); ++step) {
+      const std::vector<Val> columns = right_.read(slab, sums_.first_column(), bands_across, step);
+      const std::vector<Val> rows = left_.read(slab, sums_.first_row(), sums_.bands(), step);
+      for (int n = 0; n < sums_.bands(); ++n) multiply_bands(rows[n], columns, sums_.band(n));
     }
   }
 
-  // A thread's sums are scattered, so they pass through shared memory, a band of each warp at a
-  // time. It is a loop, so that the maps are written out once. Registers have no index, so each
-  // round takes the first band and moves the others up.
-  void deliver() {
-    const int rows = schedule_.warps_down * kBand;
-    const int pitch = schedule_.columns + 8;
-    const int array = b_.shared_array(tile_.dtype, int64_t{rows} * pitch);
-    const auto lanes = static_cast<int>(std::gcd(tile_.sizes.columns, lanes_));
-    const int in_band = 2 * bands_across_;
-    b_.loop(b_.number(0), b_.number(bands_down_), 1, [&](Val band) {
-      for (int n = 0; n < in_band; ++n) {
-        for (int lane = 0; lane < 4; ++lane) {
-          const Val row = warp_row_ * kBand + left_.outer_of((b_.thread() >> 2) & 7, lane / 2);
-          const Val column = right_.outer_of((b_.thread() & 3) * 2 + lane % 2, n % 2);
-          const Val position = cast(row * pitch + first_column_ + column, int64) + n / 2 * kBand;
-          b_.store(array, position, extract(b_.read(sums_[n]), lane));
-        }
-      }
-      for (size_t from = in_band; from < sums_.size(); ++from) {
-        b_.assign(sums_[from - in_band], b_.read(sums_[from]));
-      }
-      b_.barrier();
-      const Val end = b_.number(rows * schedule_.columns);
-      b_.loop(b_.thread() * lanes, end, b_.threads() * lanes, [&](Val cell) {
-        const Val line = cell >> std::countr_zero<unsigned>(schedule_.columns);
-        const Val along = cell & (schedule_.columns - 1);
-        const Val row =
-            tile_.left.first + (line & -kBand) * bands_down_ + band * kBand + (line & (kBand - 1));
-        const Val column = tile_.right.first + along;
-        const Val row_is_inside = row < b_.size(tile_.sizes.rows);
-        b_.when(row_is_inside & (column < b_.size(tile_.sizes.columns)), [&] {
-          tile_.deliver(row, column, b_.load(array, line * pitch + along, lanes, true));
-        });
-      });
-      b_.barrier();
+  void multiply_in_groups(Val slab) {
+    start_group_mma(sums_.band(0), ir::Op::add, steps(), [&](int step) {
+      return std::pair{left_.panels(slab, sums_.first_row() & -ir::kPanelWidth, step),
+                       right_.panels(slab, sums_.first_column(), step)};
     });
   }
 
   Schedule schedule_;
   int lanes_;  // Of the maps after the product.
   Writer writer_;
-  Builder& b_;
   Tile tile_;
-  int depth_;
-  int bands_down_;  // Of each warp.
-  int bands_across_;
-  Val warp_row_;
-  Val first_column_;  // The warp's, in the tile.
+  SlabLayout layout_;
   Fragments left_;
   Fragments right_;
-  std::vector<Val> sums_;  // Variables: each 8 columns of the warp's first band, then of the next.
+  TileSums sums_;
 };
 
 }  // namespace
 
 ir::Launch lower_tensor_core_matmul(const Job& job, int lanes) {
-  return TensorCoreKernel(job, choose_schedule(job), lanes).write();
+  return TensorCoreKernel(job, choose_schedule(job, lanes), lanes).write();
 }
 
 }  // namespace lazyfuse::codegen

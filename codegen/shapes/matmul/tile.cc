@@ -7,6 +7,32 @@ namespace lazyfuse::codegen {
 using ir::ceil_div;
 using ir::Index;
 
+namespace {
+
+// The row and column of a block's tile. These take them off its number.
+std::pair<Val, Val> in_rows(Val& number, int64_t down, int64_t across) {
+  const Val column = split_off(number, across);
+  return {split_off(number, down), column};
+}
+
+// The blocks that run together then read little enough of both factors to find it in the cache.
+std::pair<Val, Val> in_strips(Val& number, int64_t down, int64_t across) {
+  constexpr int64_t kWidest = 16;
+  Builder& b = *number.builder;
+  const int64_t width = ceil_div(across, ceil_div(across, kWidest));
+  const int64_t whole_strips = (across - 1) / width;
+  Val strip = split_off(number, down * across);
+  Val row = split_off(strip, down * width);
+  Val row_in_last = row;
+  const Val column = split_off(row, width);
+  const Val column_in_last = split_off(row_in_last, across - whole_strips * width);
+  const Val is_whole = strip < b.size(whole_strips);
+  return {select(is_whole, row, row_in_last),
+          strip * b.size(width) + select(is_whole, column, column_in_last)};
+}
+
+}  // namespace
+
 DType sums_of(DType factors) {
   if (element_size(factors) >= 4) return factors;
   return ir::is_float(factors) ? float32 : int32;
@@ -30,12 +56,6 @@ Val Factor::at(const Index& outer, const Index& step) const {
   return cast(writer->elements.at(id, place), dtype);
 }
 
-Val Factor::fetch(Val outer, Val step, int lanes) const {
-  const Index i = neighbours(*writer, outer, extent, along_inner ? 1 : lanes);
-  const Index k = neighbours(*writer, step, inner, along_inner ? lanes : 1);
-  return splat(at(i, k), lanes);
-}
-
 Tile::Tile(const Job& job, Writer& writer, int rows, int columns)
     : sizes(job.graph(), job.graph()[job.group.leader]),
       dtype(sum_dtype(job)),
@@ -49,8 +69,10 @@ Tile::Tile(const Job& job, Writer& writer, int rows, int columns)
   blocks = matrices * down * across;
 
   Val rest = b.block();
-  const Val first_column = split_off(rest, across) * columns;
-  const Val first_row = split_off(rest, down) * rows;
+  const auto [row, column] =
+      job.target.is_gpu() ? in_strips(rest, down, across) : in_rows(rest, down, across);
+  const Val first_row = row * rows;
+  const Val first_column = column * columns;
   result_matrix_ = neighbours(writer, rest, matrices);
   operand_matrix_ = neighbours(writer, split_off(rest, sizes.batch), sizes.batch);
   inner_begin = rest * b.size(sizes.span);
@@ -85,12 +107,15 @@ Factor Tile::factor(ir::Id product, bool is_left, int side, Val first) const {
 
 Val Tile::zeros(int lanes) { return splat(writer_.builder.constant(dtype, 0), lanes); }
 
-void Tile::deliver(Val row, Val column, Val sums) {
-  const ir::Id leader = job_.group.leader;
-  const ir::Place place{result_matrix_, neighbours(writer_, row, sizes.rows),
-                        neighbours(writer_, column, sizes.columns, sums.lanes())};
-  writer_.elements.provide_result(leader, cast(sums, job_.graph()[leader].dtype));
-  writer_.visit(std::array{Cell{place, sums.lanes()}});
+void Tile::deliver(std::span<const Piece> pieces) {
+  std::vector<Cell> cells;
+  for (const auto& [row, column, sums, valid] : pieces) {
+    const ir::Place place{result_matrix_, neighbours(writer_, row, sizes.rows),
+                          neighbours(writer_, column, sizes.columns, sums.lanes())};
+    cells.push_back(
+        {place, sums.lanes(), valid, cast(sums, job_.graph()[job_.group.leader].dtype)});
+  }
+  writer_.visit(cells);
 }
 
 }  // namespace lazyfuse::codegen

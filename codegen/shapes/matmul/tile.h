@@ -30,8 +30,6 @@ struct Factor {
   Val inner_end{};           // Where the block's part of the inner dim ends.
 
   Val at(const ir::Index& outer, const ir::Index& step) const;
-  // Neighbours along the dim that the factor lies along, from a multiple of `lanes` on.
-  Val fetch(Val outer, Val step, int lanes) const;
 };
 
 class Tile {
@@ -45,7 +43,14 @@ class Tile {
 
   Val zeros(int lanes);
   // Hands sums of neighbouring columns, from a multiple of their lanes on, to the maps after them.
-  void deliver(Val row, Val column, Val sums);
+  struct Piece {
+    Val row;
+    Val column;
+    Val sums;
+    std::optional<Val> valid{};
+  };
+  void deliver(std::span<const Piece> pieces);
+  void deliver(Val row, Val column, Val sums) { deliver(std::array{Piece{row, column, sums}}); }
 
   ir::ProductSizes sizes;
   DType dtype;  // Of the sums.

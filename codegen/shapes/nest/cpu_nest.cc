@@ -53,7 +53,7 @@ class CpuNestKernel {
   void sweep(absl::FunctionRef<void(Val start, Val moved)> step) {
     const Val end = tile_.left.inner_end;
     b_.loop(b_.number(0), end, kNestTile, [&](Val start) {
-      b_.when(is_needed(job_, tile_, start), [&] {
+      b_.when(is_needed(job_, writer_, tile_.left.matrix, tile_.left.first, start), [&] {
         const Val moved = min(start, end - kNestTile);
         for (CpuProduct& product : products_) {
           const Val depth = product.left.factor.inner_end;

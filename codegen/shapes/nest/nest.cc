@@ -10,13 +10,12 @@ std::vector<ir::Id> tile_products(const Job& job) {
   return ids;
 }
 
-Val is_needed(const Job& job, const Tile& tile, Val position) {
+Val is_needed(const Job& job, Writer& writer, const ir::Index& matrix, Val row, Val column) {
   constexpr int kShift = std::countr_zero<unsigned>(ir::kNestTile);
-  Writer& writer = *tile.left.writer;
   const ir::Id needed = job.graph()[job.group.leader].operands.back();
   const Shape& tiles = job.graph()[needed].shape;
-  const ir::Place place{tile.left.matrix, neighbours(writer, tile.left.first >> kShift, tiles[1]),
-                        neighbours(writer, position >> kShift, tiles[2])};
+  const ir::Place place{matrix, neighbours(writer, row >> kShift, tiles[1]),
+                        neighbours(writer, column >> kShift, tiles[2])};
   return writer.elements.at(needed, place);
 }
 

@@ -10,7 +10,7 @@ namespace lazyfuse::codegen {
 
 std::vector<ir::Id> tile_products(const Job& job);
 
-// Whether the tile of terms that holds this position of the swept dim may change the result.
-Val is_needed(const Job& job, const Tile& tile, Val position);
+// Whether the tile of terms that holds this one may change the result.
+Val is_needed(const Job& job, Writer& writer, const ir::Index& matrix, Val row, Val column);
 
 }  // namespace lazyfuse::codegen

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 
 #include "frontend/ops/formulas.h"
 #include "frontend/ops/layers/factors.h"
@@ -26,16 +27,15 @@ Expr masked(Call& call, Expr scores, const AttentionOptions& options) {
     const DType dtype = ir::position_dtype(shape[-2] + shape[-1]);
     return cast(positions({shape[-2], shape[-1]}, only(dim), scores->device), dtype);
   };
-  const Expr ahead = along(1) - along(0);
-  const Expr is_seen = ahead <= scalar(static_cast<double>(shape[-1] - shape[-2]), ahead);
+  const Expr rows = along(0);
+  const Expr is_seen = along(1) <= rows + scalar(static_cast<double>(shape[-1] - shape[-2]), rows);
   return where(broadcast(is_seen, shape), scores, -INFINITY);
 }
 
 // A softmax, but 0 in a row that is masked entirely. Its derivative may take the divisor for a
 // constant, if `normalised` makes up for that.
-Expr shares_of(const Expr& scores, bool is_normalised_later) {
+Expr shares_of(const Expr& scores, const Exponentials& of, bool is_normalised_later) {
   const DimMask row = only(scores.ndim() - 1);
-  const Exponentials of(detach(scores), row);
   const Expr value = of.weights * broadcast(1 / of.divisor(), scores->shape);
   return with_gradient(value, scores, [=](const Expr& dy, const Expr&, const Expr& y) {
     return is_normalised_later ? dy * y : softmax_cotangent(dy, y, row);
@@ -106,8 +106,15 @@ Tensor attention(In queries, In keys, In values, AttentionOptions options) {
   Expr plain = product(q, transposed(k));
   if (is_quick) plain = with_rounded_gradient(plain, dtype);
   const auto width = static_cast<double>(std::max<int64_t>(q->shape[-1], 1));
-  const Expr scale = scalar(options.scale.value_or(1 / std::sqrt(width)), plain);
-  const Expr shares = shares_of(masked(call, plain * scale, options), is_quick);
+  const double scale = options.scale.value_or(1 / std::sqrt(width));
+  const Expr scores = masked(call, plain * scalar(scale, plain), options);
+  // A power of 2 takes a GPU half the instructions. A mask of large floats would overflow in it.
+  const bool is_binary = is_quick && (!options.mask || options.mask->dtype() == bool_);
+  const Expr exponents =
+      is_binary ? masked(call, detach(plain) * scalar(scale * std::numbers::log2e, plain), options)
+                : detach(scores);
+  const Exponentials powers(exponents, only(scores.ndim() - 1), is_binary ? Op::exp2 : Op::exp);
+  const Expr shares = shares_of(scores, powers, is_quick);
   Expr kept = shares;
   if (options.dropout > 0) {
     const Tensor all = wrap(shares.node);

@@ -17,7 +17,7 @@ using ir::Value;
 // it is quicker to add in float64, if there are enough of them to repay converting the base.
 bool is_better_in_float64(const Value& scatter, const Value& values) {
   return scatter.combine() == Op::add && scatter.dtype == float32 &&
-         values.shape[1] > std::max(ir::kMostPlainTerms, scatter.shape[1]) &&
+         values.shape[1] > std::max(ir::kMostPlainTerms, scatter.shape[1] / 4) &&
          values.shape[2] < kShortestCpuRow;
 }
 

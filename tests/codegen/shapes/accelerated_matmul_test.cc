@@ -6,6 +6,7 @@
 #include "codegen/lower.h"
 #include "frontend/eval/capture.h"
 #include "frontend/inspect/explanation.h"
+#include "frontend/planning.h"
 #include "ir/plan/library_product.h"
 #include "passes/pipeline.h"
 #include "passes/rewrites/library_products.h"
@@ -14,6 +15,7 @@
 #include "tests/support/check.h"
 #include "tests/support/inputs.h"
 #include "tests/support/simulator.h"
+#include "tests/support/snapshot.h"
 #include "tests/support/targets.h"
 
 #if __has_include(<cublasLt.h>)
@@ -85,6 +87,65 @@ TEST(TensorCores, TheLargestTiles) {
   }
 }
 
+// The rows and columns of the tile in which warp groups compute a product, or 0 if they do not.
+std::pair<int, int> group_tile(const Tensor& product, const ir::Target& target) {
+  const auto made = frontend::plan_and_lower(frontend::capture({product}).graph, target, true);
+  for (const ir::Launch& launch : made.lowered.launches) {
+    const ir::Kernel& kernel = launch.kernel;
+    const auto found = std::ranges::find(kernel.body, ir::Code::group_mma, &ir::Instruction::code);
+    if (found != kernel.body.end()) return {kernel.threads / 2, 8 * ir::count_sums(kernel, *found)};
+  }
+  return {};
+}
+
+TEST(TensorCores, EveryTileOfWarpGroups) {
+  ir::Target small = kSimulatedGpu;
+  small.multiprocessors = 1;
+  bool by_rows = false;
+  for (const auto& [size, tile] : {std::pair{Shape{120, 712, 248}, std::pair{128, 256}},
+                                   {{104, 200, 120}, {128, 128}},
+                                   {{120, 264, 40}, {128, 64}},
+                                   {{56, 136, 104}, {64, 128}},
+                                   {{24, 328, 40}, {64, 64}}}) {
+    by_rows = !by_rows;
+    const Tensor a = matrix(size[0], size[1], bfloat16, by_rows);
+    const Tensor b = matrix(size[1], size[2], bfloat16, size[0] == 120);
+    const Tensor product = wide_product(a, b);
+    EXPECT_EQ(group_tile(product, small), tile);
+    const auto [graph, feed] = snapshot({product});
+    EXPECT_EQ(simulate(graph, feed, true, small),
+              bytes_of({matmul(a.to(int32), b.to(int32)).to(float32)}));
+  }
+}
+
+// Hopper's larger tiles, more of them across than a strip has, and a residual in the maps.
+TEST(TensorCores, RaggedTilesInEveryLayout) {
+  if (!default_device().is_cuda()) GTEST_SKIP() << "A simulator is too slow for so many blocks.";
+  for (const Shape& size :
+       {Shape{2040, 2056, 4104}, {1032, 136, 4616}, {16400, 200, 56}, {56, 200, 32808}}) {
+    for (const int layout : {0, 1, 2, 3}) {
+      const Tensor a = matrix(size[0], size[1], float16, layout % 2 == 0);
+      const Tensor b = matrix(size[1], size[2], float16, layout < 2);
+      const Tensor residual = numbers({size[0], size[2]}, float32);
+      // With a pad, it is not for cuBLASLt.
+      const Tensor product = wide_product(pad(a, {0, 8, 0, 0}), b)(Slice{0, size[0]}) + residual;
+      EXPECT_TRUE(equal(product, matmul(a.to(int32), b.to(int32)) + residual))
+          << size << " " << layout;
+    }
+  }
+}
+
+TEST(TensorCores, AProductStoresAFactorThatItCannotCopy) {
+  const Tensor x = ones({8192, 512}, {.dtype = bfloat16}) * 2;
+  const Tensor weights = ones({512, 1024}) * 3;
+  eval(x, weights);
+  EXPECT_NE(group_tile(matmul(x, weights.to(bfloat16)), kSimulatedGpu).first, 0);
+  const Tensor halves = cat({weights.to(bfloat16), x(Slice{0, 512})}, 1);
+  EXPECT_NE(group_tile(matmul(x, halves), kSimulatedGpu).first, 0);
+  EXPECT_EQ(group_tile(matmul(x(Slice{0, 128}), weights.to(bfloat16)), kSimulatedGpu).first, 0)
+      << "A small one is not worth a launch.";
+}
+
 TEST(TensorCores, EveryTileFitsItsTarget) {
   const Tensor x = rand({4096, 4096}, {.dtype = float16});
   for (const char* name : {"sm_75", "sm_86", "sm_80"}) {
@@ -94,7 +155,9 @@ TEST(TensorCores, EveryTileFitsItsTarget) {
         passes::make_plan(frontend::capture({matmul(y, transpose(y))}).graph, target, true);
     const ir::Kernel kernel = codegen::lower(plan, plan.groups.back(), target).kernel;
     EXPECT_LE(ir::shared_bytes(kernel), target.shared_bytes);
-    EXPECT_GT(ir::shared_bytes(kernel), target.shared_bytes / 2);
+    EXPECT_EQ(kernel.threads, 256);
+    EXPECT_EQ(kernel.resident_blocks, target.sm == 80 ? 1 : 2)
+        << "Only an A100 has room for the largest.";
   }
 }
 
@@ -158,7 +221,9 @@ TEST(TensorCores, ReadWindowsFromACopyWithTheChannelsLast) {
     const ir::Plan plan = passes::make_plan(frontend::capture({y}).graph, kSmallGpu, true);
     return plan.groups.size() - 1;
   };
-  EXPECT_EQ(count_copies(convolved(8)), 0);
+  EXPECT_EQ(count_copies(conv2d(numbers({1, 16, 5, 5}, float16), numbers({8, 16, 3, 3}, float16))),
+            0);
+  EXPECT_EQ(count_copies(convolved(8)), 2) << "A tile that is nearly empty takes as long.";
   const Tensor y = convolved(48);
   EXPECT_EQ(count_copies(y), 2);  // Of the images and of the filters.
   expect_fused_equals_unfused({y}, kSmallGpu);

@@ -81,6 +81,24 @@ TEST(Nest, NarrowFactors) {
   expect_nested(with_vjp(written_out, heads(131, 129, 7, float16, 9)), {gpu("sm_75")});
 }
 
+// The keys serve as two factors from one slab, and then as ragged ones that pass through registers.
+TEST(Nest, WarpGroups) {
+  expect_nested(with_vjp(written_out, heads(136, 200, 16, bfloat16, 16)), {gpu("sm_90")});
+  const auto attend = [](const Tensors& x) {
+    return attention(x[0], x[1], x[2], {.causal = true});
+  };
+  expect_nested(with_vjp(attend, heads(131, 129, 7, float16, 72)), {gpu("sm_90")});
+}
+
+// More steps than a warp looks up at once, of which some in the middle are skipped.
+TEST(Nest, LongSweepsWithGaps) {
+  for (const int64_t keys : {2048, 2200}) {
+    const Tensor scores = scores_of(heads(128, keys, 8, bfloat16));
+    const Tensor is_far = (arange(keys) > 70) & (arange(keys) < keys - 130);
+    expect_nested({amax(masked_fill(scores, is_far, -INFINITY), 1)}, {gpu("sm_90"), gpu("sm_80")});
+  }
+}
+
 TEST(Nest, WideFactors) {
   const auto squared = [](const Tensors& x) { return Tensors{matmul(square(scores_of(x)), x[2])}; };
   expect_nested(squared(heads(128, 130, 4, bfloat16, 255)), {gpu("sm_90"), cpu(64)});
@@ -269,29 +287,47 @@ TEST(Nest, LongTextsStoreNoSquareOnAnyGpu) {
   }
 }
 
+void expect_like_stored_square(const Expression& f, const Tensors& x) {
+  const auto results = [&] {
+    return with_grad([&](const Tensors& in) { return sum(square(f(in).to(float32))); }, x);
+  };
+  reset_peak_bytes();
+  const int64_t before = stats().bytes_in_use;
+  const Tensors nested = results();
+  eval(nested);
+  EXPECT_LT(stats().peak_bytes - before, x[0].shape()[0] * x[0].shape()[1] * x[1].shape()[1] / 2);
+
+  const frontend::FusionScope unfused(false);
+  const Tensors stored = results();
+  eval(stored);
+  for (size_t i = 0; i < stored.size(); ++i) {
+    const Tensor wide = stored[i].to(float32);
+    const auto error = (vector_norm(nested[i] - wide) / vector_norm(wide)).item<double>();
+    EXPECT_LT(error, x[0].dtype() == float32 ? 1e-4 : 0x1p-7) << x[0].dtype() << ", result " << i;
+  }
+}
+
 // At a size that the default device nests by itself.
 TEST(Nest, AgreesWithTheStoredSquare) {
   const int64_t count = default_device().is_cuda() ? 64 : 8;
   for (const DType dtype : {float32, bfloat16}) {
-    const Tensors x{gentle({count, 2050, 40}, dtype), gentle({count, 2101, 40}, dtype),
-                    gentle({count, 2101, 24}, dtype)};
-    const auto results = [&] {
-      return with_grad([](const Tensors& in) { return sum(square(causal(in).to(float32))); }, x);
-    };
-    reset_peak_bytes();
-    const int64_t before = stats().bytes_in_use;
-    const Tensors nested = results();
-    eval(nested);
-    EXPECT_LT(stats().peak_bytes - before, count * 2050 * 2101 / 2);
+    expect_like_stored_square(written_out,
+                              {gentle({count, 2050, 40}, dtype), gentle({count, 2101, 40}, dtype),
+                               gentle({count, 2101, 24}, dtype)});
+  }
+}
 
-    const frontend::FusionScope unfused(false);
-    const Tensors stored = results();
-    eval(stored);
-    for (size_t i = 0; i < stored.size(); ++i) {
-      const Tensor wide = stored[i].to(float32);
-      const auto error = (vector_norm(nested[i] - wide) / vector_norm(wide)).item<double>();
-      EXPECT_LT(error, dtype == float32 ? 1e-4 : 0x1p-7) << dtype << ", result " << i;
-    }
+TEST(Nest, WideHeadsAgreeWithTheStoredSquare) {
+  if (!default_device().is_cuda()) GTEST_SKIP() << "A CPU is too slow for so many scores.";
+  const auto attend = [](const Tensors& x) {
+    return attention(x[0], x[1], x[2], {.causal = true});
+  };
+  for (const int64_t width : {64, 80, 128}) {
+    SCOPED_TRACE(width);
+    Tensors x(3);
+    for (Tensor& each : x) each = randn({8, 8192 + width, width}, {.dtype = float16});
+    eval(x);
+    expect_like_stored_square(attend, x);
   }
 }
 

@@ -222,6 +222,22 @@ TEST(Flush, CountsASharedNodeOnce) {
   EXPECT_GT(capture({x}).graph.size(), kFlushSize / 2);
 }
 
+TEST(Flush, LeavesALargeModelWhole) {
+  std::vector<Tensor> weights(100);
+  for (Tensor& weight : weights) weight = stored(ones({2}));
+  const auto launches_to_record = [&](int64_t size) {
+    Tensor x = stored(ones({size}))(Slice{0, 2});
+    const Meter meter;
+    for (const Tensor& weight : weights) {
+      x = x * weight;
+      for (int n = 0; n < 2 * kFlushSize / 100 / 2; ++n) x = other_shape(other_shape(x));
+    }
+    return meter.launches();
+  };
+  EXPECT_EQ(launches_to_record(1 << 20), 0);
+  EXPECT_GT(launches_to_record(1 << 10), 0);
+}
+
 TEST(Flush, RunsALoopWithoutEvalInBoundedMemory) {
   constexpr int kSteps = 3 * kFlushSize;
   const std::vector<int> data(64, 1);  // One block of 256 bytes.

@@ -169,6 +169,59 @@ TEST(KernelVerifier, NamesEachMistake) {
   }
 }
 
+enum class Slip : uint8_t { none, wait_for_copy, barrier, wait_for_sums, early_reuse };
+
+// Four warps copy a panel, multiply it by its transpose, and then use its memory for the sums.
+Program group_program(Slip slip) {
+  constexpr int kSize = 64 * ir::kPanelWidth;
+  Program p(ir::kWarpGroup);
+  const int input = p.input(float16, std::vector(kSize, ir::from_integer(1, float16)));
+  const int output = p.output(float32, ir::kWarpGroup);
+  const auto panel = static_cast<uint64_t>(p.shared(float16, kSize));
+  const int staged = p.shared(float32, ir::kWarpGroup);
+  p.launch.kernel.arrays[staged].takes_over = true;
+
+  const Reg thread = p.thread();
+  const Reg is_wanted = p.constant(1, {bool_});
+  p.loop(thread, p.constant(kSize), p.constant(ir::kWarpGroup),
+         [&](Reg at) { p.add({Code::async_copy, {}, {at, p.load(input, at), is_wanted}, panel}); });
+  p.add({.code = Code::wait_copies, .immediate = slip == Slip::wait_for_copy ? 1U : 0U});
+  if (slip != Slip::barrier) p.add({Code::barrier});
+  const Reg factor = p.add({Code::panels, {uint64}, {p.constant(0), p.constant(kSize)}, panel});
+  const Reg sums = p.variable(p.constant(0, {float32, 4}));
+  p.add({.code = Code::group_mma, .operands = {sums, factor, factor}, .op = Op::add});
+  p.add({.code = Code::wait_mma, .immediate = slip == Slip::wait_for_sums ? 1U : 0U});
+  if (slip != Slip::early_reuse) p.add({Code::barrier});
+  p.store(staged, thread, p.add({Code::extract, {float32}, {p.read(sums)}}));
+  p.store(output, thread, p.load(staged, thread));
+  return p;
+}
+
+TEST(Simulator, KnowsWhatIsStillUnderWay) {
+  const Program right = group_program(Slip::none);
+  EXPECT_EQ(run_simulated(right).at(1),
+            bytes_of(float32, std::vector(ir::kWarpGroup, ir::from_integer(16, float32))));
+  EXPECT_EQ(shared_bytes(right.launch.kernel), 8192);
+  for (const auto& [slip, complaint] : {std::pair{Slip::wait_for_copy, "undefined"},
+                                        {Slip::barrier, "another thread's write"},
+                                        {Slip::wait_for_sums, "before their wait"},
+                                        {Slip::early_reuse, "memory that is in use"}}) {
+    EXPECT_THAT([&] { run_simulated(group_program(slip)); },
+                ThrowsMessage<KernelFault>(HasSubstr(complaint)));
+  }
+}
+
+TEST(KernelVerifier, OnlyHopperMultipliesInGroups) {
+  for (const auto& [name, target] : ir::kNamedGpus) {
+    const auto check = [&] { verify(group_program(Slip::none).launch.kernel, target); };
+    if (target.sm == 90) {
+      EXPECT_NO_THROW(check());
+    } else {
+      EXPECT_THROW(check(), Error) << name;
+    }
+  }
+}
+
 TEST(Simulator, CatchesEachPlantedFault) {
   const auto omitting = [](Omit omit) {
     return [omit](Program& p) { p = total_program(int32, {1, 2, 3}, kThreads, 3, omit); };

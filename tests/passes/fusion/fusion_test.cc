@@ -4,6 +4,7 @@
 
 #include "frontend/eval/capture.h"
 #include "passes/pipeline.h"
+#include "passes/rewrite.h"
 #include "tests/support/check.h"
 #include "tests/support/inputs.h"
 #include "tests/support/simulator.h"
@@ -195,6 +196,72 @@ TEST(Fusion, TablesWhatEachTapOfAWindowWouldRepeat) {
   const Tensor mixed = normals({8, 200'000}) * cos(normals({200'000}));
   EXPECT_EQ(gpu_launches({sum(unfold(mixed, 1, 64, 64), -1)}), 1);
   EXPECT_EQ(gpu_launches({sum(unfold(mixed, 1, 64, 2), -1)}), 2);
+}
+
+ir::Plan plan_of(const Tensors& tensors, const ir::Target& target = kSimulatedGpu) {
+  return passes::make_plan(frontend::capture(tensors).graph, target, true);
+}
+
+bool computes(const ir::Plan& plan, const ir::Group& group, ir::Op op) {
+  return std::ranges::any_of(group.values, [&](ir::Id id) { return plan.graph[id].op == op; });
+}
+
+TEST(Fusion, OnlyAMapRunsTheLoopsOfASortedScatter) {
+  const Tensor sums = index_add(normals({500, 47}), 0, choices({4000}, 500), normals({4000, 47}));
+  for (const Tensor& next : {log_softmax(sums * 0.9), cumsum(sums, 1), sum(sums, 0)}) {
+    const ir::Plan plan = plan_of({next});
+    EXPECT_TRUE(passes::contains(plan.graph, ir::Op::reduce_range));
+    for (const ir::Group& group : plan.groups) {
+      EXPECT_TRUE(group.kernel_shape == ir::KernelShape::map ||
+                  !computes(plan, group, ir::Op::reduce_range));
+    }
+  }
+}
+
+TEST(Fusion, AReductionTakesNoTranspositionAlong) {
+  const Tensor x = normals({2048, 2048});
+  EXPECT_EQ(gpu_launches({sum(x, 1), x * 2}), 1);
+  EXPECT_EQ(gpu_launches({sum(x, 1), transpose(x) * 2}), 2);
+}
+
+// As a weight's gradient is from the layer that it belongs to.
+TEST(Fusion, JoinsKernelsThatLieFarApartInTheGraph) {
+  const Tensor x = normals({8, 64});
+  const auto launches = [&](bool with_maxima) {
+    Tensor y = sum(x, 1);
+    for (int step = 0; step < 600; ++step) y = cumsum(y, 0);
+    return gpu_launches(with_maxima ? Tensors{y, amax(x, 1)} : Tensors{y});
+  };
+  EXPECT_EQ(launches(true), launches(false));
+}
+
+TEST(Fusion, FinishesTheStatisticsOfChannelsOnce) {
+  const Tensor x = normals({64, 16, 64, 64});
+  const Tensor scale = rsqrt(mean(square(x), {0, 2, 3}, kKeep) + 1e-5);
+  const ir::Plan plan = plan_of({x * scale});
+  EXPECT_FALSE(computes(plan, plan.groups.back(), ir::Op::sqrt));
+  EXPECT_EQ(plan.groups.size(), 3);
+}
+
+TEST(Fusion, StoresAWidenedValueNarrow) {
+  Tensor x = normals({512, 512}, bfloat16);
+  for (int n = 0; n < 8; ++n) x = tanh(x);
+  const Tensor wide = x.to(float32);
+  const ir::Plan plan = plan_of({flip(wide, 0) + flip(wide, 1)});
+  ASSERT_EQ(plan.groups.size(), 2);
+  EXPECT_EQ(plan.graph[plan.groups[0].writes().at(0)].dtype, bfloat16);
+}
+
+TEST(Fusion, ACpuComputesTheValuesOfAScatterInAMap) {
+  const Tensor x = normals({100'000});
+  const ir::Target cpu{.vector_bytes = 32};
+  const auto computes_them = [&](const Tensor& values) {
+    const ir::Plan plan =
+        plan_of({index_add(zeros({1'000'000}), 0, choices({100'000}, 1000), values)}, cpu);
+    return computes(plan, plan.groups.back(), ir::Op::mul);
+  };
+  EXPECT_TRUE(computes_them(x * x));
+  EXPECT_FALSE(computes_them(exp(x) * sin(x)));
 }
 
 TEST(Fusion, StoresNoPositionsToWarpAFewChannels) {

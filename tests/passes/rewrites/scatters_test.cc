@@ -99,12 +99,21 @@ TEST(FloatScatters, AFewValuesIntoManyBinsAreSorted) {
 // The CPU shares the bins of wide rows among its tasks.
 TEST(FloatScatters, RowsOfAnyWidthReachTheirBins) {
   for (const auto& [rows, bins, width] :
-       {std::tuple{1100, 37, 67}, {70, 3000, 512}, {4200, 1, 8}}) {
+       {std::tuple{1100, 37, 67}, {70, 3000, 512}, {4200, 1, 8}, {300, 11, 5}}) {
     const Tensor index = choices({rows}, bins, int32);
     const Tensor values = choices({2, rows, width}, 9).to(float32);
     const Tensor sums = index_add(ones({2, bins, width}), 1, index, values);
     expect_like({sums}, {index_add(ones({2, bins, width}), 1, index, values)});
   }
+}
+
+// A CPU's last vector of a row meets some bins again.
+TEST(FloatScatters, RaggedRowsKeepTheSignOfZero) {
+  const Tensor sums = index_add(full({2, 21}, -0.0), 0, tensor({1}), full({1, 21}, -0.0));
+  if (!sums.device().is_cuda()) {
+    EXPECT_THAT(bitcast(sums, int32).to_vector<int>(), ::testing::Each(INT32_MIN));
+  }
+  expect_correct({index_add(ones({3, 21}), 0, tensor({1, 2, 1}), normals({3, 21}))});
 }
 
 // The oracle allows a sum any order, and one by one this would be many times further off.

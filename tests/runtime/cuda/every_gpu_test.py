@@ -23,6 +23,10 @@ PTX_OF = {"sm_86": "sm_80", "sm_89": "sm_80", "sm_120": "sm_90"}
 SAMPLE = 8
 
 
+def target_of(kernel):
+    return re.search(r"\.target (\w+)", kernel.read_text())[1]
+
+
 def write_gpt2(folder):
     """The model of 124 million parameters, as a sparse file of zeros."""
     shapes = {"wte.weight": [50257, 768], "wpe.weight": [1024, 768]}
@@ -66,13 +70,26 @@ class EveryGpuTest(unittest.TestCase):
     def check_kernels(self, fewest):
         kernels = sorted(self.folder.glob("*.ptx"))
         self.assertGreaterEqual(len(kernels), fewest)
-        targets = {re.search(r"\.target (\w+)", kernel.read_text())[1] for kernel in kernels}
+        targets = {target_of(kernel).removesuffix("a") for kernel in kernels}
         self.assertEqual(targets, {PTX_OF.get(TARGET, TARGET)})
+        with_wgmma = [kernel for kernel in kernels if target_of(kernel) == "sm_90a"]
         if not Path(PTXAS).is_file():
             self.skipTest("they compile, but ptxas is not installed")
         for kernel in kernels[:: len(kernels) // SAMPLE]:
-            flags = ["-O0", "--warning-as-error", f"-arch={TARGET}"]
-            subprocess.run([PTXAS, *flags, kernel, "-o", self.folder / "cubin"], check=True)
+            self.assemble(kernel, "-O0")
+        for kernel in with_wgmma:
+            report = self.assemble(kernel, "-v")
+            self.assertNotIn("Performance Loss", report, "ptxas serialises wgmma")
+            self.assertIn(" 0 bytes spill stores", report)
+
+    def assemble(self, kernel, flag):
+        arch = "sm_90a" if target_of(kernel) == "sm_90a" else TARGET
+        command = [PTXAS, flag, "--warning-as-error", f"-arch={arch}", kernel]
+        done = subprocess.run(
+            [*command, "-o", self.folder / "cubin"], check=False, capture_output=True, text=True
+        )
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return done.stderr
 
     def test_examples(self):
         write_gpt2(self.folder)
@@ -87,6 +104,8 @@ class EveryGpuTest(unittest.TestCase):
         for rows in [*(f"--set={name}" for name in sets), "--products"]:
             self.compile(BENCH, rows, f"--first_call={self.folder}/cache")
         self.check_kernels(150)
+        has_wgmma = any("wgmma" in kernel.read_text() for kernel in self.folder.rglob("*.ptx"))
+        self.assertEqual(has_wgmma, TARGET == "sm_90")
 
 
 if __name__ == "__main__":
