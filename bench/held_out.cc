@@ -1,5 +1,5 @@
-// Kernels from the same fields as those of fields.cc. They show how lazyfuse does on code that it
-// was not tuned on, so tune nothing on them.
+// Kernels from the same fields as those of fields.cc. They were first timed once the tuning on those
+// had ended, and docs/performance.md keeps that figure.
 #include <numbers>
 
 #include "bench/rows.h"

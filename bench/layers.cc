@@ -26,6 +26,14 @@ Tensor deconvolved(const Tensor& x, const Tensor& weight) {
   return conv_transpose2d(x, weight, {.stride = 2, .padding = weight.shape()[2] / 2 - 1});
 }
 
+Tensor depthwise(const Tensor& x, const Tensor& weight) {
+  return conv2d(x, weight, {.padding = weight.shape()[2] / 2, .groups = x.shape()[1]});
+}
+
+Tensor grouped(const Tensor& x, const Tensor& weight) {
+  return conv2d(x, weight, {.padding = 1, .groups = 32});
+}
+
 Tensor by_groups(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return group_norm(x, 32, {.weight = weight, .bias = bias});
 }
@@ -61,6 +69,18 @@ std::vector<Workload> layers(int64_t shrink) {
   add(rows, "deconv4x4_vjp", with_vjp(deconvolved, 2), kOfHalves, [=] {
     return Tensors{halves({8 * n, 128, 32, 32}), halves({8 * n, 256, 16, 16}),
                    halves({256, 128, 4, 4})};
+  });
+  add(rows, "depthwise3x3_vjp", with_vjp(depthwise, 2), kOfHalves, [=] {
+    return Tensors{halves({4 * n, 144, 56, 56}), halves({4 * n, 144, 56, 56}),
+                   halves({144, 1, 3, 3})};
+  });
+  add(rows, "depthwise7x7_vjp", with_vjp(depthwise, 2), kOfHalves, [=] {
+    return Tensors{halves({4 * n, 192, 28, 28}), halves({4 * n, 192, 28, 28}),
+                   halves({192, 1, 7, 7})};
+  });
+  add(rows, "grouped3x3_vjp", with_vjp(grouped, 2), kOfHalves, [=] {
+    return Tensors{halves({4 * n, 256, 28, 28}), halves({4 * n, 256, 28, 28}),
+                   halves({256, 8, 3, 3})};
   });
   add(rows, "group_norm_op_vjp", with_vjp(by_groups, 3), kOfFloats,
       [=] { return with_channel_parameters({n, 128, 128, 128}); });

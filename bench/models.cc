@@ -34,6 +34,8 @@ Workload layer(const char* name, Tensor (*f)(const Tensors&), const std::vector<
 
 Tensor attention_layer(const Tensors& x) { return causal_attention(x[0], x[1], x[2]); }
 
+Tensor attention_op(const Tensors& x) { return attention(x[0], x[1], x[2], {.causal = true}); }
+
 Tensor mlp_layer(const Tensors& x) {
   return linear(gelu(linear(x[0], x[1]) + x[2], {.approximate = true}), x[3]) + x[4] + x[0];
 }
@@ -273,6 +275,8 @@ std::vector<Workload> models(int64_t shrink) {
   return {
       layer("attention_64", attention_layer, std::vector(4, narrow_heads)),
       layer("attention_128", attention_layer, std::vector(4, wide_heads)),
+      layer("attention_op_64", attention_op, std::vector(4, narrow_heads)),
+      layer("attention_op_128", attention_op, std::vector(4, wide_heads)),
       layer("mlp", mlp_layer, {tokens, tokens, {3072, 768}, {3072}, {768, 3072}, {768}}),
       layer("conv3x3", conv_layer, {images, images, {128, 128, 3, 3}}),
       training("gpt2_train", gpt2, text, 0.05, gpt2),

@@ -57,12 +57,32 @@ Workload product(std::string name, DType dtype, int64_t shrink) {
           normals({{side, side}, {side, side}}, dtype), job, 2 * side * side * side};
 }
 
+// A linear layer of GPT-2 in bfloat16, or the gradient of its weight.
+Workload layer_product(std::string name, int64_t inputs, int64_t outputs, int64_t shrink,
+                       bool is_gradient = false) {
+  const int64_t tokens = 16384 / (shrink * shrink);
+  const auto job = [is_gradient](const Tensors& in) {
+    return Tensors{is_gradient ? matmul(transpose(in[1]), in[0]) : matmul(in[0], transpose(in[1]))};
+  };
+  const Shape other = is_gradient ? Shape{tokens, outputs} : Shape{outputs, inputs};
+  return {std::move(name), 2 * (tokens * (inputs + outputs) + inputs * outputs),
+          normals({{tokens, inputs}, other}, bfloat16), job, 2 * tokens * inputs * outputs};
+}
+
 }  // namespace
 
 std::vector<Workload> products(int64_t shrink) {
-  return {product("matmul_float64", float64, shrink), product("matmul_float32", float32, shrink),
-          product("matmul_float16", float16, shrink), product("matmul_bfloat16", bfloat16, shrink),
-          product("matmul_int8", int8, shrink)};
+  return {product("matmul_float64", float64, shrink),
+          product("matmul_float32", float32, shrink),
+          product("matmul_float16", float16, shrink),
+          product("matmul_bfloat16", bfloat16, shrink),
+          product("matmul_int8", int8, shrink),
+          layer_product("gpt2_qkv", 768, 2304, shrink),
+          layer_product("gpt2_out", 768, 768, shrink),
+          layer_product("gpt2_up", 768, 3072, shrink),
+          layer_product("gpt2_down", 3072, 768, shrink),
+          layer_product("gpt2_logits", 768, 50304, shrink),
+          layer_product("gpt2_up_weight", 768, 3072, shrink, true)};
 }
 
 std::vector<Workload> tuned(int64_t shrink) {

@@ -27,6 +27,10 @@ if PEER == "jax":
             x, w, (2, 2), "SAME", dimension_numbers=layouts, transpose_kernel=True
         )
 
+    def grouped(x: Any, w: Any) -> Any:
+        groups = x.shape[1] // w.shape[1]
+        return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", feature_group_count=groups)
+
     def by_groups(x: Any, w: Any, b: Any) -> Any:
         y = normalised(x.reshape(len(x), 32, -1), 2).reshape(x.shape)
         return y * w[:, None, None] + b[:, None, None]
@@ -44,6 +48,9 @@ else:
 
     def deconvolved(x: Any, w: Any) -> Any:
         return F.conv_transpose2d(x, w, stride=2, padding=w.shape[2] // 2 - 1)
+
+    def grouped(x: Any, w: Any) -> Any:
+        return F.conv2d(x, w, padding="same", groups=x.shape[1] // w.shape[1])
 
     def by_groups(x: Any, w: Any, b: Any) -> Any:
         return F.group_norm(x, 32, w, b)
@@ -68,6 +75,11 @@ def deconvolving(batch: int, side: int, window: int) -> Run:
     return vjp(deconvolved, 2, dy, x, half(256, 128, window, window))
 
 
+def grouping(channels: int, in_group: int, side: int, window: int) -> Run:
+    dy, x = (half(4 * N, channels, side, side) for _ in range(2))
+    return vjp(grouped, 2, dy, x, half(channels, in_group, window, window))
+
+
 def normalising(norm: Callable[..., Any], *shape: int) -> Run:
     return vjp(norm, 3, normal(*shape), normal(*shape), normal(shape[1]), normal(shape[1]))
 
@@ -83,6 +95,9 @@ MAKERS: dict[str, Callable[[], Run]] = {
     "grid_sample_vjp": lambda: sampling(2, N, 32, 128),
     "upconv2x2_vjp": lambda: deconvolving(N, 64, 2),
     "deconv4x4_vjp": lambda: deconvolving(8 * N, 16, 4),
+    "depthwise3x3_vjp": lambda: grouping(144, 1, 56, 3),
+    "depthwise7x7_vjp": lambda: grouping(192, 1, 28, 7),
+    "grouped3x3_vjp": lambda: grouping(256, 8, 28, 3),
     "group_norm_op_vjp": lambda: normalising(by_groups, N, 128, 128, 128),
     "batch_norm_op_vjp": lambda: normalising(by_batch, 4 * N, 512, 28, 28),
 }

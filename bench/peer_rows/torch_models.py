@@ -173,6 +173,8 @@ def small_mlp_train() -> Run:
 MAKERS: dict[str, Callable[[], Run]] = {
     "attention_64": lambda: attention_vjp(16 if GPU else 1, 12, 1024, 64),
     "attention_128": lambda: attention_vjp(*((2, 16) if GPU else (1, 1)), 4096, 128),
+    "attention_op_64": lambda: attention_vjp(16 if GPU else 1, 12, 1024, 64),
+    "attention_op_128": lambda: attention_vjp(*((2, 16) if GPU else (1, 1)), 4096, 128),
     "mlp": mlp_vjp,
     "conv3x3": conv_vjp,
     "gpt2_train": gpt2_train,

@@ -155,6 +155,18 @@ def product(dtype: str) -> Workload:
     return Workload(make, 2 * SIDE**3)
 
 
+def layer_product(inputs: int, outputs: int, *, is_gradient: bool = False) -> Workload:
+    tokens = 16384 // SHRINK**2
+
+    def make() -> Run:
+        x = normal(tokens, inputs, dtype="bfloat16")
+        if is_gradient:
+            return plain(lambda x, dy: dy.T @ x, x, normal(tokens, outputs, dtype="bfloat16"))
+        return plain(lambda x, w: x @ w.T, x, normal(outputs, inputs, dtype="bfloat16"))
+
+    return Workload(make, 2 * tokens * inputs * outputs)
+
+
 def act_loss(count: int) -> Run:
     return loss_and_grad(lambda x, t: huber(hardswish(x), t), 1, normal(count), normal(count))
 
@@ -167,6 +179,13 @@ def affine_vjp(f: Function) -> Run:
 PRODUCTS = {
     f"matmul_{dtype}": product(dtype)
     for dtype in ["float64", "float32", "float16", "bfloat16", "int8"]
+} | {
+    "gpt2_qkv": layer_product(768, 2304),
+    "gpt2_out": layer_product(768, 768),
+    "gpt2_up": layer_product(768, 3072),
+    "gpt2_down": layer_product(3072, 768),
+    "gpt2_logits": layer_product(768, 50304),
+    "gpt2_up_weight": layer_product(768, 3072, is_gradient=True),
 }
 MAKERS: dict[str, Callable[[], Run]] = {
     "act_loss": lambda: act_loss(N),
