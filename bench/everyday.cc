@@ -145,18 +145,18 @@ std::vector<Workload> everyday(int64_t shrink) {
         return Tensors{rand(shape) + 0.5, rand(shape) + 0.5, rand(shape) + 0.5};
       });
   add(rows, "embedding_vjp", embedding_vjp, kOfFloats, [=] {
-    return Tensors{randn({65536 / s, 768}), randn({50257, 768}), integers(50257, 65536 / s)};
+    return Tensors{randn({65536 / s, 768}), randn({50257, 768}), indices(50257, {65536 / s})};
   });
   add(rows, "message_passing", message_passing, kOfFloats, [nodes = 131072 / s] {
     const int64_t edges = 16 * nodes;
-    return Tensors{randn({nodes, 64}), integers(nodes, edges), integers(nodes, edges),
+    return Tensors{randn({nodes, 64}), indices(nodes, {edges}), indices(nodes, {edges}),
                    randn({edges, 1})};
   });
   add(
       rows, "deposit", [](const Tensors& in) { return Tensors{index_add(in[0], 0, in[1], in[2])}; },
       kOfFloats,
       [bins = (1 << 20) / s] {
-        return Tensors{randn({bins}), integers(bins, 16 * bins), randn({16 * bins})};
+        return Tensors{randn({bins}), indices(bins, {16 * bins}), randn({16 * bins})};
       });
   add(rows, "sort_long", sorted, {}, [=] { return Tensors{randn({(1 << 24) / s})}; });
   // Neighbouring shares may swap, and the last of the nucleus may fall on either side of 0.9.

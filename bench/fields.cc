@@ -302,17 +302,17 @@ std::vector<Workload> fields(int64_t shrink) {
   });
 
   add(rows, "graph_attention", plain(graph_attention), kOfFloats, [n = 160000 / s] {
-    return Tensors{randn({n, 8, 8}), randn({8, 8}), randn({8, 8}), integers(n, 10 * n),
-                   integers(n, 10 * n)};
+    return Tensors{randn({n, 8, 8}), randn({8, 8}), randn({8, 8}), indices(n, {10 * n}),
+                   indices(n, {10 * n})};
   });
   add(rows, "sage_aggregate", plain(sage_aggregate), kOfHalves,
       [n = 2400000 / s, batch = 131072 / s] {
-        return Tensors{halves({n, 100}), integers(n, batch), indices(n, {batch, 15})};
+        return Tensors{halves({n, 100}), indices(n, {batch}), indices(n, {batch, 15})};
       });
   add(rows, "link_loss_grad", with_gradients(link_loss, 2), kOfFloats,
       [n = 120000 / s, links = 65536 / s] {
-        return Tensors{randn({n, 200}),      randn({237, 200}),  integers(n, links),
-                       integers(237, links), integers(n, links), integers(n, links)};
+        return Tensors{randn({n, 200}),       randn({237, 200}),   indices(n, {links}),
+                       indices(237, {links}), indices(n, {links}), indices(n, {links})};
       });
 
   // A path that ends within a rounding of the strike may count in the gradient or not.
@@ -334,7 +334,7 @@ std::vector<Workload> fields(int64_t shrink) {
       [n = 16384 / s] { return Tensors{halves({n, 5120}), halves({n, 5120}), randn({5120})}; });
   add(rows, "int8_depthwise", plain(int8_depthwise), {}, [=] {
     return Tensors{signed_bytes({256 / s, 56, 56, 144}), signed_bytes({3, 3, 144}),
-                   integers(4096, 144), 0.005 * rand({144})};
+                   indices(4096, {144}), 0.005 * rand({144})};
   });
   return rows;
 }

@@ -1,5 +1,5 @@
-// Kernels from the same fields as those of fields.cc. They were first timed once the tuning on those
-// had ended, and docs/performance.md keeps that figure.
+// Kernels from the same fields as those of fields.cc. They were first timed once the tuning on
+// those had ended, and docs/performance.md keeps that figure.
 #include <numbers>
 
 #include "bench/rows.h"
@@ -333,7 +333,7 @@ std::vector<Workload> held_out(int64_t shrink) {
   });
 
   add(rows, "propagate_labels", plain(propagate_labels), kOfFloats, [n = 160000 / s] {
-    return Tensors{randn({n, 47}), integers(n, 10 * n), integers(n, 10 * n)};
+    return Tensors{randn({n, 47}), indices(n, {10 * n}), indices(n, {10 * n})};
   });
   add(rows, "radial_filter", plain(radial_filter), kOfHalves, [n = 100000 / s] {
     return Tensors{halves({n, 64}), 5 * rand({n, 3}), nearby(n, 32), 5 * rand({64})};

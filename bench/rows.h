@@ -67,10 +67,6 @@ Job with_vjp(F f, int count) {
 
 inline Tensor doubles(const Shape& shape) { return randn(shape, {.dtype = float64}); }
 
-inline Tensor indices(int64_t high, const Shape& shape) {
-  return randint(0, high, shape, {.dtype = int32});
-}
-
 inline Tensor bytes(const Shape& shape) { return randint(0, 256, shape, {.dtype = uint8}); }
 
 inline Tensor signed_bytes(const Shape& shape) {

@@ -81,8 +81,8 @@ Job value_and_vjp(F f) {
 
 inline Tensor halves(const Shape& shape) { return randn(shape, {.dtype = bfloat16}); }
 
-inline Tensor integers(int64_t high, int64_t count) {
-  return randint(0, high, {count}, {.dtype = int32});
+inline Tensor indices(int64_t high, const Shape& shape) {
+  return randint(0, high, shape, {.dtype = int32});
 }
 
 // Of each slice along `dims`, with its own mean and variance.
