@@ -62,14 +62,18 @@ double bytes_moved(const ir::Plan& plan, const ir::Group& group) {
   return static_cast<double>(bytes);
 }
 
-double seconds_to_multiply(const ir::Graph& graph, const ir::Value& product, const Rates& rates) {
+double seconds_to_multiply(const ir::Graph& graph, const ir::Value& product,
+                           const ir::Target& target) {
+  const Rates rates = rates_of(target);
   const bool is_library = product.op == Op::library_call;
   const int64_t inner =
       is_library ? product.as<ir::LibraryProduct>().inner : ir::ProductSizes(graph, product).span;
-  const bool is_narrow =
-      rates.narrow_terms > 0 && element_size(graph[product.operands[0]].dtype) < 4;
-  // Generated kernels reach half of cuBLASLt's speed on tensor cores.
-  const double rate = is_narrow ? rates.narrow_terms / (is_library ? 1 : 2) : rates.terms;
+  const DType factors = graph[product.operands[0]].dtype;
+  const bool is_narrow = rates.narrow_terms > 0 && element_size(factors) < 4;
+  // Of cuBLASLt's speed on tensor cores. A nest also waits for its maps.
+  const bool has_wgmma = product.op != Op::nest && target.has_group_mma(factors);
+  const double share = is_library ? 1 : has_wgmma ? 0.75 : 0.5;
+  const double rate = is_narrow ? share * rates.narrow_terms : rates.terms;
   return static_cast<double>(product.numel()) * static_cast<double>(inner) / rate;
 }
 
@@ -176,7 +180,7 @@ Estimate estimate(const ir::Plan& plan, const ir::Group& group, const ir::Target
   for (const Id id : group.values) {
     const ir::Value& value = plan.graph[id];
     if (ir::is_kind<ir::OpKind::product, ir::OpKind::tile, ir::OpKind::nest>(value.op)) {
-      estimate.arithmetic += seconds_to_multiply(plan.graph, value, rates);
+      estimate.arithmetic += seconds_to_multiply(plan.graph, value, target);
     } else if (!ir::is_scatter(value.op)) {
       estimate.arithmetic += work_of(plan.graph, value, target) / rates.work;
     } else if (value.op == Op::scatter && value.combine() != Op::identity && target.is_gpu()) {
