@@ -8,7 +8,5 @@ namespace lazyfuse::codegen {
 
 // Of a float32 vector by a scalar.
 Val divide_by_scalar(Val dividend, Val divisor);
-// The same by a vector that other dividends share, as the rows of a matrix do.
-Val divide_by_vector(Val dividend, Val divisor);
 
 }  // namespace lazyfuse::codegen

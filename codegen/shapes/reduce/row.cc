@@ -182,8 +182,13 @@ class RowKernel {
 
   void walk_vectors(const Row& row, Val begin, Val end, int pass) {
     if (schedule_.cache.kept.empty()) {
-      b_.loop(begin, end, team_ * schedule_.unroll,
-              [&](Val first) { writer_.visit(cells_from(row, first, end)); });
+      // Every other pass goes backwards, and so starts on what the L2 cache still holds.
+      const bool goes_back = job_.target.is_gpu() && pass % 2 == 1;
+      const Val step = team_ * schedule_.unroll;
+      const Val last = begin + ((end - 1 - begin) & (b_.number(0) - step));
+      b_.loop(begin, end, step, [&](Val first) {
+        writer_.visit(cells_from(row, goes_back ? last - (first - begin) : first, end));
+      });
       return;
     }
     const auto each_vector = [&](absl::FunctionRef<void(const Cell&, Val)> use) {

@@ -1,4 +1,4 @@
-// A GPU divides by repeated numbers without a division for each lane.
+// A GPU divides a vector by one number without a division for each lane.
 #include <bit>
 #include <cmath>
 #include <random>
@@ -21,7 +21,7 @@ Values draw_floats(int count, int lowest, int highest, std::mt19937& engine) {
   return values;
 }
 
-TEST(Division, ByRepeatedNumbersRoundsAsAnyOther) {
+TEST(Division, ByOneNumberRoundsAsAnyOther) {
   std::mt19937 engine(1);
   Values dividends = draw_floats(512, -20, 20, engine);
   for (const auto& [lowest, highest] : {std::pair(-104, -97), {97, 104}, {-127, 127}}) {
@@ -34,16 +34,9 @@ TEST(Division, ByRepeatedNumbersRoundsAsAnyOther) {
   Values divisors = draw_floats(default_device().is_cuda() ? 20000 : 150, -26, 26, engine);
   divisors.insert(divisors.end(), {2, 0.5, 6, 3, 0x1p23, 0x1p24, 0x1p-24, 0x1p-149, 0x1p127, -2,
                                    0.0, -0.0, kInf, kNan});
-  const Tensor by_scalars = vector_of(dividends) / unsqueeze(vector_of(divisors), 1);
-  divisors.resize(divisors.size() / 4 * 4 + 4, -3);
-  const Tensor by_vectors =
-      expand(unsqueeze(vector_of(dividends), 1), {std::ssize(dividends), std::ssize(divisors)});
-  eval(by_vectors);
-  for (const Tensor& quotients : {by_scalars, by_vectors / vector_of(divisors)}) {
-    EXPECT_NE(explain({quotients}, {.target = "sm_90"}).ptx().find("fma.rn.f32"),
-              std::string::npos);
-    expect_correct({quotients});
-  }
+  const Tensor quotients = vector_of(dividends) / unsqueeze(vector_of(divisors), 1);
+  EXPECT_NE(explain({quotients}, {.target = "sm_90"}).ptx().find("fma.rn.f32"), std::string::npos);
+  expect_correct({quotients});
 }
 
 }  // namespace
