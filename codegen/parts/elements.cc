@@ -148,10 +148,8 @@ Val Elements::compute(Id id, const Place& place) {
     std::vector<Val> operands(value.operands.size());
     for (int i = 0; i < ir::arity(value.op); ++i) operands[i] = operand(id, i, place);
     if (value.op == Op::div && value.dtype == float32 && builder_.threads() > 1 &&
-        operands[0].lanes() > 2) {
-      if (operands[1].lanes() == 1) return divide_by_scalar(operands[0], operands[1]);
-      if (graph_[value.operands[1]].op == Op::expand)
-        return divide_by_vector(operands[0], operands[1]);
+        operands[0].lanes() > 2 && operands[1].lanes() == 1) {
+      return divide_by_scalar(operands[0], operands[1]);
     }
     return builder_.compute(value.op, value.dtype, operands);
   }

@@ -99,31 +99,8 @@ void Writer::apply(std::span<const Effect> effects, size_t set, Diversion divert
   });
 }
 
-// A GPU's division and library math have branches, and no load moves up past one. A load that turns
-// out not to be needed is pruned.
-void Writer::load_ahead(const Shape& shape, std::span<const ir::Place> places) {
-  constexpr size_t kMostLoads = 8;
-  const auto branches = [&](Id id) {
-    const ir::Op op = graph_[id].op;
-    return graph_[id].numel() > 1 &&
-           (op == ir::Op::div || op == ir::Op::sqrt || ir::is_library_math(op));
-  };
-  if (!job_.target.is_gpu() || visited_ != &job_.group ||
-      std::ranges::none_of(job_.group.values, branches))
-    return;
-  std::vector<Id> ids = job_.group.reads;
-  std::erase_if(ids, [&](Id id) { return graph_[id].numel() != ir::numel(shape); });
-  if (ids.size() * places.size() > kMostLoads) return;
-  for (const ir::Place& place : places) {
-    for (const Id id : ids) elements.load(id, algebra.flatten(place, shape));
-  }
-}
-
 // All cells are computed before any is stored, which leaves their loads free to overlap.
 void Writer::visit(std::span<const Cell> cells, Diversion divert) {
-  std::vector<ir::Place> places(cells.size());
-  std::ranges::transform(cells, places.begin(), &Cell::place);
-  load_ahead(shape_, places);
   std::vector<std::vector<Effect>> effects(cells.size());
   for (const Root& root : visited_->roots) {
     if (!ir::walks_domain(graph_, *visited_, root) || pass_of_[root.id] > pass_) continue;

@@ -32,8 +32,6 @@ class Writer {
 
   void begin_stage(const ir::Stage& stage);  // Visits are of this alone from here on.
   void begin_pass(int pass, int result_lanes = 1);
-  // Loads the places of each input that has as many elements as the shape, if that saves waiting.
-  void load_ahead(const Shape& shape, std::span<const ir::Place> places);
   // With `divert`, the visit leaves its stores to that.
   using Diversion = std::optional<absl::FunctionRef<void(ir::Id, Val)>>;
   void visit(std::span<const Cell> cells, Diversion divert = {});

@@ -65,7 +65,6 @@ class ColumnKernel {
       const Val valid = strip < end;
       const Val column = select(valid, strip, first) * lanes_;
       const Index result = strip_index(column, rows_.results);
-      writer_.load_ahead({rows_.results}, std::array{ir::Place{result}});
       for (int pass = 0; pass < count_passes(job_); ++pass) walk_pass(pass, result, valid);
       const Index stored =
           rows_.parts == 1 ? result : strip_index(part_start + column, rows_.results * rows_.parts);

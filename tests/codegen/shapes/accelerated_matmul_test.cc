@@ -128,7 +128,7 @@ TEST(TensorCores, RaggedTilesInEveryLayout) {
       const Tensor b = matrix(size[1], size[2], float16, layout < 2);
       const Tensor residual = numbers({size[0], size[2]}, float32);
       // With a pad, it is not for cuBLASLt.
-      const Tensor product = wide_product(pad(a, {0, 8, 0, 0}), b)(Slice{0, size[0]}) + residual;
+      const Tensor product = wide_product(pad(a, {0, 0, 0, 8}), b)(Slice{0, size[0]}) + residual;
       EXPECT_TRUE(equal(product, matmul(a.to(int32), b.to(int32)) + residual))
           << size << " " << layout;
     }
