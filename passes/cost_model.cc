@@ -119,6 +119,15 @@ bool atomics_pay(const ir::Value& scatter, int64_t values, int64_t positions) {
          scatter.numel() <= kBinsForEachPosition * positions + kBinsForLaunches;
 }
 
+// Clearing and reading the words of a bin costs about what four values save, and takes memory. Few
+// bins do better in shared memory.
+bool exact_sums_pay(const ir::Value& scatter, int64_t values, int64_t words) {
+  constexpr int64_t kValuesInBin = 8;
+  const int64_t bytes = scatter.numel() * element_size(int64);
+  const bool leaves_chip = bytes <= ir::kOwnBinBytes && words * bytes > ir::kOwnBinBytes;
+  return values >= kValuesInBin * scatter.numel() && !leaves_chip;
+}
+
 // Times are in those of moving a key through one merge. A digit takes three launches.
 bool digits_pay(const ir::Lines& lines, int digits, const ir::Target& target) {
   constexpr double kSortingOnChip = 3;

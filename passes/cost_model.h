@@ -60,6 +60,8 @@ inline constexpr int64_t kMostSerialWork = 24;
 
 // Whether a GPU combines so many floats sooner as integers than by sorting their positions.
 bool atomics_pay(const ir::Value& scatter, int64_t values, int64_t positions);
+// Whether it sums them sooner in one pass, with so many words for each bin, than in several.
+bool exact_sums_pay(const ir::Value& scatter, int64_t values, int64_t words);
 
 // Whether a GPU sorts these lines sooner by so many digits than by merging.
 bool digits_pay(const ir::Lines& lines, int digits, const ir::Target& target);

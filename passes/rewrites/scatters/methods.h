@@ -10,9 +10,12 @@ namespace lazyfuse::passes {
 // For integers, under add, min or max: with atomics, or in parts that have bins of their own.
 ir::Id scatter_integers(GraphBuilder& graph, const ir::Value& scatter, const ir::Target& target);
 
-// A float scatter as scatters of integers: a min or max, or a float32 sum.
-bool has_integer_form(const ir::Value& scatter, const ir::Value& values);
-ir::Id scatter_as_integers(GraphBuilder& graph, const ir::Value& scatter, const ir::Target& target);
+// A min or max of floats, as one of integers.
+ir::Id extreme_of_bits(GraphBuilder& graph, const ir::Value& scatter, const ir::Target& target);
+
+// A sum of floats, as sums of integers.
+bool fits_fixed_point(const ir::Value& values);
+ir::Id sum_in_fixed_point(GraphBuilder& graph, const ir::Value& scatter, const ir::Target& target);
 
 // `distinct` is the shape of the positions, with 1 for each dim along which they only repeat.
 ir::Id scatter_by_sorting(GraphBuilder& graph, const ir::Value& scatter, const Shape& distinct);

@@ -52,9 +52,9 @@ void plan_scatters(ir::Plan& plan, const ir::Target& target) {
       if (ir::is_repeated(old, old[id].operands[1], dim, [](Id /*id*/) { return false; }))
         distinct[dim] = 1;
     }
-    if (has_integer_form(value, values) &&
-        atomics_pay(value, values.numel(), ir::numel(distinct))) {
-      return scatter_as_integers(graph, value, target);
+    if (value.combine() != Op::mul && atomics_pay(value, values.numel(), ir::numel(distinct))) {
+      if (value.combine() != Op::add) return extreme_of_bits(graph, value, target);
+      if (fits_fixed_point(values)) return sum_in_fixed_point(graph, value, target);
     }
     return scatter_by_sorting(graph, value, distinct);
   });

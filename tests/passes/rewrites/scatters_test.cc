@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <cfloat>
+#include <cmath>
 #include <cstring>
 
 #include "tests/support/expect.h"
@@ -25,6 +26,10 @@ std::vector<float> on_a_gpu(const Tensor& x) {
   return result;
 }
 
+bool is_summed_in_one_pass(const Tensor& sums) {
+  return explain({sums}, {.target = "sm_90"}).text().find("= gather ") == std::string::npos;
+}
+
 // A bin for each base and each two values, and one more for each base alone.
 TEST(FloatScatters, MeetEveryEdgeValueInEveryRole) {
   Values bases;
@@ -46,6 +51,13 @@ TEST(FloatScatters, MeetEveryEdgeValueInEveryRole) {
                               vector_of(terms, dtype), combine)});
     }
   }
+
+  bases.resize(6200);
+  terms.resize(8 * bases.size());
+  bins.resize(terms.size(), static_cast<double>(bases.size() - 1));
+  const Tensor sums = index_add(vector_of(bases), 0, vector_of(bins, int32), vector_of(terms));
+  ASSERT_TRUE(is_summed_in_one_pass(sums));
+  expect_correct({sums});
 }
 
 TEST(FloatScatters, ASumIsTheNearestFloatAndSortsNothing) {
@@ -67,15 +79,24 @@ TEST(FloatScatters, ASumIsTheNearestFloatAndSortsNothing) {
 // The most values that one word takes, and the fewest that take two.
 constexpr int64_t kMostInOneWord = (1 << 18) - 1;
 
-Tensor in_one_bin(const Tensor& values) {
-  return index_add(zeros({1}), 0, zeros({values.numel()}, {.dtype = int32}), values);
+// Beside many empty bins, the sum is scaled by its largest value.
+std::array<float, 2> sums_by_both_methods(const Tensor& values) {
+  const Tensor index = zeros({values.numel()}, {.dtype = int32});
+  const Tensor alone = index_add(zeros({1}), 0, index, values);
+  const Tensor among_many = index_add(zeros({values.numel() / 7}), 0, index, values);
+  EXPECT_TRUE(is_summed_in_one_pass(alone));
+  EXPECT_FALSE(is_summed_in_one_pass(among_many));
+  return {on_a_gpu(alone)[0], on_a_gpu(among_many)[0]};
 }
 
 TEST(FloatScatters, NoBinOverflowsOrLosesItsDenormals) {
-  for (const int64_t count : {kMostInOneWord, kMostInOneWord + 1}) {
-    for (const double each : {-0x1.fffffep100, double{FLT_TRUE_MIN}}) {
-      EXPECT_EQ(on_a_gpu(in_one_bin(full({count}, each)))[0],
-                static_cast<float>(each * static_cast<double>(count)));
+  std::vector<int64_t> counts{kMostInOneWord, kMostInOneWord + 1};
+  // Words that span 16 exponents take the first of these, and no more.
+  if (default_device().is_cuda()) counts.insert(counts.end(), {1 << 24, (1 << 24) + 1});
+  for (const int64_t count : counts) {
+    for (const double each : {-0x1.fffffep81, double{FLT_TRUE_MIN}}) {
+      EXPECT_THAT(sums_by_both_methods(full({count}, each)),
+                  ::testing::Each(static_cast<float>(each * static_cast<double>(count))));
     }
   }
 }
@@ -84,10 +105,36 @@ TEST(FloatScatters, ManySmallValuesCountBesideALargeOne) {
   for (const int64_t count : {kMostInOneWord, 2 * kMostInOneWord}) {
     for (const float each : {1.4e-11F, -3.3e-9F}) {
       const Tensor values = slice_assign(full({count}, each), {count / 2}, 1);
-      EXPECT_NEAR(on_a_gpu(in_one_bin(values))[0],
-                  1 + double{each} * static_cast<double>(count - 1), 0x1p-24);
+      for (const float sum : sums_by_both_methods(values))
+        EXPECT_NEAR(sum, 1 + double{each} * static_cast<double>(count - 1), 0x1p-24);
     }
   }
+}
+
+TEST(FloatScatters, FullBinsAreExactAtEveryExponent) {
+  Values terms;
+  Values bins;
+  std::vector<float> expected;
+  for (int power = -149; power <= 104; ++power) {
+    for (const double digits : {0xffffff, -0xfffff0, 3, -1, 5, 1, 0, 2}) {
+      terms.push_back(std::ldexp(digits, power));
+      bins.push_back(static_cast<double>(expected.size()));
+    }
+    expected.push_back(std::ldexp(25.0F, power));
+  }
+  const Tensor sums =
+      index_add(zeros({std::ssize(expected)}), 0, vector_of(bins, int32), vector_of(terms));
+  ASSERT_TRUE(is_summed_in_one_pass(sums));
+  EXPECT_EQ(on_a_gpu(sums), expected);
+}
+
+TEST(FloatScatters, TheNumberOfBinsIsNotCompiledIn) {
+  const auto ptx = [](int64_t bins) {
+    const Tensors x{ones({bins}), choices({100'000}, 9000, int32), ones({100'000})};
+    eval(x);
+    return explain({index_add(x[0], 0, x[1], x[2])}, {.target = "sm_90"}).ptx();
+  };
+  EXPECT_EQ(ptx(9200), ptx(10'000));
 }
 
 TEST(FloatScatters, AFewValuesIntoManyBinsAreSorted) {
