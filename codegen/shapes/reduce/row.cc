@@ -114,8 +114,7 @@ class RowKernel {
     }
     if (schedule_.has_column_sums) finish_column_sums();
     ir::Launch launch = std::move(writer_).finish(blocks);
-    // A block that walks many rows waits for each, so another must be there to use that time.
-    if (schedule_.has_column_sums) launch.kernel.resident_blocks = 1024 / schedule_.threads;
+    if (schedule_.has_column_sums) launch.kernel.resident_blocks = resident_blocks();
     return launch;
   }
 
@@ -130,6 +129,16 @@ class RowKernel {
   };
 
   bool team_is_block() const { return schedule_.threads != kBlockThreads; }
+
+  // A block that walks many rows waits for each, so others must be there to use that time. But a
+  // thread holds eight elements of each input and of each sum's terms and totals, and with a dozen
+  // of those it would spill more than its 64 registers hold.
+  int resident_blocks() const {
+    const int64_t sums =
+        std::ranges::count(job_.group.roots, ir::Level::column_sum, &ir::Root::level);
+    const bool is_crowded = std::ssize(dense_reads(job_, rows_)) + 2 * sums > 12;
+    return std::max((is_crowded ? 512 : 1024) / schedule_.threads, 1);
+  }
 
   static Val both(std::optional<Val> a, Val b) { return a ? *a & b : b; }
 

@@ -154,6 +154,18 @@ TEST(RowKernel, ColumnSumsBesideRowReductions) {
   }
 }
 
+TEST(RowKernel, ManyColumnSumsGetMoreRegisters) {
+  const auto ptx_with = [](int sums) {
+    const Tensor x = normals({260, 768});
+    const Tensor y = x - amax(x, 1, {.keepdim = true});
+    Tensors all{y};
+    for (int i = 0; i < sums; ++i) all.push_back(sum(y * (i + 2), 0));
+    return explain(all, {.target = "sm_90"}).ptx();
+  };
+  EXPECT_NE(ptx_with(2).find(".minnctapersm 4"), std::string::npos);
+  EXPECT_NE(ptx_with(6).find(".minnctapersm 2"), std::string::npos);
+}
+
 TEST(ColumnKernel, EverySchedule) {
   for (const Shape& shape :
        {Shape{1, 2, 3000}, Shape{1, 40, 36}, Shape{1, 30000, 3}, Shape{1, 700, 70}, Shape{5, 9, 7},
