@@ -51,13 +51,30 @@ Rates rates_of(const ir::Target& target) {
           6e8 * count};
 }
 
-// A map that takes a small part of a buffer reads only that, for each of a few taps.
+// The most elements of a buffer that a kernel reads. A gather reads only what it takes, and a map
+// only its own number of them, for each of a few taps.
+int64_t elements_read(const ir::Graph& graph, const ir::Group& group, Id buffer) {
+  int64_t elements = 0;
+  for (const Id id : group.values) {
+    const ir::Value& user = graph[id];
+    if (std::ranges::count(user.operands, buffer) == 0) continue;
+    if (user.op == Op::reshape) {
+      elements += elements_read(graph, group, id);
+    } else {
+      elements += user.op == Op::gather ? user.numel() : graph[buffer].numel();
+    }
+  }
+  if (elements == 0) elements = graph[buffer].numel();
+  if (group.kernel_shape == ir::KernelShape::map)
+    elements = std::min(elements, ir::kMaxConcat * group.elements);
+  return std::min(elements, graph[buffer].numel());
+}
+
 double bytes_moved(const ir::Plan& plan, const ir::Group& group) {
   int64_t bytes = ir::bytes_read(plan, group) + ir::bytes_written(plan, group);
-  if (group.kernel_shape != ir::KernelShape::map) return static_cast<double>(bytes);
   for (const Id id : group.reads) {
-    const int64_t untouched = plan.graph[id].numel() - ir::kMaxConcat * group.elements;
-    bytes -= std::max<int64_t>(untouched, 0) * element_size(plan.graph[id].dtype);
+    const int64_t untouched = plan.graph[id].numel() - elements_read(plan.graph, group, id);
+    bytes -= untouched * element_size(plan.graph[id].dtype);
   }
   return static_cast<double>(bytes);
 }

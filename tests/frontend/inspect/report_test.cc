@@ -120,6 +120,7 @@ TEST(Report, EstimatesEachKernelsTimeAndNamesItsBound) {
   EXPECT_THAT(text(large + 1), HasSubstr("about 14.2 us, bound by memory"));
   EXPECT_THAT(text(normals({100}) + 1), HasSubstr("bound by its launch"));
   EXPECT_THAT(text(large(0) + 1), HasSubstr("bound by its launch"));
+  EXPECT_THAT(text(softmax(large(choices({2}, 2048)))), HasSubstr("bound by its launch"));
   EXPECT_THAT(text(matmul(large, large)), HasSubstr("bound by arithmetic"));
   EXPECT_THAT(text(sin(sin(sin(sin(sin(sin(sin(large)))))))), HasSubstr("bound by arithmetic"));
   EXPECT_THAT(explain({large + 1}, {.target = "cpu"}).text(),
