@@ -192,6 +192,8 @@ class ScatterKernel {
     const Index bin = indexer.variable(position_of(outer, row), {0, scatter_.shape[1] - 1});
     const Val width = b_.size(shape_[2]);
     const bool is_ragged = shape_[2] % lanes_ != 0;
+    // What the whole row shares is then at hand in the loop, and the rest of this is pruned.
+    writer_.elements.at(scatter_.operands[2], {outer, row, 0});
     // The last vector moves back, and combines nothing into the bins that it meets again.
     b_.loop(b_.number(0), width, lanes_, [&](Val start) {
       const Val first = is_ragged ? min(start, width - lanes_) : start;
