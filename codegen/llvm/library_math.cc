@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <numbers>
 #include <span>
 
 namespace lazyfuse::codegen {
@@ -159,6 +161,63 @@ Value* cpu_tanh_float32(LlvmBuilder& b, Value* x) {
                       b.CreateFSub(real(x, 1), b.CreateFDiv(real(x, 2), grown)));
 }
 
+// Of a float32 magnitude that has been widened, to 38 bits. With x = 2^n m and s = (m - 1) / (m +
+// 1), log m is 2 atanh s.
+Value* wide_log(LlvmBuilder& b, Value* x) {
+  constexpr std::array kSeries{2.0 / 13, 2.0 / 11, 2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2.0};
+  constexpr auto kOne = std::bit_cast<int64_t>(1.0);
+  constexpr auto kHalfRoot = std::bit_cast<int64_t>(std::numbers::sqrt2 / 2);
+  Value* bits = b.to_bits(x, float64);
+  Value* biased = b.CreateLShr(b.CreateAdd(bits, integer(bits, kOne - kHalfRoot)), 52);
+  Value* m = b.from_bits(
+      b.CreateSub(b.CreateAdd(bits, integer(bits, kOne)), b.CreateShl(biased, 52)), float64);
+  Value* shifted = b.CreateOr(biased, integer(bits, std::bit_cast<int64_t>(0x1p52)));
+  Value* n = b.CreateFSub(b.from_bits(shifted, float64), real(x, 0x1p52 + 1023));
+  Value* s = b.CreateFDiv(b.CreateFSub(m, real(x, 1)), b.CreateFAdd(m, real(x, 1)));
+  Value* of_m = b.CreateFMul(polynomial(b, kSeries, b.CreateFMul(s, s)), s);
+  Value* result = b.CreateFMA(n, real(x, std::numbers::ln2), of_m);
+  result = b.CreateSelect(b.CreateFCmpOLT(x, real(x, INFINITY)), result, x);
+  return b.CreateSelect(b.CreateFCmpOEQ(x, real(x, 0)), real(x, -INFINITY), result);
+}
+
+// To 32 bits, as far as a float32 reaches.
+Value* wide_exp(LlvmBuilder& b, Value* x) {
+  constexpr std::array kSeries{1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24,
+                               1.0 / 6,     1.0 / 2,    1.0,       1.0};
+  constexpr double kWideRounder = 0x1.8p52 + 1023;
+  x = clamped(b, x, -110, 110);
+  Value* rounded = b.CreateFMA(x, real(x, std::numbers::log2e), real(x, kWideRounder));
+  Value* n = b.CreateFSub(rounded, real(x, kWideRounder));
+  Value* r = b.CreateFMA(n, real(x, -std::numbers::ln2), x);
+  Value* scale = b.from_bits(b.CreateShl(b.to_bits(rounded, float64), 52), float64);
+  return b.CreateFMul(polynomial(b, kSeries, r), scale);
+}
+
+// Whatever the other operand is, even a NaN.
+Value* is_power_one(LlvmBuilder& b, Value* x, Value* y) {
+  return b.CreateOr(b.CreateFCmpOEQ(x, real(x, 1)), b.CreateFCmpOEQ(y, real(y, 0)));
+}
+
+// In float64, so that a power that a float32 can hold is exact.
+Value* cpu_pow_float32(LlvmBuilder& b, Value* x, Value* y) {
+  llvm::Type* wide = vector_of(b.getDoubleTy(), lanes_of(x));
+  Value* base = magnitude(b, x);
+  Value* exponent = b.CreateFMul(wide_log(b, b.CreateFPExt(base, wide)), b.CreateFPExt(y, wide));
+  Value* size = b.CreateFPTrunc(wide_exp(b, exponent), x->getType());
+  Value* is_unit = b.CreateAnd(b.CreateFCmpOEQ(base, real(x, 1)), b.CreateFCmpORD(y, y));
+  size = b.CreateSelect(is_unit, base, size);
+
+  const auto is_whole = [&](Value* z) {
+    return b.CreateFCmpOEQ(b.CreateUnaryIntrinsic(llvm::Intrinsic::floor, z), z);
+  };
+  Value* is_odd = b.CreateAnd(is_whole(y), b.CreateNot(is_whole(b.CreateFMul(y, real(y, 0.5)))));
+  Value* result = b.CreateSelect(is_odd, b.CreateCopySign(size, x), size);
+  Value* is_negative =
+      b.CreateAnd(b.CreateFCmpOLT(x, real(x, 0)), b.CreateFCmpOGT(x, real(x, -INFINITY)));
+  result = b.CreateSelect(b.CreateAnd(is_negative, b.CreateNot(is_whole(y))), real(x, NAN), result);
+  return b.CreateSelect(is_power_one(b, x, y), real(x, 1), result);
+}
+
 // ---- What SLEEF gets wrong
 
 // SLEEF's float64 exp gives infinity a little too early, so the last stretch starts from below.
@@ -174,8 +233,7 @@ Value* cpu_exp_float64(LlvmBuilder& b, Value* x) {
 // So does its float64 pow, even for the largest number to the power 1. libm's is right, except
 // that it minds a signalling NaN where any other operand gives 1.
 Value* cpu_pow_float64(LlvmBuilder& b, Value* x, Value* y) {
-  Value* is_one = b.CreateOr(b.CreateFCmpOEQ(x, real(x, 1)), b.CreateFCmpOEQ(y, real(y, 0)));
-  return b.CreateSelect(is_one, real(x, 1), call_scalar(b, "pow", float64, {x, y}));
+  return b.CreateSelect(is_power_one(b, x, y), real(x, 1), call_scalar(b, "pow", float64, {x, y}));
 }
 
 }  // namespace
@@ -196,6 +254,7 @@ Value* library_math(LlvmBuilder& b, Op op, DType dtype, const Values& operands) 
       case Op::exp: return cpu_exp_float32(b, x);
       case Op::exp2: return cpu_exp2_float32(b, x);
       case Op::log: return cpu_log_float32(b, x);
+      case Op::pow: return cpu_pow_float32(b, x, operands[1]);
       case Op::erf: return cpu_erf_float32(b, x);
       case Op::tanh: return cpu_tanh_float32(b, x);
       default: break;

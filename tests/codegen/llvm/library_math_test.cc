@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <functional>
 
 #include "tests/support/expect.h"
 
@@ -9,7 +10,8 @@ namespace lazyfuse::testing {
 namespace {
 
 // A prime step through the bits meets every exponent, and mantissas of all kinds.
-void expect_within(double ulps, Tensor (*function)(In), double (*exact)(double)) {
+void expect_within(double ulps, const std::function<Tensor(const Tensor&)>& function,
+                   const std::function<double(double)>& exact) {
   const DeviceScope cpu(Device::cpu());
   constexpr int64_t kStep = 1021;
   const Tensor x = bitcast((arange((int64_t{1} << 32) / kStep) * kStep).to(uint32), float32);
@@ -25,9 +27,40 @@ void expect_within(double ulps, Tensor (*function)(In), double (*exact)(double))
   }
 }
 
-TEST(LibraryMath, Log) { expect_within(1, log, std::log); }
-TEST(LibraryMath, Erf) { expect_within(1.5, erf, std::erf); }
-TEST(LibraryMath, Tanh) { expect_within(1.5, tanh, std::tanh); }
+TEST(LibraryMath, Log) {
+  expect_within(1, [](const Tensor& x) { return log(x); }, [](double x) { return std::log(x); });
+}
+TEST(LibraryMath, Erf) {
+  expect_within(1.5, [](const Tensor& x) { return erf(x); }, [](double x) { return std::erf(x); });
+}
+TEST(LibraryMath, Tanh) {
+  expect_within(
+      1.5, [](const Tensor& x) { return tanh(x); }, [](double x) { return std::tanh(x); });
+}
+TEST(LibraryMath, Exp2) {
+  expect_within(1, [](const Tensor& x) { return exp2(x); }, [](double x) { return std::exp2(x); });
+}
+
+TEST(LibraryMath, PowersOfEveryBase) {
+  for (const double y : {0.375, 2.0, -3.0, 10001.0}) {
+    expect_within(
+        0.51, [&](const Tensor& x) { return pow(x, y); }, [&](double x) { return std::pow(x, y); });
+  }
+}
+
+TEST(LibraryMath, PowersToEveryExponent) {
+  for (const double x : {0x1.0002p0, -1.375, -1.0, -0.0, -double{INFINITY}}) {
+    expect_within(
+        0.51, [&](const Tensor& y) { return pow(x, y); }, [&](double y) { return std::pow(x, y); });
+  }
+}
+
+TEST(LibraryMath, PowersThatFitAreExact) {
+  const DeviceScope cpu(Device::cpu());
+  const Tensor x = arange(-255, 256).to(float32);
+  EXPECT_TRUE(equal(pow(x, 3), x * x * x));
+  EXPECT_TRUE(equal(pow(x * x, 0.5), abs(x)));
+}
 
 }  // namespace
 }  // namespace lazyfuse::testing
