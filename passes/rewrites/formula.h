@@ -20,6 +20,12 @@ class Formula {
   ir::Id number(int64_t value, DType dtype) {
     return add(ir::Op::literal, dtype, {}, {}, ir::Literal{ir::from_integer(value, dtype)});
   }
+  // A number is compiled into the kernel. This is a slice's offset, and so one of its arguments.
+  ir::Id size(int64_t value, DType dtype) {
+    const ir::Id numbers = add(ir::Op::iota, dtype, {value + 1}, {});
+    const ir::Id last = add(ir::Op::slice, dtype, {1}, {numbers}, ir::Slicing{{value}, {1}});
+    return add(ir::Op::reshape, dtype, {}, {last});
+  }
   ir::Id apply(ir::Op op, ir::Id a, int64_t b) {
     return infer(op, {a, number(b, graph_[a].dtype)});
   }

@@ -147,13 +147,6 @@ class FixedPointSum : Formula {
     return graph_[id].op == Op::literal && graph_[id].as<ir::Literal>().bits == 0;
   }
 
-  // A literal would be compiled into the kernel, where an offset is one of its arguments.
-  Id size(int64_t value, DType dtype) {
-    const Id numbers = add(Op::iota, dtype, {value + 1}, {});
-    const Id last = add(Op::slice, dtype, {1}, {numbers}, ir::Slicing{{value}, {1}});
-    return add(Op::reshape, dtype, {}, {last});
-  }
-
   // -1 for a negative value, and else 0.
   Id sign_mask() { return cast(apply(Op::shift_right, bits_, 31), int64); }
 

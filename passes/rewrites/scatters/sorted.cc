@@ -59,7 +59,7 @@ class SortedScatter : Formula {
     const Id is_somewhere = infer(Op::less, {nowhere, position});
     const Id is_first = differs_from(-1);
     const Id is_last = infer(Op::bit_and, {differs_from(1), is_somewhere});
-    const Id end_slot = apply(Op::add, position, bins);
+    const Id end_slot = infer(Op::add, {position, size(bins, dtype)});
     const Id targets =
         join({select(is_first, position, nowhere), select(is_last, end_slot, nowhere)});
 

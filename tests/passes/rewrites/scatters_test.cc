@@ -143,6 +143,17 @@ TEST(FloatScatters, AFewValuesIntoManyBinsAreSorted) {
   EXPECT_THAT(explain({sums}, {.target = "sm_90"}).text(), ::testing::HasSubstr("argsort"));
 }
 
+TEST(FloatScatters, TheNumberOfBinsIsNotCompiledIntoASortedOne) {
+  const auto ptx = [](int64_t bins) {
+    const Tensors x{ones({bins, 64}), choices({4096}, 9000, int32), ones({4096, 64})};
+    eval(x);
+    const auto report = explain({index_add(x[0], 0, x[1], x[2])}, {.target = "sm_90"});
+    EXPECT_THAT(report.text(), ::testing::HasSubstr("argsort"));
+    return report.ptx();
+  };
+  EXPECT_EQ(ptx(9216), ptx(10'240));
+}
+
 // The CPU shares the bins of wide rows among its tasks.
 TEST(FloatScatters, RowsOfAnyWidthReachTheirBins) {
   for (const auto& [rows, bins, width] :
