@@ -47,12 +47,16 @@ class Recent {
     nodes_.push_back(node);
   }
 
-  // A dead node's memory stays out of the pool until this lets it go.
+  // A dead node's memory stays out of the pool until this lets it go. Those that were alive at an
+  // earlier call are looked at again once they have doubled.
   void forget_latest_dead() {
-    const auto latest = nodes_.begin() + static_cast<int64_t>(std::min(checked_, nodes_.size()));
+    const bool looks_at_all = checked_ > 2 * survivors_ + kLeastLimit;
+    const size_t first = looks_at_all ? 0 : std::min(checked_, nodes_.size());
+    const auto latest = nodes_.begin() + static_cast<int64_t>(first);
     nodes_.erase(std::remove_if(latest, nodes_.end(), std::mem_fn(&std::weak_ptr<Node>::expired)),
                  nodes_.end());
     checked_ = nodes_.size();
+    if (looks_at_all || checked_ < survivors_) survivors_ = checked_;
   }
 
   // Each of those that are alive, once. The caller holds ir::graph_mutex().
@@ -86,6 +90,7 @@ class Recent {
   std::vector<std::weak_ptr<Node>> nodes_;
   size_t limit_ = kLeastLimit;
   size_t checked_ = 0;
+  size_t survivors_ = 0;  // Of the last look at them all.
 };
 
 // A count of the pending nodes under some roots, which have its number in their marks.

@@ -36,6 +36,19 @@ TEST(Soak, TrainingSteps) {
   EXPECT_LT(loss_of(weights).item<float>(), 0.05);
 }
 
+// The thread's list of the nodes that it may hold has grown, and must not fill with dead ones.
+TEST(Soak, StepsAfterManyTensors) {
+  Tensor x = zeros({4});
+  {
+    Tensors many(100'000);
+    for (Tensor& one : many) one = x + 1;
+  }
+  expect_bounded_memory(400'000, kMiB / 4, [&](int /*step*/) {
+    x += 1;
+    eval(x);
+  });
+}
+
 // Each has a plan of its own, so this fills the cache of plans.
 TEST(Soak, DifferentShapes) {
   expect_bounded_memory(10'000, 32 * kMiB, [](int step) {
