@@ -5,10 +5,12 @@ those mean what users expect. usage: torch_test.py OPS_FOR_TORCH
 """
 
 import math
+import os
 import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 try:
@@ -142,22 +144,30 @@ def torch_takes(expression, x, y):
     return True
 
 
-def outcomes(folder):
-    """For each result that PyTorch has, its label and how ours differs, if it does."""
-    given, results = Path(folder, "inputs"), Path(folder, "results")
-    for label, x, y in inputs():
+def our_results(case):
+    """By expression, with None for one that lazyfuse refuses."""
+    _, x, y = case
+    with tempfile.TemporaryDirectory() as folder:
+        given, results = Path(folder, "inputs"), Path(folder, "results")
         save_file({"x": x.clone(), "y": y.clone()}, given)
         command = [sys.argv[1], given, results]
         refused = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-        for expression, ours in (load_file(results) | dict.fromkeys(refused.splitlines())).items():
-            if torch_takes(expression, x, y):
-                fault = "refused" if ours is None else difference(expression, ours, x, y)
-                yield f"{label}: {expression}", fault
+        return load_file(results) | dict.fromkeys(refused.splitlines())
+
+
+def outcomes():
+    """For each result that PyTorch has, its label and how ours differs, if it does."""
+    cases = list(inputs())
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # Each case compiles hundreds of kernels.
+        for (label, x, y), results in zip(cases, pool.map(our_results, cases), strict=True):
+            for expression, ours in results.items():
+                if torch_takes(expression, x, y):
+                    fault = "refused" if ours is None else difference(expression, ours, x, y)
+                    yield f"{label}: {expression}", fault
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        found = dict(outcomes(folder))
+    found = dict(outcomes())
     differing = [f"{label}: {fault}" for label, fault in found.items() if fault]
     known = EXPLAINED + POSSIBLE
     faults = [line for line in differing if not any(re.search(each, line) for each in known)]
