@@ -176,6 +176,15 @@ void add_combos(std::span<ir::Launch> launches, int first, Launches& result) {
   }
 }
 
+// An early start saves a fraction of a microsecond. Its loads cannot be read-only ones, and only
+// those may overtake a store, so a kernel that stores much would lose far more than that.
+bool pays_to_start_early(const ir::Plan& plan, const std::vector<int>& groups) {
+  constexpr int64_t kMostBytes = 4 << 20;
+  int64_t bytes = 0;
+  for (const int group : groups) bytes += ir::bytes_written(plan, plan.groups[group]);
+  return bytes <= kMostBytes;
+}
+
 }  // namespace
 
 Launches lower_plan(const ir::Plan& plan, const ir::Target& target) {
@@ -194,6 +203,11 @@ Launches lower_plan(const ir::Plan& plan, const ir::Target& target) {
       add_combos(together, first, result);
     }
     together.clear();
+  }
+  for (size_t i = 0; i < result.launches.size(); ++i) {
+    ir::Kernel& kernel = result.launches[i].kernel;
+    kernel.starts_early = target.has_dependent_launch() && !kernel.calls_library &&
+                          pays_to_start_early(plan, result.groups[i]);
   }
   return result;
 }

@@ -54,6 +54,8 @@ struct Target {
   }
   // Whether it copies from global to shared memory without passing through registers.
   bool has_direct_copies() const { return sm >= 80; }
+  // Whether a kernel's blocks may start while the kernel before them runs, and wait for it there.
+  bool has_dependent_launch() const { return sm >= kHopper; }
   // How many blocks of this size one multiprocessor holds, if their registers allow.
   int resident_blocks(int threads) const { return std::max(resident_threads / threads, 1); }
   // So many blocks leave hardly a multiprocessor idle.

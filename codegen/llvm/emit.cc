@@ -91,6 +91,11 @@ class Emitter {
       shared->setAlignment(llvm::Align(ir::shared_alignment(kernel_)));
       entry.shared = shared;
     }
+    if (kernel_.starts_early) {
+      // In this order, so that no more than one kernel takes up room while it waits.
+      gpu_call(llvm::Intrinsic::nvvm_griddepcontrol_wait);
+      gpu_call(llvm::Intrinsic::nvvm_griddepcontrol_launch_dependents);
+    }
     return entry;
   }
 

@@ -93,10 +93,11 @@ Value* Memory::load_through_words(ir::Type type, Value* from) {
 
 // In assembly, so that the load stays whole and in place. LLVM sinks a load that it knows to be
 // invariant toward its first use, and then a thread waits for its loads one after another.
-// `.nc` promises that the launch never writes those bytes.
+// `.nc` promises that nothing writes those bytes once the kernel has started.
 Value* Memory::load_read_only(llvm::Type* type, Value* from, bool overwritable) {
+  const bool may_change = overwritable || kernel_.starts_early;
   const auto run = [&](llvm::Type* result, const char* rest, const char* constraints) {
-    const std::string text = std::string(overwritable ? "ld.global" : "ld.global.nc") + rest;
+    const std::string text = std::string(may_change ? "ld.global" : "ld.global.nc") + rest;
     auto* signature = llvm::FunctionType::get(result, {from->getType()}, false);
     return b_.CreateCall(llvm::InlineAsm::get(signature, text, constraints, true), {from});
   };

@@ -153,6 +153,7 @@ std::string to_string(const Kernel& kernel) {
   if (kernel.resident_blocks != 0)
     absl::StrAppend(&text, "resident ", kernel.resident_blocks, "\n");
   if (kernel.calls_library) text += "calls cuBLASLt\n";
+  if (kernel.starts_early) text += "starts early\n";
   if (kernel.has_table) text += "has_table\n";
   for (size_t array = 0; array < kernel.arrays.size(); ++array) {
     const auto& [space, dtype, size, overwritable, takes_over] = kernel.arrays[array];

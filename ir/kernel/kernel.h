@@ -178,6 +178,7 @@ struct Kernel {
   std::vector<Instruction> body;
   int resident_blocks = 0;     // If set, registers are rationed so that so many blocks run at once.
   bool has_table = false;      // It serves a combo: see launch_table.h.
+  bool starts_early = false;   // Its blocks may start, and wait, while the last kernel still runs.
   bool calls_library = false;  // If set there is no body: cuBLASLt takes the launch's words.
 
   bool operator==(const Kernel&) const = default;

@@ -299,6 +299,7 @@ void verify(const Kernel& kernel, const Target& target) {
   if (!target.is_gpu()) return check(kernel.threads == 1, "a CPU block has one thread");
 
   check(target.sm >= kOldestGpu, "unknown GPU architecture");
+  check(target.has_dependent_launch() || !kernel.starts_early, "no older GPU starts early");
   check(target.sm == kHopper || !has_group_mma(kernel), "no later GPU has group_mma");
   check(std::ranges::count(kernel.arrays, Space::streamed, &Array::space) == 0,
         "only a CPU streams its results");

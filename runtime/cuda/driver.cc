@@ -25,6 +25,8 @@ const char* resolve(void* library, Driver& driver) {
   LAZYFUSE_DRIVER_FUNCTIONS(LAZYFUSE_RESOLVE)
 #undef LAZYFUSE_RESOLVE
 #undef LAZYFUSE_TEXT
+  driver.cuGraphAddDependencies_v2 = reinterpret_cast<decltype(driver.cuGraphAddDependencies_v2)>(
+      dlsym(library, "cuGraphAddDependencies_v2"));
   return nullptr;
 }
 

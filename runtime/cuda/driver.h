@@ -51,7 +51,7 @@ namespace lazyfuse::runtime {
   X(cuEventRecord)                     \
   X(cuEventSynchronize)                \
   X(cuEventElapsedTime)                \
-  X(cuLaunchKernel)                    \
+  X(cuLaunchKernelEx)                  \
   X(cuCtxGetDevice)                    \
   X(cuPointerGetAttribute)             \
   X(cuEventQuery)                      \
@@ -78,6 +78,7 @@ struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
 #define LAZYFUSE_DECLARE(function) std::add_pointer_t<decltype(::function)> function = nullptr;
   LAZYFUSE_DRIVER_FUNCTIONS(LAZYFUSE_DECLARE)
+  LAZYFUSE_DECLARE(cuGraphAddDependencies_v2)  // Null before CUDA 12.3.
 #undef LAZYFUSE_DECLARE
 
   // "CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected"

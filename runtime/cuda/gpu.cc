@@ -20,6 +20,9 @@ constexpr int64_t kSharedWithoutAsking = 48 << 10;
 
 constexpr int kFirstDriverWithManyParameters = 12010;
 
+// Older ones cannot put such a launch into a graph, be it ours or a user's capture.
+constexpr int kFirstDriverWithEarlyStarts = 12030;
+
 constinit std::optional<ir::Target> impersonated;
 
 class Gpu final : public Backend, private ir::Library {
@@ -112,7 +115,10 @@ class Gpu final : public Backend, private ir::Library {
                                        static_cast<int>(shared_bytes)),
             "cuFuncSetAttribute");
     }
-    return {.entry = entry, .threads = kernel.threads, .shared_bytes = shared_bytes};
+    return {.entry = entry,
+            .threads = kernel.threads,
+            .shared_bytes = shared_bytes,
+            .starts_early = kernel.starts_early && driver_version() >= kFirstDriverWithEarlyStarts};
   }
 
   Address counter() override {
@@ -126,11 +132,21 @@ class Gpu final : public Backend, private ir::Library {
     }
     const Current current(context_);
     KernelParameters parameters(words);
+    CUlaunchAttribute early_start{};
+    early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early_start.value.programmaticStreamSerializationAllowed = 1;
+    CUlaunchConfig launch{};
+    launch.gridDimX = grid.blocks;
+    launch.blockDimX = function.threads;
+    launch.gridDimY = launch.gridDimZ = launch.blockDimY = launch.blockDimZ = 1;
+    launch.sharedMemBytes = function.shared_bytes;
+    launch.hStream = streams_.stream();
+    launch.attrs = &early_start;
+    launch.numAttrs = function.starts_early ? 1 : 0;
     with_room([&] {  // A kernel that spills registers needs memory for them.
-      check(driver_.cuLaunchKernel(static_cast<CUfunction>(function.entry), grid.blocks, 1, 1,
-                                   function.threads, 1, 1, function.shared_bytes, streams_.stream(),
-                                   parameters.pointers.data(), nullptr),
-            "cuLaunchKernel");
+      check(driver_.cuLaunchKernelEx(&launch, static_cast<CUfunction>(function.entry),
+                                     parameters.pointers.data(), nullptr),
+            "cuLaunchKernelEx");
     });
   }
 

@@ -33,9 +33,18 @@ class CudaGraph final : public LaunchGraph {
     KernelParameters parameters(words);
     const CUDA_KERNEL_NODE_PARAMS launch = describe(function, grid, parameters);
     const CUgraphNode* before = nodes_.empty() ? nullptr : &nodes_.back();
+    const bool waits_outside = before != nullptr && !function.starts_early;
     CUgraphNode node = nullptr;
-    gpu_.check(driver_.cuGraphAddKernelNode(&node, graph_, before, before ? 1 : 0, &launch),
+    gpu_.check(driver_.cuGraphAddKernelNode(&node, graph_, waits_outside ? before : nullptr,
+                                            waits_outside ? 1 : 0, &launch),
                "cuGraphAddKernelNode");
+    if (before != nullptr && function.starts_early) {
+      CUgraphEdgeData edge{};
+      edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+      edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+      gpu_.check(driver_.cuGraphAddDependencies_v2(graph_, before, &node, &edge, 1),
+                 "cuGraphAddDependencies");
+    }
     nodes_.push_back(node);
   }
 

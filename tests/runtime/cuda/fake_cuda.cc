@@ -28,6 +28,7 @@ struct CUevent_st {
 struct CUfunc_st {
   int gpu;
   std::vector<int> parameter_bits;
+  bool waits;  // For the kernel before it, and no load can overtake that.
   unsigned allowed_shared = 48 << 10;
 };
 
@@ -43,6 +44,7 @@ struct CUgraphNode_st {
 // It stands for an executable graph too.
 struct CUgraph_st {
   std::vector<std::vector<uint64_t>> launches;
+  size_t edges = 0;
 };
 
 struct CUuserObject_st {
@@ -193,7 +195,20 @@ CUmodule load(std::string_view ptx) {
                   ".ptx")
         << ptx;
   }
-  return make(CUmod_st{{gpu(), parameter_bits(ptx)}});
+  const bool waits = ptx.find("griddepcontrol.wait") < ptx.find("ld.global") &&
+                     ptx.find("ld.global.nc") == std::string_view::npos;
+  return make(CUmod_st{{gpu(), parameter_bits(ptx), waits}});
+}
+
+void start_early(CUfunction function) {
+  complain_unless(function->waits, "a kernel that does not wait starts early");
+  complain_unless(machine().version >= 12030, "the driver is too old for an early start");
+  ++machine().early_starts;
+}
+
+void connect(CUgraph graph, CUgraphNode before, CUgraphNode node) {
+  complain_unless(before->position + 1 == node->position, "an edge skips a kernel");
+  ++graph->edges;
 }
 
 }  // namespace
@@ -365,10 +380,13 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int bytes
   return attempt([&] { function->allowed_shared = bytes; });
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
-                        unsigned, unsigned, unsigned shared, CUstream stream, void** arguments,
-                        void**) {
-  return attempt([&] { run(describe(function, blocks, threads, shared, arguments), stream); });
+CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, void** arguments,
+                          void**) {
+  return attempt([&] {
+    if (launch->numAttrs > 0) start_early(function);
+    run(describe(function, launch->gridDimX, launch->blockDimX, launch->sharedMemBytes, arguments),
+        launch->hStream);
+  });
 }
 
 // ---- Graphs
@@ -385,11 +403,17 @@ CUresult cuGraphDestroy(CUgraph graph) {
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
                               size_t count, const CUDA_KERNEL_NODE_PARAMS* launch) {
   return attempt([&] {
-    const size_t position = graph->launches.size();
-    complain_unless(position == 0 || (count == 1 && before[0]->position == position - 1),
-                    "a kernel of a graph does not wait for the one before it");
-    *node = make(CUgraphNode_st{launch->func, position});
+    *node = make(CUgraphNode_st{launch->func, graph->launches.size()});
+    if (count > 0) connect(graph, *before, *node);
     graph->launches.push_back(describe(*launch));
+  });
+}
+
+CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode* before,
+                                   const CUgraphNode* node, const CUgraphEdgeData* edge, size_t) {
+  return attempt([&] {
+    connect(graph, *before, *node);
+    if (edge->type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC) start_early((*node)->function);
   });
 }
 
@@ -397,6 +421,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, uns
   if (machine().graph_bytes > machine().free()) return CUDA_ERROR_OUT_OF_MEMORY;
   return attempt([&] {
     require_relaxed();
+    complain_unless(graph->edges + 1 == graph->launches.size(),
+                    "a kernel of a graph does not wait for the one before it");
     *executable = reinterpret_cast<CUgraphExec>(new CUgraph_st(*graph));
     ++machine().graphs;
   });

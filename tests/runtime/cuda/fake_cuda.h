@@ -60,6 +60,7 @@ struct Machine {
   int graphs = 0;  // Executable ones.
   int graph_launches = 0;
   int graph_changes = 0;
+  int early_starts = 0;            // Launches and nodes that may begin before the last has ended.
   size_t graph_bytes = 0;          // What must be free to make one executable.
   std::vector<uint64_t> launched;  // The last one's blocks, threads, shared bytes and arguments.
   std::function<void()> on_launch;

@@ -52,6 +52,43 @@ TEST_F(Graphs, RunAProgramThatRepeatsWithOneCall) {
   EXPECT_EQ(stats().kernels_launched, std::get<2>(before) + kLayers);
 }
 
+struct Starts {
+  int sm;
+  int driver;
+  bool are_early;
+};
+
+struct EarlyStarts : fake::Fixture, ::testing::WithParamInterface<Starts> {};
+
+TEST_P(EarlyStarts, NeedHopperAndADriverThatCanPutThemInAGraph) {
+  machine.target.sm = GetParam().sm;
+  machine.version = GetParam().driver;
+  const Tensor weight = ones({32, 32}, {.device = Device::cuda()});
+  eval(weight);
+  machine.early_starts = 0;
+  for (int i = 0; i < 5; ++i) eval(layers(weight, weight));
+  EXPECT_EQ(machine.graphs, 1);
+  // Three runs of plain launches, and then the edges of the graph.
+  EXPECT_EQ(machine.early_starts, GetParam().are_early ? 3 * kLayers + kLayers - 1 : 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(, EarlyStarts,
+                         ::testing::Values(Starts{90, 12030, true}, Starts{120, 13000, true},
+                                           Starts{90, 12020, false}, Starts{89, 13000, false}),
+                         [](const auto& each) {
+                           return std::to_string(each.param.sm) + "_" +
+                                  std::to_string(each.param.driver);
+                         });
+
+TEST_F(Graphs, StartNoKernelEarlyThatStoresMuch) {
+  machine.early_starts = 0;
+  const Tensor large = repeat(weight, {64, 64}) + 1.0;
+  eval(large);
+  EXPECT_EQ(machine.early_starts, 0);
+  eval(sum(large, 1));
+  EXPECT_EQ(machine.early_starts, 1);
+}
+
 TEST_F(Graphs, ChangeOnlyTheLaunchesThatDiffer) {
   warm_up();
   eval(layers(weight, weight) * 3.0);
