@@ -96,6 +96,7 @@ class Recent {
 // A count of the pending nodes under some roots, which have its number in their marks.
 struct Census {
   uint64_t walk = new_walk();
+  uint32_t epoch = ir::current_epoch;
   int count = 0;
   int inputs = 0;
   int64_t largest_bytes = 0;  // Of an input.
@@ -139,8 +140,9 @@ void Census::add(const NodeRef& root) {
 
 bool is_due(const NodeRef& root) {
   // Adding to the last count visits only the new nodes. It may be too high, but never too low.
+  // But the inputs of work that has been evaluated since would raise the limit.
   thread_local Census census;
-  if (root->age < kFlushAge) {
+  if (root->age < kFlushAge && census.epoch == ir::current_epoch) {
     census.add(root);
     if (!census.is_full()) return false;
   }

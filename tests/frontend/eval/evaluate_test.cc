@@ -175,6 +175,15 @@ TEST(Threads, CompileAKernelThatTheyAllMissOnce) {
   EXPECT_EQ(meter.compiles(), 1);
 }
 
+TEST(Threads, ALoopAfterALargeModelIsCutAsSoonAsAny) {
+  Tensor total = sum(stored(zeros({kMiB})));
+  for (int i = 0; i < 300; ++i) total += stored(tensor(1.0));
+  eval(total);
+  const Meter meter;
+  for (int i = 0; i < kFlushSize + 512; ++i) total = abs(total);
+  EXPECT_GT(meter.launches(), 0);
+}
+
 TEST(Threads, ShareTensorsAndEachGetTheRightValue) {
   constexpr int64_t kSize = 100'000;  // Several blocks, so that sums count them.
   const Tensor x = stored(arange(kSize));
