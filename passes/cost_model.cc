@@ -4,6 +4,8 @@
 #include <cmath>
 #include <ranges>
 
+#include "ir/plan/sorting.h"
+
 namespace lazyfuse::passes {
 
 using ir::Op;
@@ -35,7 +37,8 @@ CodeLimits CodeLimits::halved() const {
 
 int64_t guards_of(const ir::Graph& graph, const ir::Value& value) {
   switch (value.op) {
-    case Op::reshape: return regroups(graph[value.operands[0]].shape, value.shape) ? 1 : 0;
+    case Op::reshape:  // All its pieces divide the same place, so a wide filter counts as 3 by 3.
+      return value.piece <= 9 && regroups(graph[value.operands[0]].shape, value.shape) ? 1 : 0;
     case Op::concat: return std::ssize(value.operands);
     case Op::assign_slice:
     case Op::gather:
@@ -83,6 +86,18 @@ bool is_worth_finishing(const ir::Value& broadcast, int64_t work, const ir::Targ
          broadcast.numel() > kMostElementsToShareLaunch;
 }
 
+bool is_worth_padding(const ir::Value& pad, double taps, const ir::Target& target) {
+  constexpr double kFewestTaps = 16;
+  return taps >= kFewestTaps && pays_to_unroll(pad, target);
+}
+
+// A network takes shorter lines, and the sieve longer ones.
+bool minima_pay(const ir::Value& keys, const ir::Runs& runs, const ir::Target& target) {
+  return runs.kept <= ir::kMaxConcat && runs.length > ir::kMaxConcat &&
+         2 * runs.kept <= runs.length && runs.length < 2 * ir::kSieveGroups &&
+         pays_to_unroll(keys, target);
+}
+
 // A GPU is better off with a thread for each element, while it has so many. A CPU would take
 // thousands of runs to win back the time to compile.
 bool pays_to_unroll(const ir::Value& value, const ir::Target& target) {
@@ -90,17 +105,22 @@ bool pays_to_unroll(const ir::Value& value, const ir::Target& target) {
 }
 
 // A GPU streams short rows through shared memory at full speed. A CPU takes them one by one.
-int64_t longest_unrolled_axis(bool is_last_dim, bool repeats, const ir::Target& target) {
+int64_t longest_unrolled_axis(bool is_last_dim, int64_t repeats, const ir::Target& target) {
+  constexpr int64_t kManyPairs = 8;
   if (!is_last_dim) return ir::kMostInterleaved;
-  if (target.is_gpu()) return repeats ? ir::kMostInterleaved : 1;
+  if (repeats >= kManyPairs) return ir::kMaxConcat;
+  if (target.is_gpu()) return repeats >= 2 ? ir::kMostInterleaved : 1;
   return kLongestCpuAxis;
 }
 
-int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target) {
-  if (scatter.bytes() > ir::kOwnBinBytes) return 1;
+int64_t parts_for(const ir::Value& scatter, int64_t groups, int64_t values,
+                  const ir::Target& target) {
+  // A CPU's task has an item's bins to itself anyway.
+  if (scatter.bytes() > groups * ir::kOwnBinBytes || (groups > 1 && !target.is_gpu())) return 0;
   const int64_t most = target.is_gpu() ? target.enough_blocks() * target.resident_blocks(1024) : 64;
   const int64_t least_values = target.is_gpu() ? 8192 : 65536;
-  return std::min(most, values / std::max(least_values, 2 * scatter.numel()));
+  return std::min(std::max<int64_t>(most / groups, 1),
+                  values / std::max(groups * least_values, 2 * scatter.numel()));
 }
 
 bool scatters_serially(const ir::Value& values) {

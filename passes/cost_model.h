@@ -34,12 +34,18 @@ bool is_worth_tabling(const ir::Value& value, int64_t work, int64_t times,
 // The same for a map of a reduction's results, which that kernel can compute without a launch.
 bool is_worth_finishing(const ir::Value& broadcast, int64_t work, const ir::Target& target);
 
+// The same for a pad that so many taps read, each of which would test and clamp its place.
+bool is_worth_padding(const ir::Value& pad, double taps, const ir::Target& target);
+
+// Whether so many reductions find the least keys of these lines sooner than sorting them does.
+bool minima_pay(const ir::Value& keys, const ir::Runs& runs, const ir::Target& target);
+
 // Whether a value is large enough to repay the code for each of its pieces.
 bool pays_to_unroll(const ir::Value& value, const ir::Target& target);
 
-// The longest axis of a reduction that is unrolled. `repeats` says that its terms are many more
-// than the elements that they are made of, so that the order of its loads matters little.
-int64_t longest_unrolled_axis(bool is_last_dim, bool repeats, const ir::Target& target);
+// The longest axis of a reduction that is unrolled. Its terms are `repeats` times as many as
+// the elements that they are made of. The more those are, the less the order of its loads matters.
+int64_t longest_unrolled_axis(bool is_last_dim, int64_t repeats, const ir::Target& target);
 
 inline constexpr int kMostPieces = 32;      // Of one value: a window of 5 by 5 fits.
 inline constexpr int kMostBands = 8;        // Of a concat or a pad.
@@ -50,8 +56,10 @@ inline constexpr int kLongestCpuAxis = 12;  // Of the last dims that are unrolle
 // part, since the answer decides the order of accumulation.
 int64_t parts_for(const ir::Rows& rows, const ir::Target& target);
 
-// The same for a scatter of that many values, whose parts each have bins of their own.
-int64_t parts_for(const ir::Value& scatter, int64_t values, const ir::Target& target);
+// The same for each group of a scatter of that many values, whose parts have bins of their own. It
+// is 0 if those do not pay.
+int64_t parts_for(const ir::Value& scatter, int64_t groups, int64_t values,
+                  const ir::Target& target);
 
 // Whether a CPU's scatter of these values has too few tasks for its threads, and is worth a map's
 // launch. It then computes only so much for each of them.

@@ -14,6 +14,7 @@
 #include "passes/rewrites/products.h"
 #include "passes/rewrites/radix_sort.h"
 #include "passes/rewrites/scatters/scatters.h"
+#include "passes/rewrites/selection.h"
 #include "passes/rewrites/simplify.h"
 #include "passes/rewrites/split_lines.h"
 #include "passes/rewrites/split_reductions.h"
@@ -41,6 +42,7 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   run("plan_scatters", plan_scatters, target);
   run("reduce_wide_borders", reduce_wide_borders);
   if (fuse) run("sum_beside_folds", sum_beside_folds);
+  if (fuse) run("select_by_minima", select_by_minima, target);
   if (fuse) run("unroll_short_axes", unroll_short_axes, target);
   run("split_reductions", split_reductions, target);
   if (target.is_gpu()) run("sort_by_digits", sort_by_digits, target);

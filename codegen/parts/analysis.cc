@@ -3,6 +3,7 @@
 #include <absl/container/btree_set.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/plan/visits.h"
 
@@ -16,27 +17,6 @@ using ir::Index;
 ir::Footprint trace(const Job& job, ir::IndexAlgebra& algebra, const ir::Place& place,
                     const Shape& shape) {
   return ir::trace_visit(algebra, job.graph(), job.group, place, shape);
-}
-
-// The atoms that a kernel would compute from `variable` alone.
-std::vector<Atom> atoms_of(const Index& variable, const ir::Footprint& footprint,
-                           const ir::IndexAlgebra& algebra) {
-  std::vector<Index> work = footprint.other_indices();
-  for (const ir::Footprint::Read& read : footprint.reads()) work.push_back(read.at);
-  absl::flat_hash_set<int> seen;
-  std::vector<Atom> found;
-  while (!work.empty()) {
-    const Index index = std::move(work.back());
-    work.pop_back();
-    for (const ir::Term& term : index.terms) {
-      if (!seen.insert(term.atom).second) continue;
-      const Atom& atom = algebra.atom(term.atom);
-      const Index::Terms& terms = atom.argument.terms;
-      if (terms.size() == 1 && terms[0].atom == variable.terms[0].atom) found.push_back(atom);
-      work.push_back(atom.argument);
-    }
-  }
-  return found;
 }
 
 // The first x at which `scale * x >= bound` has changed its truth.
@@ -145,24 +125,6 @@ ir::Rows reduced_rows(const Job& job) {
   return {1, job.group.elements};
 }
 
-Shape merged_dims(const Job& job) {
-  const int64_t elements = job.group.elements;
-  ir::IndexAlgebra algebra;
-  const Index position = algebra.variable({0, elements - 1});
-  absl::btree_set<int64_t, std::greater<>> strides{1};
-  for (const Atom& atom :
-       atoms_of(position, trace(job, algebra, {position}, {elements}), algebra)) {
-    if (atom.kind == Atom::Kind::quotient && atom.argument == position)
-      strides.insert(atom.constant);
-  }
-  Shape dims;
-  int64_t outer_stride = elements;
-  for (const int64_t stride : strides) {
-    if (outer_stride % stride == 0) dims.push_back(std::exchange(outer_stride, stride) / stride);
-  }
-  return dims;
-}
-
 int64_t run_length(const Job& job, Id id, int dim) {
   const Shape& shape = job.graph()[id].shape;
   if (shape[dim] == 1) return 1;
@@ -257,6 +219,19 @@ std::vector<ir::Footprint::Read> reads_of_row(const Job& job, const ir::Rows& ro
   }
   std::erase_if(reads, [&](const auto& read) { return !has_fixed_atoms(read.at); });
   return reads;
+}
+
+int elements_in_registers(const Job& job, const ir::Rows& rows) {
+  constexpr size_t kRegisters = 128;
+  ir::IndexAlgebra algebra;
+  const Index row = algebra.variable({0, rows.results - 1});
+  const ir::Place place = rows.place(algebra, row, algebra.variable({0, rows.length - 1}));
+  const size_t loads = trace(job, algebra, place, rows.shape).reads().size() -
+                       reads_of_row(job, rows, algebra, row).size();
+  const size_t sums = std::ranges::count(job.group.roots, ir::Level::column_sum, &ir::Root::level);
+  // A sum has a term and a total.
+  const size_t elements = kRegisters / std::max<size_t>(loads + 2 * sums, 1);
+  return static_cast<int>(std::bit_floor(std::max<size_t>(elements, 1)));
 }
 
 std::vector<Id> dense_reads(const Job& job, const ir::Rows& rows) {

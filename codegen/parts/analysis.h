@@ -43,9 +43,6 @@ bool has_column_sums(const Job& job);
 // The rows that a row or column kernel reduces.
 ir::Rows reduced_rows(const Job& job);
 
-// The domain with as few dims as its accesses need: dims that all of them treat as one are merged.
-Shape merged_dims(const Job& job);
-
 // The length of the runs into which a value's reads cut one of its dims, as an image's rows cut the
 // pixels of its windows.
 int64_t run_length(const Job& job, ir::Id id, int dim);
@@ -74,6 +71,10 @@ ir::Range interior(const Job& job, const ir::Rows& rows, ir::Range columns);  //
 // The reads whose position depends on the row alone, which is a variable or 0.
 std::vector<ir::Footprint::Read> reads_of_row(const Job& job, const ir::Rows& rows,
                                               ir::IndexAlgebra& algebra, const ir::Index& row);
+
+// How many elements of a row a GPU's thread can visit at once, before their loads and their sums of
+// columns outgrow its registers. It is a power of two.
+int elements_in_registers(const Job& job, const ir::Rows& rows);
 
 // The buffers that are read at each element's own flat position.
 std::vector<ir::Id> dense_reads(const Job& job, const ir::Rows& rows);

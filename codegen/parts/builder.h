@@ -137,11 +137,12 @@ class Builder {
 template <class Key>
 class Memo {
  public:
-  Val get(const Key& key, absl::FunctionRef<Val()> make) {
+  bool has(const Key& key) const {
     const auto entry = values_.find(key);
-    if (entry != values_.end() && entry->second.builder->is_visible(entry->second)) {
-      return entry->second;
-    }
+    return entry != values_.end() && entry->second.builder->is_visible(entry->second);
+  }
+  Val get(const Key& key, absl::FunctionRef<Val()> make) {
+    if (has(key)) return values_.at(key);
     const Val value = make();
     set(key, value);
     return value;

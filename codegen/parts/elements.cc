@@ -5,6 +5,7 @@
 
 #include "codegen/parts/division.h"
 #include "codegen/parts/philox.h"
+#include "codegen/parts/power.h"
 
 namespace lazyfuse::codegen {
 
@@ -44,19 +45,20 @@ Val Elements::load(Id id, const Index& position) {
 }
 
 // A GPU loads a vector that is not aligned lane by lane. One that is a single element off, as in a
-// stencil, is an aligned one and one more element.
+// stencil, is its neighbour and one more element, if that neighbour is at hand or aligned.
 std::optional<Val> Elements::load_by_neighbour(Id id, const Index& position) {
   const int lanes = indexer_.misaligned_lanes(position);
-  if (lanes <= 2 || graph_[id].numel() % lanes != 0) return std::nullopt;
-  if (element_size(graph_[id].dtype) < 4) return std::nullopt;  // Those are loaded by whole words.
+  if (lanes <= 2) return std::nullopt;
+  // Smaller elements are loaded by whole words.
+  const bool takes_aligned = graph_[id].numel() % lanes == 0 && element_size(graph_[id].dtype) >= 4;
   for (const int step : {1, -1}) {
-    const std::optional<Index> start = indexer_.aligned_start(position - step, lanes);
-    if (!start) continue;
-    const Val aligned = load(id, position - step);
-    const Val outer = load(id, *start + (step == 1 ? lanes : -1));
+    const bool is_aligned = takes_aligned && indexer_.aligned_start(position - step, lanes);
+    if (!is_aligned && !loaded_.has({id, position - step})) continue;
+    const Val neighbour = load(id, position - step);
+    const Val outer = load(id, indexer_.stride_of(position).start + (step == 1 ? lanes - 1 : 0));
     std::vector<Val> shifted;
     for (int lane = step; lane < lanes + step; ++lane) {
-      shifted.push_back(0 <= lane && lane < lanes ? extract(aligned, lane) : outer);
+      shifted.push_back(0 <= lane && lane < lanes ? extract(neighbour, lane) : outer);
     }
     return builder_.pack(shifted);
   }
@@ -151,6 +153,7 @@ Val Elements::compute(Id id, const Place& place) {
         operands[0].lanes() > 2 && operands[1].lanes() == 1) {
       return divide_by_scalar(operands[0], operands[1]);
     }
+    if (value.op == Op::pow) return power(operands[0], operands[1]);
     return builder_.compute(value.op, value.dtype, operands);
   }
   switch (value.op) {

@@ -35,7 +35,7 @@ class ScatterKernel {
     if (sums_many_floats()) make_errors();
     const int64_t blocks = walk([&](const Index& bin, Val value) { update(bin, value); });
     if (has_own_bins()) store_bins();
-    return std::move(writer_).finish(has_own_bins() ? scatter_.shape[0] : blocks);
+    return std::move(writer_).finish(blocks);
   }
 
  private:
@@ -45,7 +45,8 @@ class ScatterKernel {
   bool assigns() const { return scatter_.combine() == Op::identity; }
   bool uses_atomics() const { return job_.target.is_gpu() && !assigns(); }
   int64_t count() const { return job_.group.elements; }
-  int64_t bin_count() const { return has_own_bins() ? scatter_.shape[1] : scatter_.numel(); }
+  int64_t bin_count() const { return has_own_bins() ? scatter_.shape[2] : scatter_.numel(); }
+  int64_t groups() const { return has_own_bins() ? scatter_.shape[0] : 1; }
 
   // Only the CPU adds floats here. Values that were widened have digits to spare.
   bool sums_many_floats() const {
@@ -71,7 +72,6 @@ class ScatterKernel {
 
   int64_t elements_in_block() const {
     const int64_t stride = int64_t{threads()} * lanes_;
-    if (has_own_bins()) return ir::round_up(ceil_div(count(), scatter_.shape[0]), stride);
     if (job_.target.is_gpu()) return ir::round_up(ceil_div(count(), kMostBlocks), stride);
     // Values that may meet in a bin stay in one block, which takes them in order.
     const int64_t unit = assigns() ? stride : std::lcm(stride, shape_[1] * shape_[2]);
@@ -126,8 +126,26 @@ class ScatterKernel {
   // Gives the number of blocks.
   int64_t walk(Update use) {
     if (moves_rows()) return walk_rows(use);
+    if (has_own_bins()) return walk_part(use);
     const int64_t tile = elements_in_block();
     const auto [start, end] = b_.share_of(count(), tile);
+    walk_range(start, end, use);
+    return ceil_div(count(), tile);
+  }
+
+  int64_t walk_part(Update use) {
+    const int64_t parts = scatter_.shape[1];
+    const int64_t in_group = count() / groups();
+    const Val tile = b_.size(ir::round_up(ceil_div(in_group, parts), int64_t{threads()} * lanes_));
+    Val group = b_.block();
+    const Val part = split_off(group, parts);
+    const Val first = group * b_.size(in_group);
+    const Val start = part * tile;
+    walk_range(first + start, first + min(start + tile, b_.size(in_group)), use);
+    return groups() * parts;
+  }
+
+  void walk_range(Val start, Val end, Update use) {
     const Val vectors_end = end & -lanes_;
     b_.loop(start + b_.thread() * lanes_, vectors_end, threads() * lanes_,
             [&](Val first) { visit(first, lanes_, use); });
@@ -135,7 +153,6 @@ class ScatterKernel {
       const Val rest = max(start, vectors_end);
       b_.loop(rest + b_.thread(), end, threads(), [&](Val flat) { visit(flat, 1, use); });
     }
-    return ceil_div(count(), tile);
   }
 
   // Each task owns some of the bins, which then stay in its cache. It looks at every position, and
@@ -220,9 +237,11 @@ class ScatterKernel {
       is_somewhere = b_.constant(bool_, 1);
     }
 
-    const int64_t extent = bin_count() / (shape_[0] * shape_[2]);
+    const int64_t items = shape_[0] / groups();
+    const int64_t extent = bin_count() / (items * shape_[2]);
+    if (items == 1) place[0] = 0;
     place[1] = indexer.variable(position, {0, extent - 1});
-    const Index bin = writer_.algebra.flatten(place, {shape_[0], extent, shape_[2]});
+    const Index bin = writer_.algebra.flatten(place, {items, extent, shape_[2]});
     if (!uses_atomics() && indexer.aligned_start(bin, lanes).has_value()) {
       return b_.when(is_somewhere, [&] { use(bin, value); });
     }
@@ -269,6 +288,10 @@ ir::Launch lower_scatter(const Job& job, int lanes) {
   const int64_t width = ir::domain_of(job.graph(), job.group.leader)[2];
   if (!job.target.is_gpu() && width >= 4)
     lanes = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(width, lanes)));
+  const ir::Value& scatter = job.graph()[job.group.leader];
+  if (scatter.op == Op::scatter_parts && scatter.shape[0] > 1) {  // Each group starts a vector.
+    lanes = static_cast<int>(std::gcd<int64_t>(lanes, job.group.elements / scatter.shape[0]));
+  }
   return ScatterKernel(job, job.group.elements < lanes ? 1 : lanes).write();
 }
 

@@ -438,7 +438,7 @@ TensorType scatter_parts(const Use& in) {
   require_positions(in, 0);
   in.require_of(1, is_integer(in[1].dtype) && in[1].shape == in[0].shape,
                 "it must be integers of shape ", in[0].shape);
-  in.require(rank(in.declared().shape) == 2, "it gives 2 dims");
+  in.require(rank(in.declared().shape) == 3, "it gives groups, their parts, and bins");
   return {in[1].dtype, in.value.shape};
 }
 

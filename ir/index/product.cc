@@ -39,7 +39,8 @@ ProductSizes::ProductSizes(const Graph& graph, const Value& matmul)
 int64_t distance_along(const Graph& graph, Id operand, int dim,
                        absl::FunctionRef<bool(Id)> is_stored) {
   const Shape& shape = graph[operand].shape;
-  Place here{0, shape[1] / 2, shape[2] / 2};
+  Place here(shape.size());
+  for (int each = 1; each < rank(shape); ++each) here[each] = shape[each] / 2;
   if (shape[dim] == 2) here[dim] = 0;
   Place next = here;
   if (shape[dim] > 1) next[dim] = here[dim] + 1;

@@ -1,6 +1,10 @@
 #include "ir/plan/visits.h"
 
+#include <absl/container/btree_set.h>
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
+#include <utility>
 
 namespace lazyfuse::ir {
 
@@ -23,6 +27,43 @@ Footprint trace_visit(IndexAlgebra& algebra, const Graph& graph, const Group& gr
     }
   }
   return footprint;
+}
+
+std::vector<Atom> atoms_of(const Index& variable, const Footprint& footprint,
+                           const IndexAlgebra& algebra) {
+  std::vector<Index> work = footprint.other_indices();
+  for (const Footprint::Read& read : footprint.reads()) work.push_back(read.at);
+  absl::flat_hash_set<int> seen;
+  std::vector<Atom> found;
+  while (!work.empty()) {
+    const Index index = std::move(work.back());
+    work.pop_back();
+    for (const Term& term : index.terms) {
+      if (!seen.insert(term.atom).second) continue;
+      const Atom& atom = algebra.atom(term.atom);
+      const Index::Terms& terms = atom.argument.terms;
+      if (terms.size() == 1 && terms[0].atom == variable.terms[0].atom) found.push_back(atom);
+      work.push_back(atom.argument);
+    }
+  }
+  return found;
+}
+
+Shape merged_dims(const Graph& graph, const Group& group) {
+  IndexAlgebra algebra;
+  const Index position = algebra.variable({0, group.elements - 1});
+  const Footprint footprint = trace_visit(algebra, graph, group, {position}, {group.elements});
+  absl::btree_set<int64_t, std::greater<>> strides{1};
+  for (const Atom& atom : atoms_of(position, footprint, algebra)) {
+    if (atom.kind == Atom::Kind::quotient && atom.argument == position)
+      strides.insert(atom.constant);
+  }
+  Shape dims;
+  int64_t outer_stride = group.elements;
+  for (const int64_t stride : strides) {
+    if (outer_stride % stride == 0) dims.push_back(std::exchange(outer_stride, stride) / stride);
+  }
+  return dims;
 }
 
 Shape common_extents(const Group& stencil) {

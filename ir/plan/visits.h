@@ -15,6 +15,13 @@ bool walks_domain(const Graph& graph, const Group& group, const Root& root);
 Footprint trace_visit(IndexAlgebra& algebra, const Graph& graph, const Group& group,
                       const Place& place, const Shape& shape);
 
+// The atoms that a kernel would compute from `variable` alone.
+std::vector<Atom> atoms_of(const Index& variable, const Footprint& footprint,
+                           const IndexAlgebra& algebra);
+
+// The domain with as few dims as its accesses need: dims that all of them treat as one are merged.
+Shape merged_dims(const Graph& graph, const Group& group);
+
 // So many blocks of a stencil share a multiprocessor, so that one loads while another computes.
 inline constexpr int kResidentStencils = 3;
 

@@ -17,6 +17,8 @@ namespace {
 using ir::Id;
 using ir::Op;
 
+constexpr int64_t kWorkToGather = 24;
+
 // One evaluation of a value. Two paths through different views evaluate it twice.
 struct Step {
   Id id;
@@ -79,6 +81,8 @@ class RootChooser {
         taps_(count_taps(graph)),
         stages_(count_stages(graph)),
         recurs_(find_recurrences(graph, uses_)),
+        is_factor_(find_factors(graph)),
+        is_term_(find_terms(graph)),
         is_nested_(ir::find_nested(graph)),
         in_square_(find_squares(graph)) {}
 
@@ -141,14 +145,32 @@ class RootChooser {
     const ir::Value& value = graph_[id];
     if (stays_in_nests(id)) return false;
     if (narrows(graph_, id) && follows_product(value.operands[0])) return true;
-    if (uses_[id] <= 1) return false;
+    if (uses_[id] <= 1) return trails_behind(id);
     if (rewrites_whole_base(id) || value.op == Op::reduce_range) return true;
+    // A reduction tests each tap against the border, and a stencil can stage what is stored.
+    if (value.op == Op::pad && is_term_[id] && !is_factor_[id] &&
+        is_worth_padding(value, taps_[id], target_))
+      return true;
     const bool is_step = recurs_[id] && reads_of(id) > kMostReadsInRecurrence;
     if (!computes(id)) return is_step && ir::is_splice(value.op);
     const int64_t bytes = bytes_read(id);
     return is_step || is_worth_storing(value, work_per_element(id), bytes) ||
            is_worth_passing_on(value, bytes, stages_[id]) ||
            (uses_[id] >= kMostUses && value.numel() > 1);
+  }
+
+  // Whether it collects something from many steps of a chain of maps. As one root at the end it
+  // would keep all those steps' values, and in parts it can run beside them.
+  bool trails_behind(Id id) const {
+    constexpr int64_t kMostMapsRead = 8;
+    const ir::Value& value = graph_[id];
+    const auto is_map = [&](const Step& step) {
+      const ir::Value& read = graph_[step.id];
+      return step.path == 0 && roots_.is_root[step.id] && ir::is_elementwise(read.op) &&
+             read.numel() == value.numel();
+    };
+    return ir::is_elementwise(value.op) && value.numel() > kMostElementsToShareLaunch &&
+           std::ranges::count_if(cones_[id], is_map) > kMostMapsRead;
   }
 
   void store_narrowest(Id id) {
@@ -307,7 +329,20 @@ class RootChooser {
       return cut(once);
     }
     times *= std::max<int64_t>(std::llround(taps_[expand]), 1);
-    if (is_worth_tabling(graph_[once], work_to_get(once), times, target_)) cut(once);
+    if (is_strided_row(expand) && is_worth_tabling(graph_[once], kWorkToGather, times, target_)) {
+      roots_.is_root[once] = true;
+    } else if (is_worth_tabling(graph_[once], work_to_get(once), times, target_)) {
+      cut(once);
+    }
+  }
+
+  // Whether each vector of a broadcast would have to gather its lanes.
+  bool is_strided_row(Id expand) const {
+    const Id once = graph_[expand].operands[0];
+    const int dim = ir::last_real_dim(graph_[expand].shape);
+    if (graph_[once].shape[dim] == 1 || is_factor_[expand]) return false;
+    const int64_t step = ir::distance_along(graph_, once, dim, [&](Id id) { return is_read(id); });
+    return step > ir::kMostInterleaved && step < graph_[once].numel() * kMostPieces;
   }
 
   // Whether it is a map of a reduction's results, as a batch norm's statistics are.
@@ -402,6 +437,8 @@ class RootChooser {
   const std::vector<double> taps_;
   const std::vector<int> stages_;
   const std::vector<bool> recurs_;
+  const std::vector<bool> is_factor_;
+  const std::vector<bool> is_term_;
   const std::vector<bool> is_nested_;
   const std::vector<bool> in_square_;
 };

@@ -33,6 +33,7 @@ class StencilFormer {
         graph_(plan.graph),
         target_(target),
         limits_(limits),
+        dims_(plan.groups.size()),
         maps_(plan.groups.size()),
         writer_(graph_.size(), -1),
         last_reader_(graph_.size(), -1),
@@ -41,6 +42,7 @@ class StencilFormer {
       const ir::Group& group = plan.groups[position];
       for (const Id id : group.reads) last_reader_[id] = position;
       if (!is_candidate(group, target)) continue;
+      dims_[position] = real_dims(graph_, group);
       for (const ir::Root& root : group.roots) {
         const bool is_whole = graph_[root.id].op != ir::Op::assemble;
         if (root.level == ir::Level::element && is_whole) writer_[root.id] = position;
@@ -56,8 +58,7 @@ class StencilFormer {
     std::vector<std::optional<ir::Group>> stencils(count);
     for (int first = count - 1; first >= 0; --first) {
       if (!is_candidate(plan_.groups[first], target_)) continue;
-      Map& map = maps_[first].emplace(real_dims(graph_, plan_.groups[first]),
-                                      work_of_map(graph_, plan_.groups[first], target_));
+      Map& map = maps_[first].emplace(work_of_map(graph_, plan_.groups[first], target_));
       seconds[first] = seconds[first + 1] + estimate(plan_, plan_.groups[first], target_).seconds();
       double ops = map.work.ops;
       for (int last = first + 1; last < std::min(count, first + kMostStages); ++last) {
@@ -86,7 +87,6 @@ class StencilFormer {
 
  private:
   struct Map {
-    Shape dims;
     Work work;
     std::map<int, std::vector<Tap>> taps_by_rank{};
   };
@@ -101,13 +101,14 @@ class StencilFormer {
   std::vector<Tap> taps(int position, int first, int rank) {
     const auto shape_of = [&](Id id) -> std::optional<Shape> {
       if (writer_[id] < std::max(0, position - kMostStages)) return std::nullopt;
-      const Shape dims = real_dims(graph_, plan_.groups[writer_[id]]);
+      const Shape& dims = dims_[writer_[id]];
       return ir::rank(dims) >= rank ? std::optional(with_rank(dims, rank)) : std::nullopt;
     };
     Map& map = *maps_[position];
     const auto [entry, is_new] = map.taps_by_rank.try_emplace(rank);
     if (is_new) {
-      entry->second = taps_of(graph_, plan_.groups[position], with_rank(map.dims, rank), shape_of);
+      entry->second =
+          taps_of(graph_, plan_.groups[position], with_rank(dims_[position], rank), shape_of);
     }
     std::vector<Tap> inside = entry->second;
     std::erase_if(inside, [&](const Tap& tap) { return writer_[tap.source] < first; });
@@ -135,7 +136,7 @@ class StencilFormer {
   std::optional<ir::Group> join(int first, int last) {
     int rank = ir::kMaxRank;
     for (int position = first; position <= last; ++position) {
-      rank = std::min(rank, ir::rank(maps_[position]->dims));
+      rank = std::min(rank, ir::rank(dims_[position]));
     }
     ir::Group stencil;
     stencil.kernel_shape = ir::KernelShape::stencil;
@@ -144,8 +145,8 @@ class StencilFormer {
     absl::btree_set<Id> reads;
     for (int position = first; position <= last; ++position) {
       if (!can_read_stages(plan_.groups[position], stencil)) return std::nullopt;
-      ir::Stage& stage = stencil.stages.emplace_back(plan_.groups[position],
-                                                     with_rank(maps_[position]->dims, rank));
+      ir::Stage& stage =
+          stencil.stages.emplace_back(plan_.groups[position], with_rank(dims_[position], rank));
       for (ir::Root& root : stage.map.roots) {
         root.stored = last_reader_[root.id] > last || is_output_[root.id];
         if (last_reader_[root.id] <= last) root.reason = ir::Reason::requested;
@@ -177,7 +178,9 @@ class StencilFormer {
   const ir::Graph& graph_;
   const ir::Target& target_;
   const CodeLimits& limits_;
-  std::vector<std::optional<Map>> maps_;  // For each group that may be a stage.
+  // These are for each group that may be a stage.
+  std::vector<Shape> dims_;
+  std::vector<std::optional<Map>> maps_;
   // These give groups by their positions, for each value.
   std::vector<int> writer_;  // If that computes it element by element.
   std::vector<int> last_reader_;

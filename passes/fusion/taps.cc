@@ -63,6 +63,14 @@ Shape real_dims(const ir::Graph& graph, const ir::Group& map) {
     }
     if (ir::numel(real) == map.elements && real.size() > best.size()) best = real;
   }
+  // Pixels may be flattened, as a convolution's are, while their taps still go by rows.
+  constexpr int64_t kShortestRow = 16;
+  const int64_t row = ir::merged_dims(graph, map)[-1];
+  if (best.size() > 0 && best.size() < ir::kMaxRank && row >= kShortestRow && row < best[-1] &&
+      best[-1] % row == 0) {
+    best[-1] /= row;
+    best.push_back(row);
+  }
   return best;
 }
 

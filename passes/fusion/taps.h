@@ -21,7 +21,7 @@ struct Tap {
   std::vector<Drift> drifts;
 };
 
-// A map's domain without its dims of extent 1.
+// A map's domain without its dims of extent 1, and with the rows that its taps go by.
 Shape real_dims(const ir::Graph& graph, const ir::Group& map);
 
 // The reads of a map whose domain is seen in `shape`. It leaves out each value for which

@@ -1,10 +1,12 @@
 #include "passes/fusion/uses.h"
 
 #include <absl/container/inlined_vector.h>
+#include <absl/functional/function_ref.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "ir/index/product.h"
 #include "passes/cost_model.h"
 
 namespace lazyfuse::passes {
@@ -45,6 +47,18 @@ Tap through(const ir::Graph& graph, Id id, Tap tap) {
   }
   tap.path = tap.path * 0x9e3779b97f4a7c15 + id + 1;
   return tap;
+}
+
+// Whether each value goes into one of the readers, through ops that pass it on.
+std::vector<bool> find_operands(const ir::Graph& graph,
+                                absl::FunctionRef<bool(const ir::Value&)> is_reader,
+                                bool (*passes_on)(Op)) {
+  std::vector<bool> found(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    if (!is_reader(graph[id]) && !(found[id] && passes_on(graph[id].op))) continue;
+    for (const Id operand : graph[id].operands) found[operand] = true;
+  }
+  return found;
 }
 
 }  // namespace
@@ -89,6 +103,22 @@ std::vector<double> count_taps(const ir::Graph& graph) {
     }
   }
   return counts;
+}
+
+std::vector<bool> find_factors(const ir::Graph& graph) {
+  return find_operands(
+      graph, [](const ir::Value& value) { return ir::is_tiled_product(value.op); },
+      [](Op op) { return ir::is_movement(op) || op == Op::cast; });
+}
+
+std::vector<bool> find_terms(const ir::Graph& graph) {
+  const auto walks_terms = [&](const ir::Value& value) {
+    if (value.op == Op::unfold) return true;
+    return ir::is_reduction(value.op) && value.numel() > 1 &&
+           graph[value.operands[0]].numel() > ir::kMostInterleaved * value.numel();
+  };
+  return find_operands(graph, walks_terms,
+                       [](Op op) { return ir::is_movement(op) || ir::is_elementwise(op); });
 }
 
 std::vector<bool> find_squares(const ir::Graph& graph) {

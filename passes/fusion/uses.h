@@ -19,6 +19,12 @@ std::vector<int> count_uses(const ir::Graph& graph);
 // operand of a 3 by 3 filter, however that is spelled. It is 1 or less where there is no stencil.
 std::vector<double> count_taps(const ir::Graph& graph);
 
+// Whether a tiled product reads each value, through views and casts alone.
+std::vector<bool> find_factors(const ir::Graph& graph);
+
+// Whether windows, or a reduction of rows or columns, read each value, through views and maps.
+std::vector<bool> find_terms(const ir::Graph& graph);
+
 // At how many stages each value is needed, up to a few. A product, scan, sort or scatter ends a
 // stage, so readers at two stages cannot share a kernel.
 std::vector<int> count_stages(const ir::Graph& graph);

@@ -19,8 +19,18 @@ using ir::Value;
 // Such a product uses each element of its larger operand too seldom to repay a tile.
 bool is_thin(const ProductSizes& sizes) {
   const int64_t shorter = std::min(sizes.rows, sizes.columns);
-  return shorter <= 2 || sizes.rows * sizes.columns <= 32 || sizes.inner == 1 ||
-         shorter * sizes.inner <= kMostPieces;
+  const bool are_many_and_tiny =
+      sizes.batch >= 256 && sizes.rows * sizes.columns <= 128 && sizes.inner <= kMostPieces;
+  return are_many_and_tiny || shorter <= 2 || sizes.rows * sizes.columns <= 32 ||
+         sizes.inner == 1 || shorter * sizes.inner <= kMostPieces;
+}
+
+// The least tile for tensor cores is 64 by 64. A large batch of smaller matrices does better
+// without.
+bool fills_tiles(const ProductSizes& sizes, const ir::Target& target) {
+  const bool is_small = std::max({sizes.rows, sizes.inner, sizes.columns}) <= 32;
+  return !is_thin(sizes) &&
+         !(is_small && target.is_gpu() && sizes.batch > 8 * target.multiprocessors);
 }
 
 // An order of {batch, rows, inner, columns} that ends with the dim along which the larger operand
@@ -110,7 +120,7 @@ void narrow_factors(ir::Plan& plan, const ir::Target& target) {
   if (!contains(plan.graph, Op::matmul)) return;
   std::vector<Id> twins;
   rewrite(plan, [&](GraphBuilder& graph, Id id, Value value) {
-    if (value.op == Op::matmul && !is_thin(ProductSizes(plan.graph, plan.graph[id]))) {
+    if (value.op == Op::matmul && fills_tiles(ProductSizes(plan.graph, plan.graph[id]), target)) {
       const Id a = twins[value.operands[0]];
       const Id b = twins[value.operands[1]];
       if (a != ir::kNone && b != ir::kNone && graph[a].dtype == graph[b].dtype &&

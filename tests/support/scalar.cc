@@ -62,7 +62,9 @@ T library_math(Op op, T x, T y) {
     case Op::erf: return std::erf(x);
     case Op::erfc: return std::erfc(x);
     case Op::lgamma: return std::lgamma(x);
-    case Op::pow: return std::pow(x, y);
+    case Op::pow:  // libm's may be half an ulp off, where a kernel's products are not.
+      if (y == 2) return x * x;
+      return y == 3 ? static_cast<T>(static_cast<__float128>(x) * x * x) : std::pow(x, y);
     case Op::atan2: return std::atan2(x, y);
     default: ir::fail("this op takes no floats");
   }

@@ -1,10 +1,11 @@
 // Chooses how a map is walked: in tiles if it transposes, and else in rows.
 #include "codegen/shapes/shapes.h"
+#include "ir/plan/visits.h"
 
 namespace lazyfuse::codegen {
 
 ir::Launch lower_map(const Job& job, int lanes) {
-  const Shape dims = merged_dims(job);
+  const Shape dims = ir::merged_dims(job.graph(), job.group);
   if (const std::optional<Transposition> transposition = find_transposition(job, dims)) {
     return lower_transpose(job, *transposition, lanes);
   }

@@ -1,5 +1,7 @@
 // A stencil's block takes a tile, and runs each stage over its region of that. What later stages
 // read stays in shared memory. Regions overlap, and only the tile itself is stored or reduced.
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 
 #include "codegen/parts/writer.h"
@@ -154,12 +156,17 @@ class StencilKernel {
   }
 
   // Each value for all elements before the next value, so that what they share is soon done with.
+  // A value comes just before its first user, so that few wait in registers.
   void compute_abreast(const std::vector<Cell>& cells) {
-    for (const ir::Id id : stage_->map.values) {
+    absl::flat_hash_set<ir::Id> seen;
+    const auto compute = [&](const auto& self, ir::Id id) -> void {
       const ir::Value& value = job_.graph()[id];
-      if (!ir::is_elementwise(value.op) || value.numel() != stage_->map.elements) continue;
+      if (!std::ranges::binary_search(stage_->map.values, id) || !seen.insert(id).second) return;
+      for (const ir::Id operand : value.operands) self(self, operand);
+      if (!ir::is_elementwise(value.op) || value.numel() != stage_->map.elements) return;
       for (const Cell& cell : cells) value_at(id, cell);
-    }
+    };
+    for (const ir::Root& root : stage_->map.roots) compute(compute, root.id);
   }
 
   Val value_at(ir::Id id, const Cell& cell) {

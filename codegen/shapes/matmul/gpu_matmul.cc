@@ -27,7 +27,7 @@ Patch choose_patch(const Job& job) {
   const Shape& shape = job.graph()[job.group.leader].shape;
   const auto patch = [&](int most) {
     const auto share = [&](int64_t extent) {
-      if (extent <= kSide) return 1;
+      if (extent <= 2 * kSide) return static_cast<int>(ir::ceil_div(extent, kSide));
       return extent <= int64_t{kSide} * kLanes ? kLanes : most;
     };
     return Patch{share(shape[1]), share(shape[2])};

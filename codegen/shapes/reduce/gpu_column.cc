@@ -80,7 +80,7 @@ class ColumnKernel {
   }
 
   void walk_pass(int pass, const Index& result, Val valid) {
-    const int unroll = std::clamp(16 / lanes_, 1, 8);
+    const int unroll = std::clamp(std::min(16, elements_in_registers(job_, rows_)) / lanes_, 1, 8);
     const Val end = select(valid, end_row_, 0);
     const auto cell = [&](Val row, std::optional<Val> is_inside) {
       const Index along = writer_.indexer.variable(row, {0, rows_.length - 1});

@@ -29,11 +29,20 @@ struct Schedule {
   bool streams = false;  // Results go past a CPU's caches.
 };
 
+// Whether a thread had better hold half as many elements, in a team that is twice as large.
+bool is_crowded(const Job& job, const ir::Rows& rows, int elements) {
+  return elements > elements_in_registers(job, rows) && rows.length <= elements / 2 * kBlockThreads;
+}
+
 void choose_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) {
   const int64_t vectors = ceil_div(schedule.interior.count() / schedule.lanes, rows.parts);
   schedule.unroll = schedule.has_column_sums ? std::max(1, 8 / schedule.lanes)
                                              : std::clamp(16 / schedule.lanes, 1, 4);
   const int largest_team = schedule.has_column_sums ? 1024 : 512;
+  while (schedule.has_column_sums && schedule.unroll > 1 &&
+         is_crowded(job, rows, schedule.unroll * schedule.lanes)) {
+    schedule.unroll /= 2;
+  }
   if (is_latency_bound(job) && vectors <= kBlockThreads) schedule.unroll = 1;
   schedule.team = power_of_two(ceil_div(vectors, schedule.unroll), 2048);
   schedule.in_registers =
@@ -59,7 +68,8 @@ Schedule choose_schedule(const Job& job, const ir::Rows& rows, int lanes) {
     const bool is_whole = schedule.interior.count() == rows.length;
     schedule.ragged = !is_whole || rows.length % lanes != 0;
     const bool straddles_runs = rows.inner != rows.length && rows.inner % lanes != 0;
-    if (straddles_runs) return choose_schedule(job, rows, lanes / 2);
+    if (straddles_runs || (schedule.has_column_sums && is_crowded(job, rows, lanes)))
+      return choose_schedule(job, rows, lanes / 2);
     if (schedule.ragged && (schedule.has_column_sums || schedule.interior.count() < 2 * lanes)) {
       return choose_schedule(job, rows, 1);
     }
@@ -136,8 +146,8 @@ class RowKernel {
   int resident_blocks() const {
     const int64_t sums =
         std::ranges::count(job_.group.roots, ir::Level::column_sum, &ir::Root::level);
-    const bool is_crowded = std::ssize(dense_reads(job_, rows_)) + 2 * sums > 12;
-    return std::max((is_crowded ? 512 : 1024) / schedule_.threads, 1);
+    const bool would_spill = std::ssize(dense_reads(job_, rows_)) + 2 * sums > 12;
+    return std::max((would_spill ? 512 : 1024) / schedule_.threads, 1);
   }
 
   static Val both(std::optional<Val> a, Val b) { return a ? *a & b : b; }

@@ -107,7 +107,7 @@ Tensor bitcast(In x, DType dtype);
 Tensor maximum(Operand a, Operand b);
 Tensor minimum(Operand a, Operand b);
 
-/// Integers stay integers and wrap. For floats, `square` and `sqrt` are much faster than this.
+/// Integers stay integers and wrap. For floats, `sqrt` is much faster than a power of 0.5.
 Tensor pow(Operand base, Operand exponent);
 
 /// The quotient rounded down, and the remainder that goes with it, which takes the sign of `b`.

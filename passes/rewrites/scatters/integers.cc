@@ -10,11 +10,11 @@ using ir::Id;
 using ir::Op;
 using ir::Value;
 
-Id scatter_by_parts(GraphBuilder& graph, const Value& scatter, int64_t count) {
-  const Id parts = graph.add(Op::scatter_parts, scatter, {count, scatter.numel()},
+Id scatter_by_parts(GraphBuilder& graph, const Value& scatter, const Shape& shape) {
+  const Id parts = graph.add(Op::scatter_parts, scatter, shape,
                              {scatter.operands[1], scatter.operands[2]}, scatter.attributes);
   const Id whole =
-      graph.infer(Op::reduce, scatter, {parts}, ir::Reduce{scatter.combine(), ir::only(0)});
+      graph.infer(Op::reduce, scatter, {parts}, ir::Reduce{scatter.combine(), ir::only(1)});
   const Id shaped = graph.add(Op::reshape, scatter, scatter.shape, {whole});
   return graph.infer(scatter.combine(), scatter, {scatter.operands[0], shaped});
 }
@@ -22,8 +22,11 @@ Id scatter_by_parts(GraphBuilder& graph, const Value& scatter, int64_t count) {
 }  // namespace
 
 Id scatter_integers(GraphBuilder& graph, const Value& scatter, const ir::Target& target) {
-  const int64_t parts = parts_for(scatter, graph[scatter.operands[1]].numel(), target);
-  return parts < 2 ? graph.add(scatter) : scatter_by_parts(graph, scatter, parts);
+  // Where all the bins do not fit a block, those of one item of a batch may.
+  const int64_t groups = scatter.bytes() <= ir::kOwnBinBytes ? 1 : scatter.shape[0];
+  const int64_t parts = parts_for(scatter, groups, graph[scatter.operands[1]].numel(), target);
+  if (parts == 0 || groups * parts < 2) return graph.add(scatter);
+  return scatter_by_parts(graph, scatter, {groups, parts, scatter.numel() / groups});
 }
 
 // Floats are in the order of their bits, once those of the negative ones are turned over.

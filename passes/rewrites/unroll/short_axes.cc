@@ -58,8 +58,10 @@ class ShortAxes {
   }
 
  private:
-  // Each of its sources' elements goes into several of its own, as in pairs or windows.
-  bool repeats(Id id) const { return graph_[id].numel() >= 2 * origins_[id].source_elements; }
+  // Into how many of its elements each of its sources' goes: several, for pairs or windows.
+  int64_t repeats(Id id) const {
+    return graph_[id].numel() / std::max<int64_t>(origins_[id].source_elements, 1);
+  }
 
   bool is_short(Id id, const Shape& shape, int dim) const {
     return shape[dim] <=
@@ -207,8 +209,7 @@ class ShortAxes {
   void trace_sort(Id id) {
     const Value& keys = graph_[graph_[id].operands[0]];
     const auto [dim, length, kept] = graph_[id].as<ir::Runs>();
-    const bool is_window = found_[graph_[id].operands[0]].pieces.counts[dim] == length;
-    if (length != keys.shape[dim] || (length > ir::kMaxConcat && !is_window)) return;
+    if (length != keys.shape[dim] || length > kMostPieces) return;
     if (keys.dtype == uint64 || !pays_to_unroll(keys, target_)) return;
     found_[id].terms = Pieces::one(ir::rank(keys.shape));
     cut(found_[id].terms, keys.shape, dim, length);
@@ -245,7 +246,7 @@ class ShortAxes {
         if (!ir::is_tiled_product(value.op) && !is_cpu_scatter) continue;
         while (ir::is_kind<ir::OpKind::view>(graph_[id].op) || widens(graph_, id))
           id = graph_[id].operands[0];
-        if (origins_[id].takes_work && (is_cpu_scatter || !repeats(id))) assemble(id);
+        if (origins_[id].takes_work && (is_cpu_scatter || repeats(id) < 2)) assemble(id);
       }
     }
   }

@@ -149,7 +149,8 @@ class Unroller {
 
   // Pieces are numbered in the order of memory, which a reshape keeps.
   std::optional<Id> reshaped_part(Id id, int piece, const Window& window) {
-    const Value& value = old_[id];
+    Value value = old_[id];
+    value.piece = static_cast<uint8_t>(piece + 1);
     const Id operand = value.operands[0];
     const Shape& from = old_[operand].shape;
     const Pieces& own = found_[id].pieces;

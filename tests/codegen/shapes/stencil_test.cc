@@ -114,5 +114,11 @@ TEST(Stencil, IsChosenWhereItSavesTime) {
   EXPECT_THAT(plan_of(far, "sm_90"), Not(HasSubstr("stencil")));
 }
 
+TEST(Stencil, KeepsToRowsThatWereFlattened) {
+  const Tensors small{flatten(blurred(noise({133, 70}))) * 2};
+  EXPECT_GT(count_kernels(ir::KernelShape::stencil, small, kTinyGpu), 0);
+  expect_fused_equals_unfused(small, kTinyGpu);
+}
+
 }  // namespace
 }  // namespace lazyfuse::testing

@@ -272,5 +272,22 @@ TEST(Fusion, StoresNoPositionsToWarpAFewChannels) {
   EXPECT_EQ(gpu_launches({y, slopes}), 2);
 }
 
+TEST(Fusion, WhatCountsEveryStepOfAChainRunsBesideIt) {
+  const Tensor real = randn({4096, 1024});
+  const Tensor imaginary = randn({4096, 1024});
+  eval(real, imaginary);
+  Tensor a = real;
+  Tensor b = imaginary;
+  Tensor steps = zeros_like(real);
+  for (int i = 0; i < 50; ++i) {
+    const Tensor is_inside = a * a + b * b < 4;
+    steps += is_inside.to(float32);
+    const Tensor next = a * a - b * b + real;
+    b = where(is_inside, 2 * a * b + imaginary, b);
+    a = where(is_inside, next, a);
+  }
+  EXPECT_EQ(gpu_launches({steps}), 1);
+}
+
 }  // namespace
 }  // namespace lazyfuse::testing

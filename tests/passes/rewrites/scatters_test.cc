@@ -183,5 +183,19 @@ TEST(FloatScatters, AddALongSortedRunAsATree) {
   }
 }
 
+TEST(IntegerScatters, EachItemOfABatchHasBinsOfItsOwn) {
+  for (const int64_t values : {16384, 16387}) {
+    for (const Combine combine : {Combine::add, Combine::max}) {
+      const Tensor counts = scatter(choices({3, 5000}, 9, int32), 1, choices({3, values}, 5000),
+                                    choices({3, values}, 100, int32), combine);
+      EXPECT_THAT(explain({counts}, {.target = "sm_90"}).text(),
+                  ::testing::ContainsRegex("scatter_parts.*int32\\[3, 1, 5000\\]"));
+      expect_correct({counts});
+    }
+  }
+  const Tensor index = choices({7, 20001}, 2000);
+  expect_correct({scatter_add(zeros({7, 2000}, {.dtype = int32}), 1, index, 1)});
+}
+
 }  // namespace
 }  // namespace lazyfuse::testing

@@ -166,5 +166,87 @@ TEST(Unroll, ABadIndexInAPieceIsReported) {
                IndexError);
 }
 
+TEST(Unroll, DistancesToATableAreNotStored) {
+  for (const int64_t features : {5, 16}) {
+    const auto distances = [](const Tensors& x) {
+      return sum(square(x[0](Slice{}, newaxis) - x[1]), 2);
+    };
+    const Program program = [&](int64_t rows) {
+      return with_vjp([&](const Tensors& x) { return logsumexp(-distances(x), 1); },
+                      {normals({rows / 8, features}), normals({24, features})});
+    };
+    expect_right(program);
+    for (const char* target : {"sm_90", "cpu"}) {
+      const Tensor nearest =
+          argmin(distances({normals({1 << 18, features}), normals({24, features})}), 1);
+      const Report report = explain({nearest}, {.target = target});
+      // The first turns the table around, so that a vector takes neighbouring entries.
+      ASSERT_EQ(report.kernels.size(), 2) << report;
+      EXPECT_EQ(report.kernels[0].bytes_written, 24 * features * 4);
+    }
+  }
+}
+
+TEST(Unroll, AFewOfTheLargestAreFoundInTheKernelOfTheirRows) {
+  for (const int64_t count : {1, 3, 16}) {
+    expect_right_in(
+        1, [&](int64_t rows) { return Tensors{topk(abs(normals({rows, 33})), count).indices}; });
+  }
+}
+
+TEST(Unroll, AFewOfTheLeastKeepTheOrderOfTies) {
+  const Values edges{0.0, -0.0, 1, 1, -1, kInf, -kInf, kNan, kNan, 255, -128};
+  for (const DType dtype : {float32, bfloat16, int32, uint8, float64}) {
+    for (const bool largest : {false, true}) {
+      expect_right([&](int64_t rows) {
+        const Tensor keys = vector_of(edges)(choices({rows / 8, 20}, std::ssize(edges))).to(dtype);
+        return leaves(topk(keys, 9, {.largest = largest}),
+                      topk(transpose(keys), 2, {.dim = 0, .largest = largest}));
+      });
+    }
+  }
+}
+
+TEST(Unroll, ManyTinyMatricesTakeNoTiles) {
+  const Program program = [](int64_t rows) {
+    return with_vjp([](const Tensors& x) { return matmul(x[0], x[1]); },
+                    {normals({256 + rows % 2, 8, 7}), normals({256 + rows % 2, 7, 9})});
+  };
+  expect_right(program);
+  EXPECT_THAT(plan_on("sm_90", program), Not(HasSubstr("matmul over")));
+}
+
+TEST(Unroll, AWideFilterOfEachChannelReadsItsBorderFromMemory) {
+  const auto filtered = [](int64_t window) -> Program {
+    return [window](int64_t rows) {
+      const auto depthwise = [&](const Tensors& x) {
+        return conv2d(x[0], x[1], {.padding = window / 2, .groups = 2});
+      };
+      return with_vjp(depthwise,
+                      {normals({rows / 256, 2, 12, 12}), normals({2, 1, window, window})});
+    };
+  };
+  expect_right(filtered(7));
+  EXPECT_THAT(plan_on("sm_90", filtered(7)), HasSubstr(": map_pad\n"));
+  EXPECT_THAT(plan_on("sm_90", filtered(3)), Not(HasSubstr(": map_pad\n")));
+}
+
+TEST(Unroll, AWideFilterTakesAllItsTapsFromAStagedImage) {
+  const Tensor images = randn({8, 3, 1024, 1024});
+  const Tensor filters = randn({3, 1, 5, 5});
+  eval(images, filters);
+  const Report report =
+      explain({conv2d(images, filters, {.padding = 2, .groups = 3})}, {.target = "sm_90"});
+  ASSERT_EQ(report.kernels.size(), 1);
+  EXPECT_EQ(report.kernels[0].name, "stencil_pad_unfold_mul_add");
+  EXPECT_THAT(report.text(), ::testing::ContainsRegex("in tiles of [0-9]+ by [0-9]+ by [0-9]+"));
+}
+
+TEST(Unroll, TheMedianOfAStackOfImagesIsOneMap) {
+  expect_right_in(1, [](int64_t rows) {
+    return Tensors{sort(normals({25, rows / 4}), {.dim = 0}).values(12)};
+  });
+}
+
 }  // namespace
 }  // namespace lazyfuse::testing
