@@ -36,10 +36,30 @@ Sliding sliding_of(const Call& call, int axes, const Shape& window, const PoolOp
   return sliding;
 }
 
+// Windows that overlap much are pooled along one axis after the other, which takes the sum of their
+// sides and not the product. The last axis comes first, so that a tie goes to the same element.
+std::vector<Sliding> passes_of(const Sliding& sliding) {
+  constexpr double kFewestOverlaps = 25;
+  double overlaps = 1;
+  for (int axis = 0; axis < sliding.axes(); ++axis) {
+    overlaps *= static_cast<double>(sliding.size[axis]) / static_cast<double>(sliding.stride[axis]);
+  }
+  if (overlaps < kFewestOverlaps) return {sliding};
+  std::vector<Sliding> passes;
+  for (int axis = sliding.axes() - 1; axis >= 0; --axis) {
+    Sliding& pass = passes.emplace_back(sliding);
+    for (int other = 0; other < sliding.axes(); ++other) {
+      if (other == axis) continue;
+      pass.size[other] = pass.stride[other] = pass.dilation[other] = 1;
+      pass.padding[other] = 0;
+    }
+  }
+  return passes;
+}
+
 // One number for each window, as images like `x`.
-Tensor finish_pool(const Expr& pooled, const Expr& x, int axes) {
-  return Call::finish(
-      reshape(pooled, replace_last(x->shape, axes, last_dims(pooled->shape, axes))));
+Expr as_images(const Expr& pooled, const Expr& x, int axes) {
+  return reshape(pooled, replace_last(x->shape, axes, last_dims(pooled->shape, axes)));
 }
 
 // A replicated border repeats only elements of the same window, and keeps their order. That does
@@ -47,15 +67,17 @@ Tensor finish_pool(const Expr& pooled, const Expr& x, int axes) {
 Tensor max_pool(const char* op, int axes, const In& x, const Shape& window,
                 const PoolOptions& options) {
   Call call(op, x);
-  const Expr images = take_images(call, x, axes);
-  const Sliding sliding = sliding_of(call, axes, window, options);
-  const Expr all = std::ranges::max(sliding.dilation) == 1
-                       ? windows(call, images, sliding, ir::Border::replicate)
-                       : windows(call, images, sliding, ir::Border::constant,
-                                 scalar(ir::neutral_element(Op::max, images->dtype), images->dtype,
-                                        images->device));
-  const Tensor largest = max_with_indices({wrap(all.node), Access::where(x)}, 1).values;
-  return finish_pool({node_of(largest)}, images, axes);
+  Expr images = take_images(call, x, axes);
+  for (const Sliding& sliding : passes_of(sliding_of(call, axes, window, options))) {
+    const Expr all = std::ranges::max(sliding.dilation) == 1
+                         ? windows(call, images, sliding, ir::Border::replicate)
+                         : windows(call, images, sliding, ir::Border::constant,
+                                   scalar(ir::neutral_element(Op::max, images->dtype),
+                                          images->dtype, images->device));
+    const Tensor largest = max_with_indices({wrap(all.node), Access::where(x)}, 1).values;
+    images = as_images({node_of(largest)}, images, axes);
+  }
+  return Call::finish(images);
 }
 
 // How many elements of each window count, with dims of 1 for the planes and the window.
@@ -79,16 +101,18 @@ Tensor avg_pool(const char* op, int axes, const In& x, const Shape& window,
                 const PoolOptions& options) {
   Call call(op, x);
   const Expr given = take_images(call, x, axes);
-  const Expr images = to_compute(given);
-  const Sliding sliding = sliding_of(call, axes, window, options);
-  const Expr all = windows(call, images, sliding, ir::Border::constant);
-  Expr means = mean_of_any(all, only(1));
-  if (options.ceil_mode || !options.count_padding) {
-    const Expr counts = count_in_windows(call, images, sliding, options.count_padding);
-    const Expr whole = scalar(static_cast<double>(all->shape[1]), images);
-    means = means * broadcast(whole / counts, means->shape);
+  Expr images = to_compute(given);
+  for (const Sliding& sliding : passes_of(sliding_of(call, axes, window, options))) {
+    const Expr all = windows(call, images, sliding, ir::Border::constant);
+    Expr means = mean_of_any(all, only(1));
+    if (options.ceil_mode || !options.count_padding) {
+      const Expr counts = count_in_windows(call, images, sliding, options.count_padding);
+      const Expr whole = scalar(static_cast<double>(all->shape[1]), images);
+      means = means * broadcast(whole / counts, means->shape);
+    }
+    images = as_images(means, images, axes);
   }
-  return finish_pool(cast(means, floating(given->dtype)), given, axes);
+  return Call::finish(cast(images, floating(given->dtype)));
 }
 
 }  // namespace

@@ -251,7 +251,8 @@ TEST(Conv2d, TakesOneImageOrNone) {
 TEST(Pools, ValuesAndGradients) {
   const Shape images{2, 2, 7, 9};
   for (const Sliding& sliding : {Sliding{{2, 2}, {2, 2}, {0, 0}}, Sliding{{3, 3}, {2, 1}, {1, 1}},
-                                 Sliding{{2, 4}, {3, 2}, {1, 2}}}) {
+                                 Sliding{{2, 4}, {3, 2}, {1, 2}}, Sliding{{5, 5}, {1, 1}, {2, 1}},
+                                 Sliding{{7, 8}, {2, 1}, {3, 4}}}) {
     for (const bool is_max : {true, false}) {
       SCOPED_TRACE(::testing::Message() << sliding.window << (is_max ? " max" : " average"));
       const auto pool = [&](const Tensors& a) {
@@ -285,6 +286,20 @@ TEST(Pools, TheFirstMaximumGetsTheGradientAndPaddingNeverDoes) {
   EXPECT_THAT(gradient(tensor({{1., 5.}, {5., 5.}}), {}), ElementsAre(0, 1, 0, 0));
   const Tensor lowest = full({2, 2}, -std::numeric_limits<float>::infinity());
   EXPECT_THAT(gradient(lowest, {.stride = {1}, .padding = {1}}), ElementsAre(4, 2, 2, 1));
+}
+
+TEST(Pools, AWideWindowTakesAnAxisAtATimeAndStillItsFirstMaximum) {
+  Tensor image = zeros({1, 5, 5});
+  for (const auto& [row, column] : {std::pair(1, 3), {1, 4}, {2, 0}}) {
+    image = slice_assign(image, {0, row, column}, 1);
+  }
+  const auto f = [](const Tensor& x) { return sum(max_pool2d(x, {5}, {.stride = 1})); };
+  EXPECT_TRUE(equal(grad(f)(image), slice_assign(zeros_like(image), {0, 1, 3}, 1)));
+  const Tensor inside =
+      avg_pool2d(ones({1, 6, 7}), {5}, {.stride = 1, .padding = 2, .count_padding = false});
+  EXPECT_TRUE(allclose(inside, ones({1, 6, 7})));
+  const Tensor blurred = avg_pool2d(normals({1, 64, 64}), {15}, {.stride = 1});
+  EXPECT_THAT(explain({blurred}).text(), ::testing::Not(::testing::HasSubstr("[1, 225, ")));
 }
 
 TEST(Pools, NanWinsAndIntegersStayExact) {
