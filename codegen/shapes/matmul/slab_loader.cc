@@ -65,10 +65,18 @@ void SlabLoader::unload(Val start, Take take) const {
   });
 }
 
+// Copies pass the first cache. Under a thin factor most would ask the second for the same few
+// lines.
 void SlabLoader::hand_over_copies(Val start, Take take) const {
+  const bool is_thin = factor_.extent < factor_.side;
   for (int n = 0; n < std::ssize(fetched_); ++n) {
     const Spot at = spot(n);
-    take(at, select(start + inner_of(at) < factor_.inner_end, fetched_[n], 0));
+    Val is_wanted = start + inner_of(at) < factor_.inner_end;
+    if (is_thin) {
+      const Val outer = factor_.along_inner ? at.line + at.more_lines : at.along + at.more_along;
+      is_wanted = is_wanted & (factor_.first + outer < b_.size(factor_.extent));
+    }
+    take(at, select(is_wanted, fetched_[n], 0));
   }
 }
 

@@ -53,9 +53,11 @@ Schedule choose_group_schedule(const Job& job) {
   const auto time = [&](const Choice& choice) {
     const int64_t tiles = matmul.shape[0] * ir::ceil_div(matmul.shape[1], choice.schedule.rows) *
                           ir::ceil_div(matmul.shape[2], choice.schedule.columns);
-    return static_cast<double>(ir::ceil_div(tiles, job.target.multiprocessors)) *
-           (static_cast<double>(slabs) * choice.for_slab +
-            choice.for_tile * (1 + 0.1 * static_cast<double>(ops)));
+    const auto waves = static_cast<double>(ir::ceil_div(tiles, job.target.multiprocessors));
+    // A block without others beside it waits a microsecond for the slabs that it asks for.
+    const double for_slab = std::max(waves * choice.for_slab, 1.0 / choice.schedule.pipeline.ahead);
+    return static_cast<double>(slabs) * for_slab +
+           waves * choice.for_tile * (1 + 0.1 * static_cast<double>(ops));
   };
   return std::ranges::min(kChoices, {}, time).schedule;
 }

@@ -104,12 +104,12 @@ TEST(TensorCores, EveryTileOfWarpGroups) {
   bool by_rows = false;
   for (const auto& [size, tile] : {std::pair{Shape{120, 712, 248}, std::pair{128, 256}},
                                    {{104, 200, 120}, {128, 128}},
-                                   {{120, 264, 40}, {128, 64}},
-                                   {{56, 136, 104}, {64, 128}},
+                                   {{248, 264, 40}, {128, 64}},
+                                   {{56, 136, 232}, {64, 128}},
                                    {{24, 328, 40}, {64, 64}}}) {
     by_rows = !by_rows;
     const Tensor a = matrix(size[0], size[1], bfloat16, by_rows);
-    const Tensor b = matrix(size[1], size[2], bfloat16, size[0] == 120);
+    const Tensor b = matrix(size[1], size[2], bfloat16, size[0] >= 120);
     const Tensor product = wide_product(a, b);
     EXPECT_EQ(group_tile(product, small), tile);
     const auto [graph, feed] = snapshot({product});
