@@ -38,6 +38,27 @@ bool follow_from(const ir::Graph& graph, Id keys, Id x) {
   return true;
 }
 
+// Merging drops keys only once its runs are longer than what is kept, so for many it saves little.
+bool suits_digits(const ir::Graph& graph, const Value& value, const ir::Target& target) {
+  if (value.op != Op::argsort) return false;
+  const auto& runs = value.as<ir::Runs>();
+  const ir::Lines lines(graph[value.operands[0]].shape, runs.dim);
+  const int64_t on_chip = ir::most_sort_slots(target);
+  return lines.inner == 1 && lines.length <= INT32_MAX && lines.length > on_chip &&
+         runs.kept >= on_chip && digits_pay(lines, count_digits(graph, value.operands[0]), target);
+}
+
+// Digits give no part of an order without the rest.
+void sort_whole_lines(ir::Plan& plan, const ir::Target& target) {
+  rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
+    if (!suits_digits(plan.graph, plan.graph[id], target)) return graph.add(value);
+    const auto [dim, length, kept] = value.as<ir::Runs>();
+    const Id order = graph.infer(Op::argsort, value, value.operands, ir::Runs{dim, length, length});
+    if (kept == length) return order;
+    return graph.add(Op::slice, value, value.shape, {order}, ir::Window(value.shape).slicing);
+  });
+}
+
 class RadixSort : Formula {
  public:
   struct Sorted {
@@ -88,15 +109,9 @@ class RadixSort : Formula {
 // passes carry them along in the keys' place.
 void sort_by_digits(ir::Plan& plan, const ir::Target& target) {
   const ir::Graph& old = plan.graph;
-  const auto pays = [&](const Value& value) {
-    if (value.op != Op::argsort) return false;
-    const auto& runs = value.as<ir::Runs>();
-    const ir::Lines lines(value.shape, runs.dim);
-    return runs.kept == runs.length && lines.inner == 1 && lines.length <= INT32_MAX &&
-           lines.length > ir::most_sort_slots(target) &&
-           digits_pay(lines, count_digits(old, value.operands[0]), target);
-  };
+  const auto pays = [&](const Value& value) { return suits_digits(old, value, target); };
   if (std::ranges::none_of(old.values, pays)) return;
+  sort_whole_lines(plan, target);
 
   absl::flat_hash_map<Id, Id> gather_of;  // For an argsort, the one that it carries out.
   for (Id id = 0; id < old.size(); ++id) {

@@ -4,6 +4,8 @@
 
 #include "ir/index/access.h"
 #include "passes/cost_model.h"
+#include "passes/memory/in_place.h"
+#include "passes/rewrites/formula.h"
 #include "passes/rewrites/scatters/methods.h"
 
 namespace lazyfuse::passes {
@@ -31,13 +33,47 @@ Id scatter_in_float64(GraphBuilder& graph, const Value& scatter) {
   return graph.add(Op::cast, scatter, scatter.shape, {graph.add(wide)});
 }
 
+// A map writes every bin. That costs nothing more if the base must be computed anyway, or if its
+// lines are too short to touch only a part of them.
+bool is_better_as_map(const ir::Graph& graph, Id id, const ir::Target& target) {
+  constexpr int64_t kShortLineBytes = 64;
+  const Value& scatter = graph[id];
+  const Op base = graph[base_of(graph, id)].op;
+  const bool may_be_in_place = base == Op::input || base == Op::scatter;
+  return graph[scatter.operands[1]].shape[1] <= ir::kMostInterleaved &&
+         pays_to_unroll(scatter, target) &&
+         (!may_be_in_place || scatter.bytes() <= kShortLineBytes * scatter.shape[0]);
+}
+
+// Each bin looks at the few values of its line.
+Id scatter_by_selecting(GraphBuilder& graph, const Value& scatter) {
+  Formula f(graph, scatter);
+  const Shape& shape = scatter.shape;
+  const auto spread = [&](Id id) { return f.add(Op::expand, graph[id].dtype, shape, {id}); };
+  const Value positions = graph[scatter.operands[1]];
+  const Id own = spread(f.add(Op::iota, positions.dtype, {1, shape[1], 1}, {}));
+  Id result = scatter.operands[0];
+  for (int64_t turn = 0; turn < positions.shape[1]; ++turn) {
+    const auto of_turn = [&](Id all) {
+      const ir::Slicing one{{0, turn, 0}, {1, 1, 1}};
+      return spread(f.add(Op::slice, graph[all].dtype, {shape[0], 1, shape[2]}, {all}, one));
+    };
+    Id changed = of_turn(scatter.operands[2]);
+    if (scatter.combine() != Op::identity) changed = f.infer(scatter.combine(), {result, changed});
+    result = f.select(f.infer(Op::equal, {of_turn(scatter.operands[1]), own}), changed, result);
+  }
+  return result;
+}
+
 }  // namespace
 
 void plan_scatters(ir::Plan& plan, const ir::Target& target) {
   const ir::Graph& old = plan.graph;
   if (!contains(old, Op::scatter)) return;
   rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
-    if (value.op != Op::scatter || value.combine() == Op::identity) return graph.add(value);
+    if (value.op != Op::scatter) return graph.add(value);
+    if (is_better_as_map(old, id, target)) return scatter_by_selecting(graph, value);
+    if (value.combine() == Op::identity) return graph.add(value);
     if (ir::is_integer(value.dtype) && value.combine() != Op::mul) {
       return scatter_integers(graph, value, target);
     }

@@ -40,6 +40,8 @@ TEST(Digits, CarryEveryFloatAsItIs) {
   expect_right(both(sort(x)));
 }
 
+TEST(Digits, GiveManyOfTheLargest) { expect_right(both(topk(choices({12289}, 200, uint8), 5000))); }
+
 TEST(Digits, TakeMapsBeforeAndAfter) {
   const Tensor x = normals({3, 8200}, bfloat16);
   const auto [values, indices] = sort(abs(x));

@@ -248,5 +248,24 @@ TEST(Unroll, TheMedianOfAStackOfImagesIsOneMap) {
   });
 }
 
+TEST(Unroll, AScatterOfAFewValuesInEachLineIsAMap) {
+  for (const Combine combine : {Combine::assign, Combine::add, Combine::mul, Combine::max}) {
+    expect_right_in(1, [&](int64_t rows) {
+      const Tensor gates = normals({rows / 4, 40}) * 2;
+      return Tensors{
+          scatter(gates, 1, choices({rows / 4, 3}, 5) - 2, normals({rows / 4, 3}), combine)};
+    });
+  }
+  const Tensor outside = scatter(zeros({kManyRows, 8}), 1, choices({kManyRows, 2}, 9), 1);
+  EXPECT_THROW(sum(outside).item<float>(), Error);
+}
+
+TEST(Unroll, AScatterIntoLongStoredLinesTouchesOnlyItsBins) {
+  const std::string plan = plan_on("sm_90", [](int64_t rows) {
+    return Tensors{scatter(normals({rows, 100}), 1, choices({rows, 1}, 100), 1)};
+  });
+  EXPECT_THAT(plan, HasSubstr("scatter over"));
+}
+
 }  // namespace
 }  // namespace lazyfuse::testing
