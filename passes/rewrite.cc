@@ -75,6 +75,12 @@ Id transposed(GraphBuilder& graph, Id matrices) {
   return graph.infer(ir::Op::permute, value, {matrices}, order);
 }
 
+Id base_of(const ir::Graph& graph, Id update) {
+  Id id = graph[update].operands[0];
+  while (graph[id].op == ir::Op::reshape) id = graph[id].operands[0];
+  return id;
+}
+
 bool contains(const ir::Graph& graph, ir::Op op) {
   return std::ranges::find(graph.values, op, &ir::Value::op) != graph.values.end();
 }

@@ -43,6 +43,9 @@ class GraphBuilder {
 // A view of a stack of matrices, with its rows for columns.
 ir::Id transposed(GraphBuilder& graph, ir::Id matrices);
 
+// The value that holds the bytes of the first operand.
+ir::Id base_of(const ir::Graph& graph, ir::Id update);
+
 // Gives the replacement of the old graph's value `id`, whose operands are already replaced.
 using Rule = absl::FunctionRef<ir::Id(GraphBuilder& graph, ir::Id id, ir::Value value)>;
 

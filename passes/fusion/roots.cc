@@ -9,6 +9,7 @@
 #include "ir/plan/nest.h"
 #include "passes/fusion/uses.h"
 #include "passes/memory/in_place.h"
+#include "passes/rewrite.h"
 #include "passes/rewrites/split_lines.h"
 
 namespace lazyfuse::passes {

@@ -68,12 +68,6 @@ std::vector<int> find_last_readers(const ir::Plan& plan) {
 
 }  // namespace
 
-Id base_of(const ir::Graph& graph, Id update) {
-  Id id = graph[update].operands[0];
-  while (graph[id].op == Op::reshape) id = graph[id].operands[0];
-  return id;
-}
-
 // A scatter takes a launch of its own and stores scalars, whereas a copy fuses.
 bool pays_in_place(const ir::Value& whole, const ir::Value& slice) {
   constexpr int64_t kFewestBytes = 16 << 10;

@@ -8,9 +8,6 @@
 
 namespace lazyfuse::passes {
 
-// The value that holds the bytes of the first operand.
-ir::Id base_of(const ir::Graph& graph, ir::Id update);
-
 // Whether changing only that slice repays a launch.
 bool pays_in_place(const ir::Value& whole, const ir::Value& slice);
 

@@ -4,7 +4,6 @@
 
 #include "ir/index/access.h"
 #include "passes/cost_model.h"
-#include "passes/memory/in_place.h"
 #include "passes/rewrites/formula.h"
 #include "passes/rewrites/scatters/methods.h"
 
