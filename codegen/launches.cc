@@ -177,9 +177,11 @@ void add_combos(std::span<ir::Launch> launches, int first, Launches& result) {
 }
 
 // An early start saves a fraction of a microsecond. Its loads cannot be read-only ones, and only
-// those may overtake a store, so a kernel that stores much would lose far more than that.
+// those may overtake a store, so a kernel that stores much would lose far more than that. A map
+// never starts early, since each of its variants would then come in two sizes.
 bool pays_to_start_early(const ir::Plan& plan, const std::vector<int>& groups) {
   constexpr int64_t kMostBytes = 4 << 20;
+  if (plan.groups[groups[0]].kernel_shape == ir::KernelShape::map) return false;
   int64_t bytes = 0;
   for (const int group : groups) bytes += ir::bytes_written(plan, plan.groups[group]);
   return bytes <= kMostBytes;

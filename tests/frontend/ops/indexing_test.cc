@@ -210,7 +210,7 @@ TEST(Indexing, AnEmbeddingsGradientSortsOnlyItsIndices) {
       with_vjp([&](const Tensors& a) { return embedding(tokens, a[0]); }, {normals({1000, 64})});
   const Report report = explain(results, {.target = "sm_90"});
   EXPECT_THAT(report.text(), ::testing::ContainsRegex("argsort[^\n]*\\[1, 64, 1\\]"));
-  EXPECT_THAT(report.ptx(), HasSubstr("ld.global.v4"));
+  EXPECT_THAT(report.ptx(), HasSubstr("ld.global.nc.v4"));
 }
 
 TEST(Indexing, FloatScattersRepeatAndAreAccurate) {

@@ -80,10 +80,11 @@ INSTANTIATE_TEST_SUITE_P(, EarlyStarts,
                                   std::to_string(each.param.driver);
                          });
 
-TEST_F(Graphs, StartNoKernelEarlyThatStoresMuch) {
+TEST_F(Graphs, StartNoMapEarlyNorAKernelThatStoresMuch) {
   machine.early_starts = 0;
-  const Tensor large = repeat(weight, {64, 64}) + 1.0;
+  const Tensor large = softmax(repeat(weight, {64, 64}));
   eval(large);
+  eval(weight + 1.0);
   EXPECT_EQ(machine.early_starts, 0);
   eval(sum(large, 1));
   EXPECT_EQ(machine.early_starts, 1);
