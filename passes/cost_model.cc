@@ -36,9 +36,12 @@ CodeLimits CodeLimits::halved() const {
 }
 
 int64_t guards_of(const ir::Graph& graph, const ir::Value& value) {
+  // All pieces of a reshape divide the same place, so a wide filter counts as one of 3 by 3.
+  constexpr int kPiecesThatCount = 9;
   switch (value.op) {
-    case Op::reshape:  // All its pieces divide the same place, so a wide filter counts as 3 by 3.
-      return value.piece <= 9 && regroups(graph[value.operands[0]].shape, value.shape) ? 1 : 0;
+    case Op::reshape:
+      if (value.piece > kPiecesThatCount) return 0;
+      return regroups(graph[value.operands[0]].shape, value.shape) ? 1 : 0;
     case Op::concat: return std::ssize(value.operands);
     case Op::assign_slice:
     case Op::gather:
@@ -91,7 +94,7 @@ bool is_worth_padding(const ir::Value& pad, double taps, const ir::Target& targe
   return taps >= kFewestTaps && pays_to_unroll(pad, target);
 }
 
-// A network takes shorter lines, and the sieve longer ones.
+// A network is quicker for shorter lines or for most of a line, and the sieve for longer ones.
 bool minima_pay(const ir::Value& keys, const ir::Runs& runs, const ir::Target& target) {
   return runs.kept <= ir::kMaxConcat && runs.length > ir::kMaxConcat &&
          2 * runs.kept <= runs.length && runs.length < 2 * ir::kSieveGroups &&

@@ -330,7 +330,7 @@ class RootChooser {
       return cut(once);
     }
     times *= std::max<int64_t>(std::llround(taps_[expand]), 1);
-    if (is_strided_row(expand) && is_worth_tabling(graph_[once], kWorkToGather, times, target_)) {
+    if (is_worth_tabling(graph_[once], kWorkToGather, times, target_) && is_strided_row(expand)) {
       roots_.is_root[once] = true;
     } else if (is_worth_tabling(graph_[once], work_to_get(once), times, target_)) {
       cut(once);
@@ -343,6 +343,7 @@ class RootChooser {
     const int dim = ir::last_real_dim(graph_[expand].shape);
     if (graph_[once].shape[dim] == 1 || is_factor_[expand]) return false;
     const int64_t step = ir::distance_along(graph_, once, dim, [&](Id id) { return is_read(id); });
+    // The distance is huge where neighbours are one element, and then nothing is gathered.
     return step > ir::kMostInterleaved && step < graph_[once].numel() * kMostPieces;
   }
 

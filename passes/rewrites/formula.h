@@ -26,6 +26,12 @@ class Formula {
     const ir::Id last = add(ir::Op::slice, dtype, {1}, {numbers}, ir::Slicing{{value}, {1}});
     return add(ir::Op::reshape, dtype, {}, {last});
   }
+  // The positions along one dim of a shape, with an extent of 1 in the others.
+  ir::Id positions_along(const Shape& shape, int dim, DType dtype) {
+    Shape line(std::vector<int64_t>(shape.size(), 1));
+    line[dim] = shape[dim];
+    return add(ir::Op::iota, dtype, line, {});
+  }
   ir::Id apply(ir::Op op, ir::Id a, int64_t b) {
     return infer(op, {a, number(b, graph_[a].dtype)});
   }

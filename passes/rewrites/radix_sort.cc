@@ -50,11 +50,15 @@ bool suits_digits(const ir::Graph& graph, const Value& value, const ir::Target& 
 
 // Digits give no part of an order without the rest.
 void sort_whole_lines(ir::Plan& plan, const ir::Target& target) {
+  const auto keeps_part = [&](const Value& value) {
+    return suits_digits(plan.graph, value, target) &&
+           value.as<ir::Runs>().kept < value.as<ir::Runs>().length;
+  };
+  if (std::ranges::none_of(plan.graph.values, keeps_part)) return;
   rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
-    if (!suits_digits(plan.graph, plan.graph[id], target)) return graph.add(value);
+    if (!keeps_part(plan.graph[id])) return graph.add(value);
     const auto [dim, length, kept] = value.as<ir::Runs>();
     const Id order = graph.infer(Op::argsort, value, value.operands, ir::Runs{dim, length, length});
-    if (kept == length) return order;
     return graph.add(Op::slice, value, value.shape, {order}, ir::Window(value.shape).slicing);
   });
 }
@@ -72,9 +76,8 @@ class RadixSort : Formula {
 
   Sorted build(int digits) {
     const int dim = argsort_.as<ir::Runs>().dim;
-    Shape line(std::vector<int64_t>(argsort_.shape.size(), 1));
-    line[dim] = argsort_.shape[dim];
-    Id positions = add(Op::expand, int32, argsort_.shape, {add(Op::iota, int32, line, {})});
+    Id positions =
+        add(Op::expand, int32, argsort_.shape, {positions_along(argsort_.shape, dim, int32)});
     Id cargo = first_cargo_;
     for (int digit = 0; digit < digits; ++digit) {
       absl::flat_hash_map<Id, Id> known{{first_cargo_, cargo}};

@@ -19,9 +19,7 @@ Id positions_of_minima(GraphBuilder& graph, const Value& argsort) {
   Formula f(graph, argsort);
   const auto repeated = [&](Id id) { return f.add(Op::expand, word, keys.shape, {id}); };
 
-  Shape line(std::vector<int64_t>(keys.shape.size(), 1));
-  line[dim] = length;
-  const Id positions = f.cast(f.add(Op::iota, int32, line, {}), word);
+  const Id positions = f.cast(f.positions_along(keys.shape, dim, int32), word);
   const Id high = f.apply(Op::shift_left, f.cast(argsort.operands[0], word), kPositionBits);
   const Id entries = f.infer(Op::bit_or, {high, repeated(positions)});
   const auto least_of = [&](Id terms) {

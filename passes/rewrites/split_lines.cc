@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "ir/plan/sorting.h"
-#include "passes/rewrite.h"
+#include "passes/rewrites/formula.h"
 
 namespace lazyfuse::passes {
 namespace {
@@ -86,9 +86,7 @@ Id split_sort(GraphBuilder& graph, const Value& value, const ir::Target& target)
     const Shape shape = runs.result_shape(from);
     const Id order = graph.infer(op, value, {keys}, runs);
     if (positions == ir::kNone) {
-      Shape line(std::vector<int64_t>(from.size(), 1));
-      line[dim] = from[dim];
-      positions = graph.add(Op::iota, like_positions, line, {});
+      positions = Formula(graph, value).positions_along(from, dim, like_positions.dtype);
       positions = graph.add(Op::expand, like_positions, from, {positions});
     }
     positions = graph.infer(Op::gather, like_positions, {positions, order}, ir::Along{dim});

@@ -50,7 +50,7 @@ Id scatter_by_selecting(GraphBuilder& graph, const Value& scatter) {
   const Shape& shape = scatter.shape;
   const auto spread = [&](Id id) { return f.add(Op::expand, graph[id].dtype, shape, {id}); };
   const Value positions = graph[scatter.operands[1]];
-  const Id own = spread(f.add(Op::iota, positions.dtype, {1, shape[1], 1}, {}));
+  const Id own = spread(f.positions_along(shape, 1, positions.dtype));
   Id result = scatter.operands[0];
   for (int64_t turn = 0; turn < positions.shape[1]; ++turn) {
     const auto of_turn = [&](Id all) {
