@@ -27,6 +27,13 @@ double terms_of(const ir::ProductSizes& sizes) {
          static_cast<double>(sizes.inner);
 }
 
+// How many bytes an H100 moves in the time that cuBLASLt gains.
+double bytes_gained_by_library(const ir::ProductSizes& sizes, DType dtype) {
+  constexpr double kCallBytes = 8 << 20;  // A call and one more launch take as long as these.
+  const double terms_per_byte = dtype == float64 ? 2 : 64;
+  return terms_of(sizes) / terms_per_byte - kCallBytes;
+}
+
 }  // namespace
 
 CodeLimits CodeLimits::halved() const {
@@ -165,13 +172,17 @@ bool outgrows_chip(int64_t elements, const ir::Target& target) {
   return 2 * elements * element_size(float32) > target.shared_bytes * target.multiprocessors;
 }
 
-bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes) {
-  constexpr int64_t kShortestSide = 64;   // Under this, memory bounds both kernels alike.
-  constexpr double kCallBytes = 8 << 20;  // A call and one more launch take as long as these.
-  // In this many multiply-adds, an H100 gains the time that it takes to move a byte.
-  const double terms_per_byte = dtype == float64 ? 2 : 64;
-  if (std::min({sizes.rows, sizes.inner, sizes.columns}) < kShortestSide) return false;
-  return terms_of(sizes) / terms_per_byte >= kCallBytes + 2 * static_cast<double>(unfused_bytes);
+bool library_pays(const ir::ProductSizes& sizes, DType dtype) {
+  constexpr int64_t kShortestSide = 64;  // Under this, memory bounds both kernels alike.
+  return std::min({sizes.rows, sizes.inner, sizes.columns}) >= kShortestSide &&
+         bytes_gained_by_library(sizes, dtype) >= 0;
+}
+
+bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes,
+                  const ir::Target& target) {
+  const double share = target.has_group_mma(dtype) ? 0.1 : 1;  // There ours is nearly as fast.
+  return library_pays(sizes, dtype) &&
+         share * bytes_gained_by_library(sizes, dtype) >= 2 * static_cast<double>(unfused_bytes);
 }
 
 bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target& target) {

@@ -82,9 +82,11 @@ inline constexpr int kMostStages = 8;
 inline constexpr int kCopiesOfStage = 4;
 inline constexpr double kMarginOfStencil = 1.1;
 
-// Whether cuBLASLt beats the generated kernel at a product with sums of this dtype, though it needs
-// `unfused_bytes` more to be written and read back.
-bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes);
+// Whether cuBLASLt beats the generated kernel at a product of such factors alone.
+bool library_pays(const ir::ProductSizes& sizes, DType dtype);
+// Whether it still does if it needs `unfused_bytes` more to be written and read back.
+bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes,
+                  const ir::Target& target);
 
 // Whether loading a factor in vectors gains a product more than a copy of so many elements costs.
 bool copy_pays(const ir::ProductSizes& sizes, int64_t elements, const ir::Target& target);

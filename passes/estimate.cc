@@ -87,9 +87,8 @@ double seconds_to_multiply(const ir::Graph& graph, const ir::Value& product,
       is_library ? product.as<ir::LibraryProduct>().inner : ir::ProductSizes(graph, product).span;
   const DType factors = graph[product.operands[0]].dtype;
   const bool is_narrow = rates.narrow_terms > 0 && element_size(factors) < 4;
-  // Of cuBLASLt's speed on tensor cores. A nest also waits for its maps.
-  const bool has_wgmma = product.op != Op::nest && target.has_group_mma(factors);
-  const double share = is_library ? 1 : has_wgmma ? 0.75 : 0.5;
+  // Of cuBLASLt's speed on tensor cores.
+  const double share = is_library ? 1 : target.has_group_mma(factors) ? 0.9 : 0.5;
   const double rate = is_narrow ? share * rates.narrow_terms : rates.terms;
   return static_cast<double>(product.numel()) * static_cast<double>(inner) / rate;
 }

@@ -35,7 +35,7 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   run("transpose_products", transpose_products);
   run("narrow_factors", narrow_factors, target);
   if (fuse) run("form_nests", form_nests, target, limits);
-  if (fuse) run("skip_masked_tiles", skip_masked_tiles);
+  if (fuse) run("skip_masked_tiles", skip_masked_tiles, target);
   if (target.library != nullptr) run("choose_library_products", choose_library_products, target);
   run("reshape_products", reshape_products, target);
   run("assign_in_place", assign_in_place);

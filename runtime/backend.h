@@ -23,6 +23,7 @@ struct Function {
   void* entry = nullptr;
   int threads = 1;
   int64_t shared_bytes = 0;    // On the CPU, a bound on its whole frame.
+  int tensor_maps = 0;         // As in ir::Kernel.
   bool starts_early = false;   // As in ir::Kernel, if the driver allows it.
   bool calls_library = false;  // As in ir::Kernel.
 };

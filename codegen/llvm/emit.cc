@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "codegen/llvm/builder.h"
+#include "codegen/llvm/copy_engine.h"
 #include "codegen/llvm/dot.h"
 #include "codegen/llvm/memory.h"
 #include "codegen/llvm/numerics.h"
@@ -28,7 +29,8 @@ class Emitter {
         gpu_(target.is_gpu()),
         b_(module, target),
         memory_(kernel, b_),
-        groups_(kernel, b_, memory_) {}
+        groups_(kernel, b_, memory_),
+        engine_(b_, memory_) {}
 
   void run() {
     bind(gpu_ ? open_gpu_entry() : open_cpu_entry());
@@ -64,7 +66,10 @@ class Emitter {
   }
 
   Entry open_gpu_entry() {
-    open_function(kernel_.has_table ? llvm::SmallVector<llvm::Type*>{b_.getPtrTy()} : word_types());
+    llvm::SmallVector<llvm::Type*> types{b_.getPtrTy()};
+    if (!kernel_.has_table) types = word_types();
+    types.append(kernel_.tensor_maps, b_.getPtrTy());
+    open_function(types);
     function_->setCallingConv(llvm::CallingConv::PTX_Kernel);
     function_->setConvergent();
     function_->addFnAttr("nvvm.reqntid", std::to_string(kernel_.threads));
@@ -91,12 +96,23 @@ class Emitter {
       shared->setAlignment(llvm::Align(ir::shared_alignment(kernel_)));
       entry.shared = shared;
     }
+    if (kernel_.signals > 0) start_copy_engine(entry);
     if (kernel_.starts_early) {
       // In this order, so that no more than one kernel takes up room while it waits.
       gpu_call(llvm::Intrinsic::nvvm_griddepcontrol_wait);
       gpu_call(llvm::Intrinsic::nvvm_griddepcontrol_launch_dependents);
     }
     return entry;
+  }
+
+  void start_copy_engine(const Entry& entry) {
+    const Values maps(llvm::ArrayRef(entry.words).take_back(kernel_.tensor_maps));
+    for (Value* map : maps) CopyEngine::describe_map(*llvm::cast<llvm::Argument>(map));
+    engine_.bind(maps, entry.shared);
+    open_region(b_.CreateIsNull(gpu_call(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x)), "first");
+    for (int signal = 0; signal < kernel_.signals; ++signal) engine_.open_signal(signal);
+    close_region();
+    barrier();
   }
 
   Entry open_cpu_entry() {
@@ -209,6 +225,9 @@ class Emitter {
         return emit_mma(b_, kernel_.body[instruction.operands[0]].type.dtype, operands);
       case Code::panels:
       case Code::transposed_panels: return groups_.panels(instruction, operands[0]);
+      case Code::expect_panels: engine_.expect(operands[0], instruction.immediate); return nullptr;
+      case Code::copy_panel: engine_.copy(instruction, operands); return nullptr;
+      case Code::wait_panels: engine_.wait(operands[0], operands[1]); return nullptr;
       case Code::group_mma: groups_.multiply(instruction, operands); return nullptr;
       case Code::wait_mma: groups_.wait(instruction.immediate); return nullptr;
       case Code::dot: return emit_dot(b_, type, operands);
@@ -218,9 +237,7 @@ class Emitter {
       case Code::loop: return open_loop(operands[0], operands[1], operands[2]);
       case Code::when: open_region(operands[0], "when"); return nullptr;
       case Code::end: close_region(); return nullptr;
-      case Code::barrier:
-        groups_.publish_stores();
-        return gpu_call(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b_.getInt32(0)});
+      case Code::barrier: groups_.publish_stores(); return barrier();
       case Code::shuffle: return shuffle(operands[0], operands[1], type.dtype);
       case Code::ballot:
         return gpu_call(llvm::Intrinsic::nvvm_vote_ballot_sync, {b_.getInt32(~0U), operands[0]});
@@ -234,6 +251,10 @@ class Emitter {
 
   Value* gpu_call(llvm::Intrinsic::ID intrinsic, llvm::ArrayRef<Value*> arguments = {}) {
     return b_.CreateIntrinsic(intrinsic, {}, arguments);
+  }
+
+  Value* barrier() {
+    return gpu_call(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b_.getInt32(0)});
   }
 
   bool is_copied_async(size_t reg) const {
@@ -338,6 +359,7 @@ class Emitter {
   LlvmBuilder b_;
   Memory memory_;
   WarpGroups groups_;
+  CopyEngine engine_;
   llvm::Function* function_ = nullptr;
   Value* block_ = nullptr;
   Values parameters_;

@@ -236,6 +236,16 @@ Value* cpu_pow_float64(LlvmBuilder& b, Value* x, Value* y) {
   return b.CreateSelect(is_power_one(b, x, y), real(x, 1), call_scalar(b, "pow", float64, {x, y}));
 }
 
+Value* exp2_flushed(LlvmBuilder& b, Value* x, DType dtype) {
+  if (b.target.is_gpu() && dtype == float32) {
+    return call_in_runs(b, "llvm.nvvm.ex2.approx.ftz.f32", 1, {x});
+  }
+  // A CPU is slow to make denormals, even to drop them.
+  Value* is_tiny = b.CreateFCmpOLT(x, real(x, -126));
+  Value* power = library_math(b, Op::exp2, dtype, {b.CreateSelect(is_tiny, real(x, 0), x)});
+  return b.CreateSelect(is_tiny, real(x, 0), power);
+}
+
 }  // namespace
 
 Value* call_scalar(LlvmBuilder& b, const char* function, DType dtype, const Values& operands) {
@@ -244,6 +254,7 @@ Value* call_scalar(LlvmBuilder& b, const char* function, DType dtype, const Valu
 }
 
 Value* library_math(LlvmBuilder& b, Op op, DType dtype, const Values& operands) {
+  if (op == Op::exp2_flushed) return exp2_flushed(b, operands[0], dtype);
   if (b.target.is_gpu() || ir::is_kind<ir::OpKind::scalar_math>(op)) {
     return call_scalar(b, ir::name(op), dtype, operands);
   }

@@ -160,7 +160,9 @@ void Memory::async_copy(const Instruction& access, Value* index, Value* source_i
 }
 
 void Memory::wait_copies(uint64_t unfinished) {
-  if (!b_.target.has_direct_copies()) return;
+  const bool has_any =
+      std::ranges::count(kernel_.body, ir::Code::async_copy, &Instruction::code) > 0;
+  if (!has_any || !b_.target.has_direct_copies()) return;
   b_.CreateIntrinsic(llvm::Intrinsic::nvvm_cp_async_commit_group, {});
   b_.CreateIntrinsic(llvm::Intrinsic::nvvm_cp_async_wait_group, {b_.getInt32(unfinished)});
 }

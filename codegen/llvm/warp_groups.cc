@@ -6,6 +6,8 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/PatternMatch.h>
 
+#include <algorithm>
+
 namespace lazyfuse::codegen {
 namespace {
 
@@ -20,7 +22,25 @@ std::string register_list(size_t first, size_t count) {
   return absl::StrCat("{", absl::StrJoin(names, ", "), "}");
 }
 
+bool threads_fill_panels(const ir::Kernel& kernel) {
+  std::vector<bool> is_written(kernel.arrays.size());
+  for (const ir::Instruction& access : kernel.body) {
+    if (access.code == Code::store || access.code == Code::async_copy)
+      is_written[access.immediate] = true;
+  }
+  return std::ranges::any_of(kernel.body, [&](const ir::Instruction& access) {
+    return (access.code == Code::panels || access.code == Code::transposed_panels) &&
+           is_written[access.immediate];
+  });
+}
+
 }  // namespace
+
+WarpGroups::WarpGroups(const ir::Kernel& kernel, LlvmBuilder& builder, Memory& memory)
+    : kernel_(kernel),
+      threads_fill_panels_(threads_fill_panels(kernel)),
+      b_(builder),
+      memory_(memory) {}
 
 // PTX's matrix descriptor, whose fields count in 16 bytes: the address, the distance between panels
 // and that between groups of 8 lines. Its top bits ask for the swizzle of 128 bytes.
@@ -86,7 +106,7 @@ void WarpGroups::wait(uint64_t unfinished) {
 }
 
 void WarpGroups::publish_stores() {
-  if (is_used_) assemble("fence.proxy.async.shared::cta;", 0, {}, {});
+  if (threads_fill_panels_) assemble("fence.proxy.async.shared::cta;", 0, {}, {});
 }
 
 // Its first operands are the sums that it gives, which start as `before` if there are any.

@@ -9,8 +9,7 @@ namespace lazyfuse::codegen {
 
 class WarpGroups {
  public:
-  WarpGroups(const ir::Kernel& kernel, LlvmBuilder& builder, Memory& memory)
-      : kernel_(kernel), is_used_(ir::has_group_mma(kernel)), b_(builder), memory_(memory) {}
+  WarpGroups(const ir::Kernel& kernel, LlvmBuilder& builder, Memory& memory);
 
   Value* panels(const ir::Instruction& panels, Value* index);
   void multiply(const ir::Instruction& product, const Values& operands);
@@ -25,7 +24,7 @@ class WarpGroups {
   void write_sums(llvm::ArrayRef<Value*> variables, llvm::ArrayRef<Value*> sums);
 
   const ir::Kernel& kernel_;
-  const bool is_used_;
+  const bool threads_fill_panels_;
   LlvmBuilder& b_;
   Memory& memory_;
   llvm::SetVector<Value*> unfinished_;  // Variables.

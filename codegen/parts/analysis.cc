@@ -121,6 +121,10 @@ ir::Rows reduced_rows(const Job& job) {
     if (root.level == ir::Level::reduced && ir::is_reduction(job.graph()[root.id].op)) {
       return {job.graph(), root.id};
     }
+    if (root.level == ir::Level::reduced && job.graph()[root.id].op == ir::Op::nest) {
+      const int64_t results = job.graph()[root.id].numel();
+      return {results, job.group.elements / results};
+    }
   }
   return {1, job.group.elements};
 }

@@ -232,6 +232,17 @@ void Builder::wait_copies(int unfinished) {
   emit({.code = Code::wait_copies, .immediate = static_cast<uint64_t>(unfinished)});
 }
 
+int Builder::tensor_map(ir::Argument buffer, const ir::TensorMap& map) {
+  const auto words = std::bit_cast<std::array<uint64_t, ir::kTensorMapWords>>(map);
+  map_arguments_.push_back(buffer);
+  for (const uint64_t word : std::span(words).subspan(1)) map_arguments_.push_back({.value = word});
+  return launch_.kernel.tensor_maps++;
+}
+
+int Builder::signals(int count) {
+  return std::exchange(launch_.kernel.signals, launch_.kernel.signals + count);
+}
+
 Val Builder::await(int array, Val index) {
   const ir::Type type{launch_.kernel.arrays[array].dtype};
   return emit({Code::await, type, {index.reg}, static_cast<uint64_t>(array)});
@@ -312,6 +323,7 @@ ir::Launch Builder::finish(std::string name, int64_t blocks) && {
     launch_.arguments.push_back(array_arguments_[kept.arrays[array]]);
   }
   for (const size_t old : kept.parameters) launch_.arguments.push_back(parameter_arguments_[old]);
+  launch_.arguments.insert(launch_.arguments.end(), map_arguments_.begin(), map_arguments_.end());
   return std::move(launch_);
 }
 

@@ -91,6 +91,9 @@ class Builder {
   bool is_copy(Val value) const;  // Whether it is a load of an input, or in some cases zeros.
   void async_copy(int array, Val index, Val copy);  // At a multiple of its lanes.
   void wait_copies(int unfinished = 0);
+  // These two give the number of the map, and that of the first signal.
+  int tensor_map(ir::Argument buffer, const ir::TensorMap& map);
+  int signals(int count);
   Val await(int array, Val index);
   Val atomic(ir::Op combine, int array, Val index, Val value);
   Val atomic_add(int array, Val index, Val value) {
@@ -127,6 +130,7 @@ class Builder {
   std::optional<Val> block_;
   std::vector<ir::Argument> array_arguments_;  // Unused for shared arrays.
   std::vector<ir::Argument> parameter_arguments_;
+  std::vector<ir::Argument> map_arguments_;
   absl::flat_hash_map<std::vector<uint64_t>, Val> pure_;
   std::vector<int> region_of_;  // For each instruction.
   std::vector<bool> region_is_open_{true};

@@ -27,6 +27,9 @@ std::vector<bool> find_live(const std::vector<ir::Instruction>& body) {
       case Code::store:
       case Code::async_copy:
       case Code::wait_copies:
+      case Code::expect_panels:
+      case Code::copy_panel:
+      case Code::wait_panels:
       case Code::group_mma:
       case Code::wait_mma:
       case Code::prefetch:

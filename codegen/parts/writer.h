@@ -11,6 +11,8 @@
 
 namespace lazyfuse::codegen {
 
+using Results = std::vector<std::pair<ir::Id, Val>>;
+
 // Some neighbouring elements of the domain. One that is not valid still lies inside it, so that
 // its loads need no branch; it just has no effect.
 struct Cell {
@@ -18,6 +20,7 @@ struct Cell {
   int lanes = 1;
   std::optional<Val> valid{};
   std::optional<Val> leader{};  // Its result there, unless that has been provided.
+  Results siblings{};           // Those of the nests that share its kernel.
 };
 
 class Writer {

@@ -21,6 +21,7 @@ struct Timing::Row {
   int64_t launches = 0;
   double bytes = 0;
   double seconds = 0;
+  double estimate = 0;
 };
 
 namespace {
@@ -56,22 +57,24 @@ void print_profile() {
 
   absl::FPrintF(stderr, "lazyfuse: profile of %d launches in %s\n", total.launches,
                 seconds_text(total.seconds));
-  absl::FPrintF(stderr, "%6s %9s %8s %9s %9s %7s  %-6s  %s\n", "share", "time", "launches", "each",
-                "bytes", "GB/s", "device", "kernel");
+  absl::FPrintF(stderr, "%6s %9s %8s %9s %9s %9s %7s  %-6s  %s\n", "share", "time", "launches",
+                "each", "estimate", "bytes", "GB/s", "device", "kernel");
   for (const Row& row : rows) {
     const auto launches = static_cast<double>(row.launches);
-    absl::FPrintF(
-        stderr, "%5.1f%% %9s %8d %9s %9s %7.1f  %-6s  %s%s%s\n", 100 * row.seconds / total.seconds,
-        seconds_text(row.seconds), row.launches, seconds_text(row.seconds / launches),
-        bytes_text(static_cast<int64_t>(row.bytes / launches)), row.bytes / row.seconds / 1e9,
-        row.device, row.kernel, row.source.empty() ? "" : " at ", row.source);
+    absl::FPrintF(stderr, "%5.1f%% %9s %8d %9s %9s %9s %7.1f  %-6s  %s%s%s\n",
+                  100 * row.seconds / total.seconds, seconds_text(row.seconds), row.launches,
+                  seconds_text(row.seconds / launches), seconds_text(row.estimate / launches),
+                  bytes_text(static_cast<int64_t>(row.bytes / launches)),
+                  row.bytes / row.seconds / 1e9, row.device, row.kernel,
+                  row.source.empty() ? "" : " at ", row.source);
   }
 }
 
 }  // namespace
 
-Timing::Timing(Device device, const std::string& kernel, const std::string& source, int64_t bytes)
-    : bytes_(bytes) {
+Timing::Timing(Device device, const std::string& kernel, const std::string& source, int64_t bytes,
+               double estimate)
+    : bytes_(bytes), estimate_(estimate) {
   const Row empty{device_text(device), kernel, source};
   const std::scoped_lock lock(profile().mutex);
   row_ = &profile().rows.try_emplace({empty.device, kernel, source}, empty).first->second;
@@ -82,6 +85,7 @@ void Timing::add(double seconds) const {
   ++row_->launches;
   row_->bytes += static_cast<double>(bytes_);
   row_->seconds += seconds;
+  row_->estimate += estimate_;
 }
 
 }  // namespace lazyfuse::inspect

@@ -12,7 +12,8 @@ namespace lazyfuse::inspect {
 // Where one launch of a plan adds its times. Any thread may use it.
 class Timing {
  public:
-  Timing(Device device, const std::string& kernel, const std::string& source, int64_t bytes);
+  Timing(Device device, const std::string& kernel, const std::string& source, int64_t bytes,
+         double estimate);
 
   void add(double seconds) const;
 
@@ -21,6 +22,7 @@ class Timing {
  private:
   Row* row_;
   int64_t bytes_;
+  double estimate_;  // In seconds.
 };
 
 }  // namespace lazyfuse::inspect

@@ -82,7 +82,8 @@ frontend::LoweredPlan Watch::plan(const ir::Target& target) {
 std::optional<Timing> Watch::timing(size_t launch) const {
   if (!switches().profile) return {};
   const KernelFacts& facts = explanation_->kernels[launch];
-  return Timing(device_, facts.name, short_text(facts.source), facts.bytes());
+  return Timing(device_, facts.name, short_text(facts.source), facts.bytes(),
+                facts.estimate.seconds());
 }
 
 void Watch::finish() const {

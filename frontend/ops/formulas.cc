@@ -51,12 +51,19 @@ Expr mean_of_any(const Expr& x, DimMask dims) {
 
 Expr peak_along(const Expr& x, DimMask dims) { return reduce(Op::max, detach(x), dims); }
 
-Exponentials::Exponentials(const Expr& x, DimMask dims, Op power) {
+Expr below_peak(const Expr& x, DimMask dims) {
   const Expr peak = peak_along(x, dims);
-  shifted = x - broadcast(where(peak == -INFINITY, 0, peak), x->shape);
-  weights = apply(power, shifted);
-  total = sum(weights, dims);
+  return x - broadcast(where(peak == -INFINITY, 0, peak), x->shape);
 }
+
+Expr quick_power(const Expr& x, const Expr& rate, const Expr& offset) {
+  const Expr factor = spread(rate, x->shape);
+  const Expr term = spread(offset, x->shape);
+  return apply(Op::exp2_flushed, record(Op::fma, {&x, &factor, &term}));
+}
+
+Exponentials::Exponentials(const Expr& x, DimMask dims)
+    : shifted(below_peak(x, dims)), weights(exp(shifted)), total(sum(weights, dims)) {}
 
 Expr Exponentials::divisor() const { return where(total == 0, 1, total); }
 

@@ -22,9 +22,14 @@ Expr finite_or(const Expr& plain, const Expr& otherwise);
 // The maximum along `dims`, through which no gradient flows: softmax and its kin subtract it
 // without changing their value.
 Expr peak_along(const Expr& x, DimMask dims);
+// `x` less its peak. A row that is masked entirely, with -inf, stays so.
+Expr below_peak(const Expr& x, DimMask dims);
+// 2 to the power of `x * rate + offset`, for a result that will be rounded to 16 bits. It takes a
+// GPU a quarter of the instructions of exp, and gives 0 in place of a denormal.
+Expr quick_power(const Expr& x, const Expr& rate, const Expr& offset);
 // The weights of a softmax, before they are divided by their total.
 struct Exponentials {
-  Exponentials(const Expr& x, DimMask dims, ir::Op power = ir::Op::exp);
+  Exponentials(const Expr& x, DimMask dims);
 
   Expr shifted;  // `x` minus its peak.
   Expr weights;

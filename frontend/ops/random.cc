@@ -11,6 +11,7 @@
 #include "frontend/call.h"
 #include "frontend/eval/evaluate.h"
 #include "frontend/eval/host_data.h"
+#include "frontend/ops/random.h"
 #include "frontend/recording.h"
 #include "ir/record/indexing.h"
 #include "lazyfuse/order.h"
@@ -254,16 +255,21 @@ Tensor multinomial(In weights, int64_t count, MultinomialOptions options) {
   return Call::finish(reshape(cast(checked, int64), shape));
 }
 
+Dropout::Dropout(Call& call, const Shape& shape, double p, Generator* generator)
+    : scale_(p < 1 ? 1 / (1 - p) : 0) {
+  // `rand() >= p`, without the conversion to a float.
+  const Expr bits = Draws(call, generator, shape, 1).bits32() >> 8;
+  keep_ = bits >= scalar(std::ceil(std::ldexp(p, 24)), bits);
+}
+
+Expr Dropout::operator()(const Expr& x) const { return where(keep_, x * scalar(scale_, x), 0); }
+
 Tensor dropout(In x, double p, DropoutOptions options) {
   Call call("dropout", x);
   const Expr given = call.take(x);
   call.require(p >= 0 && p <= 1, "p must be in [0, 1], not ", p);
-  // `rand() >= p`, without the conversion to a float.
-  const Expr bits = Draws(call, options.generator, given->shape, 1).bits32() >> 8;
-  const Expr keep = bits >= scalar(std::ceil(std::ldexp(p, 24)), bits);
-  const Expr wide = to_compute(given);
-  const Expr scaled = wide * scalar(p < 1 ? 1 / (1 - p) : 0, wide);
-  return Call::finish(cast(where(keep, scaled, 0), floating(given->dtype)));
+  const Dropout drop(call, given->shape, p, options.generator);
+  return Call::finish(cast(drop(to_compute(given)), floating(given->dtype)));
 }
 
 }  // namespace lazyfuse

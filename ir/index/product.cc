@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
+#include <map>
 
 #include "ir/index/access.h"
 
@@ -52,6 +53,45 @@ int64_t distance_along(const Graph& graph, Id operand, int dim,
 bool is_row_major(const Graph& graph, Id operand, absl::FunctionRef<bool(Id)> is_stored) {
   return distance_along(graph, operand, 2, is_stored) <=
          distance_along(graph, operand, 1, is_stored);
+}
+
+std::optional<Matrices> as_matrices(const Graph& graph, Id factor,
+                                    absl::FunctionRef<bool(Id)> is_stored) {
+  const int64_t batch = graph[factor].shape[0];
+  IndexAlgebra algebra;
+  const Place any = algebra.any_place(graph[factor].shape);
+  Place place = any;
+  if (batch == 1) place[0] = 0;
+  Id id = factor;
+  for (; !is_stored(id) && is_movement(graph[id].op); id = graph[id].operands[0]) {
+    if (graph[id].operands.size() > 1) return std::nullopt;
+    place = source_of(algebra, graph, id, 0, place).place;
+  }
+
+  const Index position = algebra.flatten(place, graph[id].shape);
+  Matrices matrices{id, position.offset, 0, 0, {}};
+  std::map<int64_t, int64_t> scales{{1, 0}};  // Of the matrix's number, divided by each unit.
+  for (const auto [atom, scale] : position.terms) {
+    const Atom& part = algebra.atom(atom);
+    if (part.kind == Atom::Kind::variable) {
+      (atom == 0 ? scales[1] : atom == 1 ? matrices.row_step : matrices.column_step) = scale;
+    } else if (part.kind == Atom::Kind::quotient && part.argument == any[0]) {
+      scales[part.constant] = scale;
+    } else {
+      return std::nullopt;
+    }
+  }
+  int64_t carried = 0;  // What a whole round of the lower digit would add.
+  for (auto digit = scales.begin(); digit != scales.end(); ++digit) {
+    const auto [unit, scale] = *digit;
+    const int64_t next = std::next(digit) == scales.end() ? batch : std::next(digit)->first;
+    const int64_t step = carried + scale;
+    if (next % unit != 0 || step < 0) return std::nullopt;
+    if (step > 0) matrices.digits.push_back({unit, next / unit, step});
+    carried = step * (next / unit);
+  }
+  if (matrices.row_step < 0 || matrices.column_step < 0) return std::nullopt;
+  return matrices;
 }
 
 bool are_transposes(const Graph& graph, Id a, Id b, absl::FunctionRef<bool(Id)> is_stored) {

@@ -3,6 +3,9 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <optional>
+#include <vector>
+
 #include "ir/graph/graph.h"
 
 namespace lazyfuse::ir {
@@ -35,6 +38,24 @@ int64_t distance_along(const Graph& graph, Id operand, int dim,
 
 // Whether those along its last dim lie at least as close as those along the dim before.
 bool is_row_major(const Graph& graph, Id operand, absl::FunctionRef<bool(Id)> is_stored);
+
+// A factor as matrices with regular steps in the value that it is a view of.
+struct Matrices {
+  // The number of a matrix has one digit for each dim of the batch.
+  struct Digit {
+    int64_t unit;
+    int64_t extent;
+    int64_t step;
+  };
+
+  Id source;
+  int64_t offset;
+  int64_t row_step;
+  int64_t column_step;
+  std::vector<Digit> digits;  // But those whose step is 0. No step is negative.
+};
+std::optional<Matrices> as_matrices(const Graph& graph, Id factor,
+                                    absl::FunctionRef<bool(Id)> is_stored);
 
 // Whether two factors are views of one value, and each is the other's transpose.
 bool are_transposes(const Graph& graph, Id a, Id b, absl::FunctionRef<bool(Id)> is_stored);

@@ -80,6 +80,9 @@ CodeInfo info(Code code) {
     case Code::load_transposed: return {"load_transposed", value, 1, true, kOldestGpu};
     case Code::panels: return {"panels", pure, 2, true, kHopper};
     case Code::transposed_panels: return {"transposed_panels", pure, 2, true, kHopper};
+    case Code::expect_panels: return {"expect_panels", effect, 1, false, kHopper};
+    case Code::copy_panel: return {"copy_panel", effect, 3 + TensorMap::kRank, true, kHopper};
+    case Code::wait_panels: return {"wait_panels", effect, 2, false, kHopper};
     case Code::await: return {"await", value, 1, true};
     case Code::atomic: return {"atomic", value, 2, true};
     case Code::variable: return {"variable", value, 1};
@@ -116,19 +119,26 @@ int shared_alignment(const Kernel& kernel) {
 }
 
 int64_t shared_offset(const Kernel& kernel, int array) {
-  if (array < std::ssize(kernel.arrays) && kernel.arrays[array].takes_over) return 0;
   const int alignment = shared_alignment(kernel);
-  int64_t end = 0;
+  const int64_t start = round_up(kernel.signals * int64_t{sizeof(uint64_t)}, alignment);
+  if (kernel.arrays[array].takes_over) return start;
+  int64_t end = start;
   for (const Array& earlier : std::span(kernel.arrays).first(array)) {
     if (earlier.space != Space::shared) continue;
-    const int64_t bytes = round_up(earlier.size * element_size(earlier.dtype), alignment);
-    end = earlier.takes_over ? std::max(end, bytes) : end + bytes;
+    if (earlier.takes_over) end = start;
+    end += round_up(earlier.size * element_size(earlier.dtype), alignment);
   }
   return end;
 }
 
 int64_t shared_bytes(const Kernel& kernel) {
-  return shared_offset(kernel, static_cast<int>(kernel.arrays.size()));
+  int64_t end = 0;
+  for (int array = 0; array < std::ssize(kernel.arrays); ++array) {
+    const Array& each = kernel.arrays[array];
+    if (each.space != Space::shared) continue;
+    end = std::max(end, shared_offset(kernel, array) + each.size * element_size(each.dtype));
+  }
+  return round_up(end, shared_alignment(kernel));
 }
 
 int64_t parameter_bytes(const Kernel& kernel) {
@@ -138,7 +148,9 @@ int64_t parameter_bytes(const Kernel& kernel) {
   for (const DType dtype : kernel.parameters) {
     bytes = round_up(bytes, element_size(dtype)) + element_size(dtype);
   }
-  return bytes;
+  if (kernel.tensor_maps == 0) return bytes;
+  return round_up(bytes, TensorMap::kAlignment) +
+         int64_t{kernel.tensor_maps} * TensorMap::kEncodedBytes;
 }
 
 std::string to_string(const Kernel& kernel, Reg reg) {
@@ -152,6 +164,8 @@ std::string to_string(const Kernel& kernel) {
       absl::StrCat("kernel ", absl::CEscape(kernel.name), "\nthreads ", kernel.threads, "\n");
   if (kernel.resident_blocks != 0)
     absl::StrAppend(&text, "resident ", kernel.resident_blocks, "\n");
+  if (kernel.tensor_maps != 0) absl::StrAppend(&text, "tensor maps ", kernel.tensor_maps, "\n");
+  if (kernel.signals != 0) absl::StrAppend(&text, "signals ", kernel.signals, "\n");
   if (kernel.calls_library) text += "calls cuBLASLt\n";
   if (kernel.starts_early) text += "starts early\n";
   if (kernel.has_table) text += "has_table\n";

@@ -4,6 +4,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -59,6 +60,15 @@ enum class Code : uint8_t {
   // dim, and one panel has all that is needed.
   panels,
   transposed_panels,  // The same, but the lines run along the outer dim, through several panels.
+  // TMA, by which one thread fills whole panels. It first says how many bytes will arrive at a
+  // signal, in `immediate`, and then starts those copies. Operands: the signal's int32 number.
+  expect_panels,
+  // Operands: the panel's index in the shared array, the signal, a constant that names a tensor
+  // map, and the four int32 coordinates of the first element. What lies outside the tensor is 0.
+  copy_panel,
+  // All threads wait for the bytes. A barrier must come before the signal is used again. Operands:
+  // the signal, and an int32 whose last bit is that of the number of earlier waits for it.
+  wait_panels,
   // Waits until an element of an exchange array is not 0, and gives it. Only a block that started
   // earlier is sure to get round to storing it. Orders nothing. Operands: a scalar index.
   await,
@@ -161,21 +171,39 @@ struct Array {
   // An input that may also be an output. The thread that stores an element there is the only one
   // that needs what it held, and loads that first.
   bool overwritable = false;
-  // A shared array that takes the memory of all those before it, once the block is done with them.
+  // A shared array that, with those after it, takes the memory of all those before it, once the
+  // block is done with them.
   bool takes_over = false;
 
   bool operator==(const Array&) const = default;
 };
 
-// A launch passes one 64-bit word for each global array, its address, in order, and then one for
-// each parameter, its Bits. On the CPU the entry is void(const uint64_t* words, int32_t block);
-// on a GPU each word is an argument of its own, as wide as its type.
+// The words that describe a view of 16-bit floats to Code::copy_panel. A panel is kPanelWidth
+// neighbours along the first dim, in so many lines along the second.
+struct TensorMap {
+  static constexpr int kRank = 4;
+  static constexpr int kEncodedBytes = 128;  // In the driver's form, which is what a kernel takes.
+  static constexpr int kAlignment = 64;      // Of that form.
+
+  uint64_t address;
+  uint64_t offset;  // This and the strides count bytes, and are multiples of 16.
+  std::array<uint64_t, kRank> extents;
+  std::array<uint64_t, kRank - 1> strides;  // Of all dims but the first, which is dense.
+  uint64_t lines;
+};
+inline constexpr int kTensorMapWords = sizeof(TensorMap) / sizeof(uint64_t);
+
+// A launch passes one 64-bit word for each global array, its address, in order, then one for each
+// parameter, its Bits, and then its tensor maps. On the CPU the entry is void(const uint64_t*
+// words, int32_t block); on a GPU each word or map is an argument of its own, as wide as its type.
 struct Kernel {
   std::string name;  // The entry's symbol.
   int threads = 1;   // In a block.
   std::vector<Array> arrays;
   std::vector<DType> parameters;
   std::vector<Instruction> body;
+  int tensor_maps = 0;
+  int signals = 0;             // PTX's mbarriers. They lie before the shared arrays.
   int resident_blocks = 0;     // If set, registers are rationed so that so many blocks run at once.
   bool has_table = false;      // It serves a combo: see launch_table.h.
   bool starts_early = false;   // Its blocks may start, and wait, while the last kernel still runs.

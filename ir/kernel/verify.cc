@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <utility>
 
 #include "ir/check.h"
 #include "ir/kernel/kernel.h"
@@ -135,6 +136,12 @@ class Verifier {
       case Code::load_transposed: return check_matrices(instruction);
       case Code::panels:
       case Code::transposed_panels: return check_panels(instruction);
+      case Code::copy_panel: check_copy_panel(instruction); [[fallthrough]];
+      case Code::expect_panels:
+      case Code::wait_panels:
+        require(kernel_.signals > 0, "names no signal");
+        for (size_t i = 0; i < instruction.operands.size(); ++i) typed(operand(i) == Type{int32});
+        return;
       case Code::mma: return check_mma(type);
       case Code::group_mma: return check_group_mma(instruction);
       case Code::variable:
@@ -228,11 +235,22 @@ class Verifier {
             "has the wrong types");
   }
 
-  void check_panels(const Instruction& panels) const {
-    require(panels.immediate < kernel_.arrays.size(), "names no array");
-    const Array& array = kernel_.arrays[panels.immediate];
+  void check_holds_panels(const Instruction& access) const {
+    require(access.immediate < kernel_.arrays.size(), "names no array");
+    const Array& array = kernel_.arrays[access.immediate];
     require(array.space == Space::shared && is_half(array.dtype),
             "reads no shared array of 16-bit floats");
+  }
+
+  void check_copy_panel(const Instruction& copy) const {
+    check_holds_panels(copy);
+    const Instruction& map = kernel_.body[copy.operands[2]];
+    require(map.code == Code::constant && std::cmp_less(map.immediate, kernel_.tensor_maps),
+            "names no tensor map");
+  }
+
+  void check_panels(const Instruction& panels) const {
+    check_holds_panels(panels);
     require(operand(0) == Type{int32} || operand(0) == Type{int64}, "has a bad index");
     require(kernel_.body[panels.operands[1]].code == Code::constant && panels.type == Type{uint64},
             "has the wrong types");
@@ -282,6 +300,7 @@ void verify(const Kernel& kernel) {
   }
   check(!kernel.has_table || LaunchTable(kernel).capacity > 0,
         "a kernel's words do not fit a table");
+  check(!kernel.has_table || kernel.tensor_maps == 0, "a table holds no tensor map");
   Verifier(kernel).run();
 }
 

@@ -3,7 +3,6 @@
 // This is what the planner and the kernels both know about one.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -26,9 +25,24 @@ struct NestFactor {
 // A GPU's block also holds so many values for each of its columns.
 inline constexpr size_t kMostNestColumns = 6;
 
+// It keeps a tile of each square in registers.
+inline constexpr size_t kMostSquares = 4;
+
+// What a block holds: a factor for each square, and one for each nest that multiplies its terms.
+struct NestFactors {
+  std::vector<NestFactor> of_squares;
+  std::vector<NestFactor> of_terms;
+};
+
+// The Op::tile_product values that the terms of some nests are made of, in order.
+std::vector<Id> squares_of(const Graph& graph, std::span<const Id> nests);
+NestFactors factors_of(const Graph& graph, std::span<const Id> nests);
+
 // How far a GPU's block moves along the swept dim at each step, or 0 if its shared memory is too
-// small. It has a factor for each of its tile products, and perhaps one for its terms.
-int nest_step(std::span<const NestFactor> products, std::optional<NestFactor> last,
-              const Target& target);
+// small.
+int nest_step(const NestFactors& factors, const Target& target);
+
+// Whether one kernel can compute these nests, and so each square once for all of them.
+bool can_share_kernel(const Graph& graph, std::span<const Id> nests, const Target& target);
 
 }  // namespace lazyfuse::ir

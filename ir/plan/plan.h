@@ -72,7 +72,8 @@ struct Group {
   std::vector<Id> values;   // Everything that it computes, the roots included.
   std::vector<Id> reads;    // Inputs, and values that earlier groups stored.
 
-  Id leader = kNone;  // The root that leads_kernel(), if there is one.
+  // The root that leads_kernel(), if there is one. Of several nests, it is one of the largest.
+  Id leader = kNone;
 
   // The reads that a map, or one after a product, may be stored over: each thread reads only the
   // elements that it then stores. The kernel is the same whether or not a root does take such a

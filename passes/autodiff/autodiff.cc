@@ -31,7 +31,8 @@ Expr curved_partial(Op op, int operand, const Expr& dy, const Expr& x, const Exp
   switch (op) {
     case Op::sqrt: return dy / (y * 2);
     case Op::exp: return dy * y;
-    case Op::exp2: return dy * ln2 * y;
+    case Op::exp2:
+    case Op::exp2_flushed: return dy * ln2 * y;
     case Op::expm1: return dy * exp(x);
     case Op::log: return dy / x;
     case Op::log2: return dy / x * log2e;

@@ -1,5 +1,7 @@
 #include "passes/fusion/domain.h"
 
+#include "ir/index/product.h"
+#include "ir/plan/nest.h"
 #include "passes/cost_model.h"
 
 namespace lazyfuse::passes {
@@ -10,9 +12,10 @@ using ir::Op;
 using ir::Reason;
 
 ir::KernelShape Domains::kernel_shape(const Domain& domain) const {
-  if (domain.rows) return ir::KernelShape::row;
-  if (domain.columns) return ir::KernelShape::column;
-  if (domain.leader == ir::kNone) return ir::KernelShape::map;
+  if (domain.leader == ir::kNone) {
+    if (domain.rows) return ir::KernelShape::row;
+    return domain.columns ? ir::KernelShape::column : ir::KernelShape::map;
+  }
   switch (ir::info(graph_[domain.leader].op).kind) {
     case ir::OpKind::scan: return ir::KernelShape::scan;
     case ir::OpKind::sort: return ir::KernelShape::sort;
@@ -33,6 +36,7 @@ Index Domains::position(int64_t elements) {
 Domain Domains::of_root(Id root, bool has_ranges) {
   Domain domain{.elements = ir::numel(ir::domain_of(graph_, root)), .has_ranges = has_ranges};
   if (ir::leads_kernel(graph_[root].op)) domain.leader = root;
+  if (graph_[root].op == Op::nest) domain.nests = {root};
   if (!ir::is_reduction(graph_[root].op) || graph_[root].numel() == 1) return domain;
   const ir::Rows rows(graph_, root);
   const ir::Place place = algebra_.unflatten(position(domain.elements), rows.shape);
@@ -63,6 +67,25 @@ bool Domains::transposes(Id root, const std::vector<Link>& reads) {
     return graph_[link.source].numel() == elements && term != link.at.terms.end() &&
            term->scale > kMostPieces;
   });
+}
+
+// Beside a nest that multiplies, one that only reduces has a result for each row.
+bool Domains::take_nests(Domain& domain, const Domain& other) {
+  const size_t apart =
+      ir::squares_of(graph_, domain.nests).size() + ir::squares_of(graph_, other.nests).size();
+  domain.nests.insert(domain.nests.end(), other.nests.begin(), other.nests.end());
+  if (ir::squares_of(graph_, domain.nests).size() == apart ||
+      !ir::can_share_kernel(graph_, domain.nests, target_)) {
+    return false;
+  }
+  if (ir::only_reduces(graph_[domain.leader])) domain.leader = other.leader;
+  if (other.rows) domain.rows = other.rows;
+  if (other.elements < domain.elements) {
+    const Index row =
+        algebra_.quotient(position(domain.elements), domain.elements / other.elements);
+    domain.rows = Sweep{row, other.elements};
+  }
+  return true;
 }
 
 // Each block walks one part of the rows, and keeps the sums of their columns in registers.
@@ -110,16 +133,23 @@ std::optional<Reason> Domains::obstacle_to(const Link& link, const Domain& domai
 // must walk the same elements, or the results of `a`'s reduction, or a single number.
 std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
                                            const std::vector<const Link*>& links) {
-  if (a.leader == ir::kNone && (b.leader != ir::kNone || a.elements < b.elements)) std::swap(a, b);
+  const auto rank = [](const Domain& domain) {
+    return std::pair(domain.leader != ir::kNone, domain.elements);
+  };
+  if (rank(a) < rank(b)) std::swap(a, b);
+  const bool maps_results =
+      a.sweep() && a.sweep()->parts == 1 && !b.sweep() && a.sweep()->results == b.elements;
   std::optional<Reason> obstacle;
-  if (a.leader != ir::kNone) {
+  if (!a.nests.empty() && !b.nests.empty()) {
+    if (!take_nests(a, b)) return Reason::own_kernel;
+  } else if (a.leader != ir::kNone) {
     // It takes only the maps that follow it, and a scatter has no place for even those.
     if (kernel_shape(b) != ir::KernelShape::map || kernel_shape(a) == ir::KernelShape::scatter ||
         links.empty()) {
       return Reason::own_kernel;
     }
     if (graph_[a.leader].op == Op::library_call) return Reason::own_kernel;
-    if (b.elements != a.elements && b.elements > 1) obstacle = Reason::other_shape;
+    if (b.elements != a.elements && !maps_results && b.elements > 1) obstacle = Reason::other_shape;
   } else if (a.elements == b.elements) {
     if ((a.rows && b.rows && a.rows != b.rows) ||
         (a.columns && b.columns && a.columns != b.columns)) {
@@ -128,10 +158,8 @@ std::variant<Domain, Reason> Domains::join(Domain a, Domain b,
     if (!a.rows) a.rows = b.rows;
     if (!a.columns) a.columns = b.columns;
     if (a.rows && a.columns && !can_sum_columns_of_rows(a)) obstacle = Reason::other_dims;
-  } else {
-    const bool maps_results =
-        a.sweep() && a.sweep()->parts == 1 && !b.sweep() && a.sweep()->results == b.elements;
-    if (!maps_results && b.elements > 1) obstacle = Reason::other_shape;
+  } else if (!maps_results && b.elements > 1) {
+    obstacle = Reason::other_shape;
   }
   // What is wrong with a link tells the user more than what is wrong with the shapes.
   for (const Link* link : links) {

@@ -26,8 +26,9 @@ struct Domain {
   std::optional<Sweep> rows{};
   std::optional<Sweep> columns{};
   ir::Id leader = ir::kNone;
-  bool has_ranges = false;  // Its elements run the loops of an Op::reduce_range.
-  bool transposes = false;  // It is a map that needs tiles to read a large value in order.
+  std::vector<ir::Id> nests{};  // The leader if it is one, and those that share its squares.
+  bool has_ranges = false;      // Its elements run the loops of an Op::reduce_range.
+  bool transposes = false;      // It is a map that needs tiles to read a large value in order.
 
   const std::optional<Sweep>& sweep() const { return rows ? rows : columns; }
 };
@@ -59,6 +60,7 @@ class Domains {
 
  private:
   ir::Index position(int64_t elements);
+  bool take_nests(Domain& domain, const Domain& other);
   bool can_sum_columns_of_rows(const Domain& domain);
   void reduce_in_one_block(const Link& link, Domain& domain);
   std::optional<ir::Reason> obstacle_to(const Link& link, const Domain& domain);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "ir/plan/nest.h"
 #include "passes/cost_model.h"
 #include "passes/fusion/combos.h"
 #include "passes/fusion/domain.h"
@@ -73,6 +74,30 @@ class Fuser {
       const int64_t work = roots.work[id] + kWorkOfAnyRoot;
       if (count >= kFewestRootsToShareCode && count * work >= kLeastWorkToShareCode) {
         clusters_.at(id).common[fingerprints_[id]] = work;
+      }
+    }
+  }
+
+  // Computing a square once saves more than any bytes do. The maps of a row's results come next,
+  // since those of a product's may read them.
+  void merge_nests() {
+    absl::flat_hash_map<Id, std::vector<Id>> nests_of;  // For each square.
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].op != ir::Op::nest) continue;
+      for (const Id square : ir::squares_of(graph_, {&id, 1})) {
+        for (const Id earlier : nests_of[square]) {
+          if (cluster_of_[earlier] != cluster_of_[id]) try_merge(earlier, id);
+        }
+        nests_of[square].push_back(id);
+      }
+    }
+    for (Id id = 0; id < graph_.size() && !nests_of.empty(); ++id) {
+      for (const Link& link : links_[id]) {
+        if (!is_root_[link.source] || cluster_of_[link.source] == cluster_of_[id]) continue;
+        const Domain& domain = clusters_.at(cluster_of_[link.source]).domain;
+        if (!domain.nests.empty() && domain.rows && domain.rows->results == graph_[id].numel()) {
+          try_merge(link.source, id);
+        }
       }
     }
   }
@@ -380,6 +405,7 @@ std::vector<ir::Group> form_groups(const ir::Graph& graph, const Roots& roots,
                                    const ir::Target& target, bool fuse, const CodeLimits& limits) {
   Fuser fuser(graph, roots, target, limits);
   if (fuse) {
+    fuser.merge_nests();
     fuser.merge_by_savings();
     fuser.merge_to_save_launches();
   }

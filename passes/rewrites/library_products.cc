@@ -1,10 +1,8 @@
 #include "passes/rewrites/library_products.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
-#include "ir/index/access.h"
 #include "ir/index/product.h"
 #include "passes/cost_model.h"
 #include "passes/rewrite.h"
@@ -17,36 +15,27 @@ using ir::kNone;
 using ir::Op;
 using ir::Value;
 
-// An operand as matrices with regular steps in the value that it is a view of.
-struct Matrices {
+struct Operand {
   Id source;
   ir::MatrixLayout layout;
 };
 
-std::optional<Matrices> as_matrices(const ir::Graph& graph, Id id) {
+std::optional<Operand> as_operand(const ir::Graph& graph, Id id) {
   const Shape& shape = graph[id].shape;
-  ir::IndexAlgebra algebra;
-  ir::Place place = algebra.any_place(shape);
-  if (shape[0] == 1) place[0] = 0;
-  for (; ir::is_movement(graph[id].op); id = graph[id].operands[0]) {
-    if (graph[id].operands.size() > 1) return std::nullopt;
-    place = source_of(algebra, graph, id, 0, place).place;
-  }
-
-  const ir::Index position = algebra.flatten(place, graph[id].shape);
-  std::array<int64_t, 3> steps{};
-  for (const auto [atom, step] : position.terms) {
-    if (atom >= std::ssize(steps) || step < 0 || step > INT32_MAX) return std::nullopt;
-    steps[atom] = step;
-  }
-  const bool by_rows = steps[2] == 1 && steps[1] >= shape[2];
-  const bool by_columns = steps[1] == 1 && steps[2] >= shape[1];
+  const std::optional<ir::Matrices> matrices = ir::as_matrices(graph, id, [](Id) { return false; });
+  if (!matrices) return std::nullopt;
+  const auto& [source, offset, row_step, column_step, digits] = *matrices;
+  if (!digits.empty() && digits[0].extent != shape[0]) return std::nullopt;
+  const int64_t batch_step = digits.empty() ? 0 : digits[0].step;
+  if (std::max({batch_step, row_step, column_step}) > INT32_MAX) return std::nullopt;
+  const bool by_rows = column_step == 1 && row_step >= shape[2];
+  const bool by_columns = row_step == 1 && column_step >= shape[1];
   if (!by_rows && !by_columns) return std::nullopt;
   // With less alignment than 16 bytes, cuBLASLt is no faster than our own tensor-core kernel.
   const int64_t starts =
-      position.offset | steps[0] | steps[by_rows ? 1 : 2] | shape[by_rows ? 2 : 1];
+      offset | batch_step | (by_rows ? row_step : column_step) | shape[by_rows ? 2 : 1];
   if (ir::is_half(graph[id].dtype) && starts % 8 != 0) return std::nullopt;
-  return Matrices{id, {position.offset, steps[0], steps[1], steps[2]}};
+  return Operand{source, {offset, batch_step, row_step, column_step}};
 }
 
 bool fits_library(const Value& matmul, const ir::ProductSizes& sizes) {
@@ -55,11 +44,35 @@ bool fits_library(const Value& matmul, const ir::ProductSizes& sizes) {
          std::max({sizes.rows, sizes.inner, sizes.columns}) <= INT32_MAX;
 }
 
+// What follows a value through views and maps, in its own direction of a gradient's computation.
+struct MapsAfter {
+  bool do_work = false;
+  bool end_in_reduction = false;  // Whose kernel would take them in any case.
+};
+
+std::vector<MapsAfter> find_maps_after(const ir::Graph& graph) {
+  std::vector<MapsAfter> after(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const Value& value = graph[id];
+    const bool is_map = ir::is_elementwise(value.op);
+    const bool passes_on = is_map || value.op == Op::reshape;
+    for (const Id operand : value.operands) {
+      if (graph[operand].backward != value.backward) continue;
+      MapsAfter& maps = after[operand];
+      maps.do_work |= (is_map && value.op != Op::cast) || (passes_on && after[id].do_work);
+      maps.end_in_reduction |= (ir::is_reduction(value.op) && value.numel() > 1) ||
+                               (passes_on && after[id].end_in_reduction);
+    }
+  }
+  return after;
+}
+
 class Chooser {
  public:
-  Chooser(const ir::Graph& graph, ir::Library& library)
+  Chooser(const ir::Graph& graph, const ir::Target& target)
       : graph_(graph),
-        library_(library),
+        target_(target),
+        maps_(find_maps_after(graph)),
         sole_reader_(graph.size(), kNone),
         is_output_(graph.size()),
         names_(graph.size(), kNone) {
@@ -95,7 +108,10 @@ class Chooser {
 
   // What the generated kernel might keep out of memory: a map before it, or its result.
   int64_t bytes_unfused(Id left, Id right, Id result) const {
-    int64_t bytes = is_output_[result] || is_output_[reshaped(result)] ? 0 : graph_[result].bytes();
+    const bool is_output = is_output_[result] || is_output_[reshaped(result)];
+    const bool saves_kernel = maps_[result].do_work && !maps_[result].end_in_reduction;
+    int64_t bytes = saves_kernel && !is_output ? graph_[result].bytes() : 0;
+    if (target_.has_group_mma(graph_[left].dtype)) return bytes;  // It takes no map before it.
     for (const Id source : {left, right}) {
       if (ir::is_elementwise(graph_[source].op)) bytes += graph_[source].bytes();
     }
@@ -105,24 +121,27 @@ class Chooser {
   // If the library takes the product, this names its result ahead of time.
   void offer(GraphBuilder& builder, Id id, Value value) {
     const ir::ProductSizes sizes(graph_, graph_[id]);
-    const std::optional<Matrices> left = as_matrices(graph_, graph_[id].operands[0]);
-    const std::optional<Matrices> right = as_matrices(graph_, graph_[id].operands[1]);
+    const std::optional<Operand> left = as_operand(graph_, graph_[id].operands[0]);
+    const std::optional<Operand> right = as_operand(graph_, graph_[id].operands[1]);
     const Id result = result_of(id);
     if (!left || !right || !fits_library(value, sizes) ||
-        !library_pays(sizes, value.dtype, bytes_unfused(left->source, right->source, result))) {
+        !library_pays(sizes, graph_[left->source].dtype,
+                      bytes_unfused(left->source, right->source, result), target_)) {
       return;
     }
     value.op = Op::library_call;
     value.dtype = graph_[result].dtype;
     value.operands = {names_[left->source], names_[right->source]};
     value.attributes = ir::LibraryProduct{sizes.inner, left->layout, right->layout};
-    if (!library_.has_kernel_for(ir::library_call(value, graph_[left->source].dtype))) return;
+    if (!target_.library->has_kernel_for(ir::library_call(value, graph_[left->source].dtype)))
+      return;
     const Id call = builder.add(value);
     names_[result] = builder.add(Op::reshape, value, graph_[result].shape, {call});
   }
 
   const ir::Graph& graph_;
-  ir::Library& library_;
+  const ir::Target& target_;
+  const std::vector<MapsAfter> maps_;
   std::vector<Id> sole_reader_;
   std::vector<bool> is_output_;
   std::vector<Id> names_;  // In the new graph.
@@ -134,12 +153,12 @@ bool has_large_product(const ir::Graph& graph) {
   return std::ranges::any_of(graph.values, [&](const Value& value) {
     if (value.op != Op::matmul) return false;
     const ir::ProductSizes sizes(graph, value);
-    return fits_library(value, sizes) && library_pays(sizes, value.dtype, 0);
+    return fits_library(value, sizes) && library_pays(sizes, value.dtype);
   });
 }
 
 void choose_library_products(ir::Plan& plan, const ir::Target& target) {
-  Chooser chooser(plan.graph, *target.library);
+  Chooser chooser(plan.graph, target);
   rewrite(plan, [&](GraphBuilder& builder, Id id, const Value& value) {
     return chooser.replace(builder, id, value);
   });

@@ -82,8 +82,9 @@ int64_t span_for(const ProductSizes& sizes, const ir::Target& target) {
   if (target.is_gpu() && std::min(sizes.rows, sizes.columns) > 64) {
     parts = std::max(parts, parts_for(128, 2 * target.multiprocessors, 2048));
   }
-  return parts < 2 ? sizes.inner
-                   : ir::round_up(ceil_div(sizes.inner, parts), ir::Product::kSpanUnit);
+  // A GPU's copy engine brings only whole slabs.
+  const int64_t unit = target.is_gpu() ? 4 * ir::Product::kSpanUnit : ir::Product::kSpanUnit;
+  return parts < 2 ? sizes.inner : ir::round_up(ceil_div(sizes.inner, parts), unit);
 }
 
 Id sum_of_parts(GraphBuilder& graph, const Value& matmul, const ProductSizes& sizes, int64_t span) {

@@ -51,6 +51,13 @@ bool does_nothing(const Value& value, const Value& operand) {
   }
 }
 
+bool is_one(const GraphBuilder& graph, Id id) {
+  while (graph[id].op == Op::expand || graph[id].op == Op::reshape) id = graph[id].operands[0];
+  const Value& value = graph[id];
+  return value.op == Op::literal &&
+         value.as<ir::Literal>().bits == ir::from_integer(1, value.dtype);
+}
+
 Id simplified(GraphBuilder& graph, Id /*id*/, Value value) {
   if (value.numel() == 0) return graph.literal(value, value.shape, 0);
   if (value.operands.empty()) return graph.add(value);
@@ -66,6 +73,13 @@ Id simplified(GraphBuilder& graph, Id /*id*/, Value value) {
   if (updates && graph[value.operands[1]].numel() == 0) return first;
   if (operand.numel() == 0) return from_nothing(graph, value);
   if (does_nothing(value, operand)) return first;
+  if (value.op == Op::div && operand.shape == value.shape && is_one(graph, value.operands[1])) {
+    return first;
+  }
+  if (value.op == Op::cast && operand.op == Op::cast && operand.dtype == float32 &&
+      ir::is_half(value.dtype) && graph[operand.operands[0]].dtype == value.dtype) {
+    return operand.operands[0];
+  }
   if (value.op == Op::reshape) return reshape(graph, first, value, value.shape);
   if (value.op == Op::reduce && value.shape == operand.shape) {  // The sum of -0 alone is 0.
     return graph.add(Op::add, value, value.shape, {first, graph.literal(value, {}, 0)});

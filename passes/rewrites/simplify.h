@@ -1,5 +1,5 @@
-// Merges equal values, and removes empty ones and ops that do nothing. It changes no bit of any
-// result, so it knows no algebra.
+// Merges equal values, and removes empty ones and ops that do nothing, such as a division by 1. It
+// changes no bit of any number, so it knows no other algebra.
 #pragma once
 
 #include "ir/plan/plan.h"

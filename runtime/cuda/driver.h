@@ -52,6 +52,7 @@ namespace lazyfuse::runtime {
   X(cuEventSynchronize)                \
   X(cuEventElapsedTime)                \
   X(cuLaunchKernelEx)                  \
+  X(cuTensorMapEncodeTiled)            \
   X(cuCtxGetDevice)                    \
   X(cuPointerGetAttribute)             \
   X(cuEventQuery)                      \

@@ -11,6 +11,7 @@
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/cublaslt.h"
 #include "runtime/cuda/launch_graph.h"
+#include "runtime/cuda/parameters.h"
 #include "runtime/cuda/streams.h"
 
 namespace lazyfuse::runtime {
@@ -118,6 +119,7 @@ class Gpu final : public Backend, private ir::Library {
     return {.entry = entry,
             .threads = kernel.threads,
             .shared_bytes = shared_bytes,
+            .tensor_maps = kernel.tensor_maps,
             .starts_early = kernel.starts_early && driver_version() >= kFirstDriverWithEarlyStarts};
   }
 
@@ -131,7 +133,7 @@ class Gpu final : public Backend, private ir::Library {
       return with_room([&] { cublaslt_->multiply(words, streams_.stream()); });
     }
     const Current current(context_);
-    KernelParameters parameters(words);
+    KernelParameters parameters(context_, function, words);
     CUlaunchAttribute early_start{};
     early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     early_start.value.programmaticStreamSerializationAllowed = 1;
@@ -145,7 +147,7 @@ class Gpu final : public Backend, private ir::Library {
     launch.numAttrs = function.starts_early ? 1 : 0;
     with_room([&] {  // A kernel that spills registers needs memory for them.
       check(driver_.cuLaunchKernelEx(&launch, static_cast<CUfunction>(function.entry),
-                                     parameters.pointers.data(), nullptr),
+                                     parameters.pointers(), nullptr),
             "cuLaunchKernelEx");
     });
   }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "lazyfuse/error.h"
+#include "runtime/cuda/parameters.h"
 #include "runtime/cuda/streams.h"
 
 namespace lazyfuse::runtime {
@@ -30,7 +31,7 @@ class CudaGraph final : public LaunchGraph {
 
   void add(const Function& function, Grid grid, std::span<uint64_t> words) override {
     const Relaxed current(gpu_);
-    KernelParameters parameters(words);
+    KernelParameters parameters(gpu_, function, words);
     const CUDA_KERNEL_NODE_PARAMS launch = describe(function, grid, parameters);
     const CUgraphNode* before = nodes_.empty() ? nullptr : &nodes_.back();
     const bool waits_outside = before != nullptr && !function.starts_early;
@@ -58,7 +59,7 @@ class CudaGraph final : public LaunchGraph {
   void change(int position, const Function& function, Grid grid,
               std::span<uint64_t> words) override {
     const Current current(gpu_);
-    KernelParameters parameters(words);
+    KernelParameters parameters(gpu_, function, words);
     const CUDA_KERNEL_NODE_PARAMS launch = describe(function, grid, parameters);
     gpu_.check(driver_.cuGraphExecKernelNodeSetParams(executable_, nodes_[position], &launch),
                "cuGraphExecKernelNodeSetParams");
@@ -78,7 +79,7 @@ class CudaGraph final : public LaunchGraph {
     launch.blockDimX = function.threads;
     launch.gridDimY = launch.gridDimZ = launch.blockDimY = launch.blockDimZ = 1;
     launch.sharedMemBytes = function.shared_bytes;
-    launch.kernelParams = parameters.pointers.data();
+    launch.kernelParams = parameters.pointers();
     return launch;
   }
 

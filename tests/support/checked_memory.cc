@@ -63,7 +63,10 @@ Bits CheckedMemory::load(size_t array, int64_t index, int thread) {
 void CheckedMemory::store(size_t array, int64_t index, int thread, Bits value) {
   Array& target = at(array, index);
   Cell& cell = target.cells[index];
-  if (target.declared.takes_over && taken_over_ < array) take_over(array);
+  for (size_t first = taken_over_ + 1; first <= array; ++first) {
+    if (target.declared.space == Space::shared && arrays_[first].declared.takes_over)
+      take_over(first);
+  }
   if (cell.is_withheld) throw KernelFault("a race with an unfinished copy");
   // The last vector of a CPU's row may move back, and store the same elements again.
   const bool repeats = received_.size() == 1 && cell.write.epoch >= first_epoch_ &&
@@ -99,6 +102,18 @@ void CheckedMemory::wait_copies(int thread, size_t unfinished) {
       *cell = {.write = {epoch_, thread}, .read = {}, .defined = true};
   }
   batches.emplace_back();
+}
+
+void CheckedMemory::start_arrival(size_t array, int64_t index, Bits value) {
+  Cell& cell = at(array, index).cells[index];
+  require(cell.read.epoch < epoch_, "a race with another thread's read");
+  store(array, index, kSeveral, value);
+  cell.defined = false;
+  cell.is_withheld = true;
+}
+
+void CheckedMemory::end_arrival(size_t array, int64_t index) {
+  at(array, index).cells[index] = {.write = {}, .read = {}, .defined = true};
 }
 
 void CheckedMemory::take_over(size_t array) {

@@ -18,6 +18,10 @@ struct KernelFault : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
+inline void require(bool holds, const char* fault) {
+  if (!holds) throw KernelFault(fault);
+}
+
 class CheckedMemory {
  public:
   // Appends an array. Unless it is `defined`, each element must be written before it is read.
@@ -41,6 +45,9 @@ class CheckedMemory {
   // An element that the thread has stored is undefined until it waits for its copies.
   void withhold(size_t array, int64_t index, int thread);
   void wait_copies(int thread, size_t unfinished);
+  // The same for one that TMA stores, which is then there for all threads without a barrier.
+  void start_arrival(size_t array, int64_t index, Bits value);
+  void end_arrival(size_t array, int64_t index);
   Bits await(size_t array, int64_t index);
   Bits atomic(ir::Op combine, size_t array, int64_t index, int thread, Bits value);
 

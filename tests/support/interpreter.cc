@@ -23,9 +23,11 @@ using Threads = std::vector<int>;  // Those that run an instruction, in order.
 // Each instruction runs in every active thread of the block before the next one starts.
 class Interpreter {
  public:
-  Interpreter(const ir::Kernel& kernel, CheckedMemory& memory, std::vector<Bits> parameters)
+  Interpreter(const ir::Kernel& kernel, CheckedMemory& memory, CopyEngine& engine,
+              std::vector<Bits> parameters)
       : kernel_(kernel),
         memory_(memory),
+        engine_(engine),
         parameters_(std::move(parameters)),
         ends_(kernel.body.size()) {
     std::vector<Reg> open;
@@ -45,11 +47,13 @@ class Interpreter {
   void run_block(int block) {
     block_ = block;
     memory_.begin_block(kernel_.threads);
+    engine_.begin_block(kernel_.signals);
     Threads all(kernel_.threads);
     std::iota(all.begin(), all.end(), 0);
     try {
       run(0, static_cast<Reg>(kernel_.body.size()), all);
       require(busy_sums_.empty(), "a group_mma is never waited for");
+      engine_.end_block();
     } catch (const KernelFault& fault) {
       throw KernelFault(absl::StrCat(fault.what(), ", at `", to_string(kernel_, reg_),
                                      "` in thread ", thread_, " of block ", block));
@@ -84,9 +88,11 @@ class Interpreter {
         case Code::mma: run_in_warps(instruction, active); break;
         case Code::group_mma: group_mma(reg, active); break;
         case Code::wait_mma: wait_mma(instruction.immediate, active); break;
+        case Code::wait_panels: wait_panels(instruction, active); break;
         case Code::barrier:
           require(std::ssize(active) == kernel_.threads, "a barrier is divergent");
           memory_.barrier();
+          engine_.barrier();
           break;
         default:
           for (const int thread : active) step(instruction, thread);
@@ -263,11 +269,21 @@ class Interpreter {
     if (unfinished == 0) busy_sums_.clear();
   }
 
+  void wait_panels(const Instruction& wait, const Threads& active) {
+    const auto asked_by = [&](int thread) {
+      return std::pair(number(wait.operands[0], thread), number(wait.operands[1], thread));
+    };
+    require(std::ranges::count(active, asked_by(thread_), asked_by) == kernel_.threads,
+            "a wait for panels is divergent");
+    engine_.wait(asked_by(thread_).first, asked_by(thread_).second);
+  }
+
   // An instruction that needs no other thread.
   void step(const Instruction& instruction, int thread) {
     thread_ = thread;
     const std::span<Bits> result = lanes(reg_, thread);
     const auto operand = [&](size_t i) { return lanes(instruction.operands[i], thread); };
+    const auto given = [&](size_t i) { return number(instruction.operands[i], thread); };
     const uint64_t immediate = instruction.immediate;
     if (instruction.code == Code::read || instruction.code == Code::assign) {
       require(!busy_sums_.contains(instruction.operands[0]), "sums are used before their wait");
@@ -326,6 +342,11 @@ class Interpreter {
       case Code::wait_copies: memory_.wait_copies(thread, immediate); break;
       case Code::panels:
       case Code::transposed_panels: break;  // A group_mma looks at their operands.
+      case Code::expect_panels: engine_.expect(given(0), static_cast<int64_t>(immediate)); break;
+      case Code::copy_panel:
+        engine_.copy(immediate, given(0), given(1), given(2),
+                     {given(3), given(4), given(5), given(6)});
+        break;
       case Code::fence: memory_.fence(thread); break;
       default: throw KernelFault("the simulator does not know this instruction");
     }
@@ -342,6 +363,7 @@ class Interpreter {
 
   const ir::Kernel& kernel_;
   CheckedMemory& memory_;
+  CopyEngine& engine_;
   std::vector<Bits> parameters_;
   std::vector<Reg> ends_;        // For an instruction that opens a region, the one that closes it.
   std::vector<size_t> offsets_;  // Of each register's lanes, thread after thread.
@@ -357,8 +379,8 @@ class Interpreter {
 }  // namespace
 
 void interpret(const ir::Kernel& kernel, int64_t blocks, std::vector<Bits> parameters,
-               CheckedMemory& memory) {
-  Interpreter interpreter(kernel, memory, std::move(parameters));
+               CopyEngine& engine, CheckedMemory& memory) {
+  Interpreter interpreter(kernel, memory, engine, std::move(parameters));
   std::vector<int> order(blocks);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, std::mt19937(order.size()));

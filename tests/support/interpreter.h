@@ -4,16 +4,12 @@
 #include <vector>
 
 #include "ir/kernel/kernel.h"
-#include "tests/support/checked_memory.h"
+#include "tests/support/copy_engine.h"
 
 namespace lazyfuse::testing {
 
-inline void require(bool holds, const char* fault) {
-  if (!holds) throw KernelFault(fault);
-}
-
 // Blocks run in a shuffled order.
 void interpret(const ir::Kernel& kernel, int64_t blocks, std::vector<Bits> parameters,
-               CheckedMemory& memory);
+               CopyEngine& engine, CheckedMemory& memory);
 
 }  // namespace lazyfuse::testing

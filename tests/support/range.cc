@@ -201,6 +201,32 @@ Range over_ranges(Signature signature, const Range& x, const Range& y, Math math
   return hull.range();
 }
 
+// It is monotonic in each operand, so its extremes lie at corners.
+Range fma_over_ranges(Signature signature, const Range& x, const Range& y, const Range& z,
+                      Math math) {
+  if (x.is_exact() && y.is_exact() && z.is_exact()) {
+    return at_point(signature, {x.low, y.low, z.low}, math);
+  }
+  const DType dtype = signature.to;
+  const Range product = apply_op({Op::mul, dtype, dtype}, {x, y}, math);
+  const auto holds_zero = [&](const Range& range) {
+    return to_real(range.low, dtype) <= 0 && to_real(range.high, dtype) >= 0;
+  };
+  Hull hull(dtype);
+  for (const Bits a : {x.low, x.high}) {
+    for (const Bits b : {y.low, y.high}) {
+      for (const Bits c : {z.low, z.high}) hull.add(at_point(signature, {a, b, c}, math));
+    }
+  }
+  Range result = hull.range();
+  if (product.or_nan || z.or_nan || result.or_nan) return anything(dtype);
+  if (holds_zero(result)) {  // Corners do not show the sign of a zero.
+    for (const Real zero : {0.0L, -0.0L}) hull.add(round_to(zero, dtype));
+    result = hull.range();
+  }
+  return result;
+}
+
 // ---- Float accumulation
 
 // The exponent of the lowest set bit of a finite number other than 0.
@@ -368,10 +394,7 @@ Range apply_op(Signature signature, const std::array<Range, 3>& operands, Math m
     either.add(z);
     return either.range();
   }
-  if (signature.op == Op::fma) {
-    if (!x.is_exact() || !y.is_exact() || !z.is_exact()) return anything(signature.to);
-    return at_point(signature, {x.low, y.low, z.low}, math);
-  }
+  if (signature.op == Op::fma) return fma_over_ranges(signature, x, y, z, math);
   if (x.is_exact() && y.is_exact()) return at_point(signature, {x.low, y.low}, math);
   return over_ranges(signature, x, y, math);
 }

@@ -45,6 +45,7 @@ T library_math(Op op, T x, T y) {
   switch (op) {
     case Op::exp: return std::exp(x);
     case Op::exp2: return std::exp2(x);
+    case Op::exp2_flushed: return x < -126 ? 0 : std::exp2(x);
     case Op::expm1: return std::expm1(x);
     case Op::log: return std::log(x);
     case Op::log2: return std::log2(x);

@@ -3,6 +3,8 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <set>
 #include <span>
 
@@ -42,9 +44,31 @@ std::vector<ir::Argument> bind_arrays(const ir::Launch& launch, const Buffers& b
   return bound;
 }
 
+int64_t words_of_maps(const ir::Kernel& kernel) {
+  return int64_t{kernel.tensor_maps} * ir::kTensorMapWords;
+}
+
+// Each buffer becomes one more array of the memory.
+std::vector<ir::TensorMap> bind_maps(const ir::Launch& launch, const Buffers& buffers,
+                                     CheckedMemory& memory) {
+  std::vector<ir::TensorMap> maps;
+  for (auto next = launch.arguments.end() - words_of_maps(launch.kernel);
+       next != launch.arguments.end();) {
+    const auto found = buffers.find(static_cast<ir::Id>(next->value));
+    require(next->kind == Kind::buffer && found != buffers.end(), "a tensor map has no buffer");
+    memory.add({ir::Space::input, uint16}, found->second, true);
+    std::array<uint64_t, ir::kTensorMapWords> words{};
+    for (uint64_t& word : words) word = next++->value;
+    words[0] = launch.kernel.arrays.size() + maps.size();
+    maps.push_back(std::bit_cast<ir::TensorMap>(words));
+  }
+  return maps;
+}
+
 std::vector<Bits> bind_parameters(const ir::Launch& launch, const std::vector<Bits>& scalars) {
   std::vector<Bits> parameters;
-  auto next = launch.arguments.end() - std::ssize(launch.kernel.parameters);
+  auto next =
+      launch.arguments.end() - words_of_maps(launch.kernel) - std::ssize(launch.kernel.parameters);
   for (const DType dtype : launch.kernel.parameters) {
     const auto [kind, value] = *next++;
     require(kind == Kind::number || (kind == Kind::scalar && value < scalars.size()),
@@ -99,7 +123,8 @@ void run_launch(const ir::Launch& launch, Buffers& buffers, const std::vector<Bi
                 const Overlays& overlays) {
   const ir::Kernel& kernel = launch.kernel;
   const auto shared = std::ranges::count(kernel.arrays, ir::Space::shared, &ir::Array::space);
-  require(launch.arguments.size() == kernel.arrays.size() - shared + kernel.parameters.size(),
+  require(launch.arguments.size() ==
+              kernel.arrays.size() - shared + kernel.parameters.size() + words_of_maps(kernel),
           "the launch has the wrong number of arguments");
   require(launch.blocks >= 1 && launch.blocks <= INT32_MAX,
           "the launch has a bad number of blocks");
@@ -107,7 +132,8 @@ void run_launch(const ir::Launch& launch, Buffers& buffers, const std::vector<Bi
   CheckedMemory memory;
   const std::vector<ir::Argument> bound = bind_arrays(launch, buffers, memory);
   bind_overlays(kernel, bound, overlays, memory);
-  interpret(kernel, launch.blocks, bind_parameters(launch, scalars), memory);
+  CopyEngine engine(bind_maps(launch, buffers, memory), memory);
+  interpret(kernel, launch.blocks, bind_parameters(launch, scalars), engine, memory);
 
   for (size_t array = 0; array < bound.size(); ++array) {
     const auto [kind, value] = bound[array];

@@ -22,8 +22,20 @@ Fragments::Fragments(const Job& job, const Factor& factor, const SlabLayout& lay
     return;
   }
   array_ = b_.shared_array(type_.dtype, int64_t{layout.slabs} * slab_size_);
+  if (const auto source = in_panels_ ? PanelLoader::source_of(job, factor) : std::nullopt) {
+    engine_.emplace(factor, *source, array_, layout.depth, layout.slabs);
+    return;
+  }
   loader_.emplace(factor, layout.depth, layout.may_use_vectors ? type_.lanes : 1,
                   in_panels_ ? kPanelWidth : width);
+}
+
+void Fragments::request(Val start, Val slab) const {
+  if (engine_) engine_->request(start, slab);
+}
+
+void Fragments::wait(Val slab) const {
+  if (engine_) engine_->wait(slab);
 }
 
 void Fragments::fetch(Val start, Val slab) {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "codegen/shapes/matmul/panel_loader.h"
 #include "codegen/shapes/matmul/slab_loader.h"
 
 namespace lazyfuse::codegen {
@@ -26,9 +27,12 @@ class Fragments {
   Fragments(const Job& job, const Factor& factor, const SlabLayout& layout,
             const Fragments* transpose = nullptr);
 
-  // A slab is whole after both of these, a wait for copies and a barrier.
+  // A slab is whole after these three, a wait for copies, a barrier and then `wait`. Each loader
+  // acts on only some of them.
+  void request(Val start, Val slab) const;
   void fetch(Val start, Val slab);
   void stash(Val start, Val slab);
+  void wait(Val slab) const;
 
   // What Code::mma takes of the bands from `first` on, at one step of a slab. A band of the right
   // factor serves two of them.
@@ -57,7 +61,8 @@ class Fragments {
   int pitch_;
   int slab_size_;
   int array_;
-  std::optional<SlabLoader> loader_;
+  std::optional<SlabLoader> loader_;  // It has at most one of these.
+  std::optional<PanelLoader> engine_;
 };
 
 // Adds one band of rows times some bands of columns into variables, one for each 8 columns.

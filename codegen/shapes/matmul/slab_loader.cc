@@ -58,8 +58,8 @@ void SlabLoader::unload(Val start, Take take) const {
     const Val zeros = splat(b_.constant(factor_.dtype, 0), lanes_);
     b_.loop(b_.number(0), b_.number(static_cast<int>(fetched_.size())), 1, [&](Val n) {
       const Spot first = spot(0);
-      const Spot at{first.line + (n >> log2_of(runs_)) * lines_at_once_,
-                    first.along + (n & (runs_ - 1)) * run_};
+      const Val line = apply(ir::Op::div, n, runs_);
+      const Spot at{first.line + line * lines_at_once_, first.along + (n - line * runs_) * run_};
       b_.when(factor_.inner_end <= start + inner_of(at), [&] { take(at, zeros); });
     });
   });

@@ -79,6 +79,12 @@ struct Pipeline {
       const auto multiply_if_loaded = [&] {
         b.when(tile.inner_begin + ahead * depth <= start, [&] { multiply(from); });
       };
+      if constexpr (requires { left.request(start, into); }) {
+        b.when(start < end, [&] {
+          left.request(start, into);
+          right.request(start, into);
+        });
+      }
       if (is_async) multiply_if_loaded();
       b.when(is_async ? std::optional(start < end) : std::nullopt, [&] {
         left.fetch(start, into);

@@ -25,6 +25,7 @@ bool only_copies(const Job& job, int lanes) {
   Writer writer(job, job.graph()[job.group.leader].shape, ir::kWarpGroup, 1);
   const Tile tile(job, writer, ir::kPanelWidth, ir::kPanelWidth);
   return std::ranges::all_of(std::array{tile.left, tile.right}, [&](const Factor& factor) {
+    if (job.target.has_group_mma(factor.dtype) && PanelLoader::source_of(job, factor)) return true;
     SlabLoader loader(factor, ir::kPanelWidth, kVectorBytes / element_size(factor.dtype));
     loader.fetch(tile.inner_begin);
     return loader.only_copies();
@@ -40,11 +41,12 @@ Schedule choose_group_schedule(const Job& job) {
     double for_tile;  // With a plain store. Ten more ops take as long again.
   };
   constexpr int kDepth = ir::kPanelWidth;
-  constexpr std::array kChoices{Choice{{128, 256, 8, 1, 1, {kDepth, 4, 2, true}}, 0.88, 3.1},
-                                Choice{{128, 128, 8, 1, 2, {kDepth, 3, 2, true}}, 0.53, 0.7},
-                                Choice{{128, 64, 8, 1, 3, {kDepth, 3, 2, true}}, 0.33, 0.45},
-                                Choice{{64, 128, 4, 1, 3, {kDepth, 3, 2, true}}, 0.33, 0.45},
-                                Choice{{64, 64, 4, 1, 3, {kDepth, 4, 3, true}}, 0.22, 0.3}};
+  constexpr std::array kChoices{Choice{{128, 256, 8, 1, 1, {kDepth, 4, 2, true}}, 0.75, 3.2},
+                                Choice{{128, 192, 8, 1, 1, {kDepth, 5, 3, true}}, 0.6, 2.4},
+                                Choice{{128, 128, 8, 1, 2, {kDepth, 3, 2, true}}, 0.47, 0.7},
+                                Choice{{128, 64, 8, 1, 3, {kDepth, 3, 2, true}}, 0.31, 0.45},
+                                Choice{{64, 128, 4, 1, 3, {kDepth, 3, 2, true}}, 0.31, 0.45},
+                                Choice{{64, 64, 4, 1, 3, {kDepth, 4, 3, true}}, 0.21, 0.3}};
   const ir::Value& matmul = job.graph()[job.group.leader];
   const int64_t slabs = ir::ceil_div(ir::ProductSizes(job.graph(), matmul).span, kDepth);
   const auto ops = std::ranges::count_if(job.group.values, [&](ir::Id id) {
@@ -124,6 +126,8 @@ class TensorCoreKernel {
   }
 
   void multiply_in_groups(Val slab) {
+    left_.wait(slab);
+    right_.wait(slab);
     start_group_mma(sums_.band(0), ir::Op::add, steps(), [&](int step) {
       return std::pair{left_.panels(slab, sums_.first_row() & -ir::kPanelWidth, step),
                        right_.panels(slab, sums_.first_column(), step)};

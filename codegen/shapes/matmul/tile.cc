@@ -99,6 +99,7 @@ Factor Tile::factor(ir::Id product, bool is_left, int side, Val first) const {
           .along_inner = is_row_major == is_left,
           .extent = value.shape[is_left ? 1 : 2],
           .inner = inner,
+          .span = ir::ProductSizes(graph, graph[product]).span,
           .side = side,
           .matrix = operand_matrix_,
           .first = first,
@@ -109,11 +110,11 @@ Val Tile::zeros(int lanes) { return splat(writer_.builder.constant(dtype, 0), la
 
 void Tile::deliver(std::span<const Piece> pieces) {
   std::vector<Cell> cells;
-  for (const auto& [row, column, sums, valid] : pieces) {
+  for (const auto& [row, column, sums, valid, siblings] : pieces) {
     const ir::Place place{result_matrix_, neighbours(writer_, row, sizes.rows),
                           neighbours(writer_, column, sizes.columns, sums.lanes())};
     cells.push_back(
-        {place, sums.lanes(), valid, cast(sums, job_.graph()[job_.group.leader].dtype)});
+        {place, sums.lanes(), valid, cast(sums, job_.graph()[job_.group.leader].dtype), siblings});
   }
   writer_.visit(cells);
 }

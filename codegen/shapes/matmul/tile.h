@@ -24,6 +24,7 @@ struct Factor {
   bool along_inner = false;  // Whether it lies along its inner dim in memory, or the outer one.
   int64_t extent = 0;        // Of the outer dim.
   int64_t inner = 0;         // The extent of the inner dim.
+  int64_t span = 0;          // Of each block's part of it.
   int side = 0;              // How much of the outer dim the tile covers.
   ir::Index matrix{};        // Which one of the batch.
   Val first{};               // Where the tile starts in the outer dim.
@@ -48,6 +49,7 @@ class Tile {
     Val column;
     Val sums;
     std::optional<Val> valid{};
+    Results siblings{};
   };
   void deliver(std::span<const Piece> pieces);
   void deliver(Val row, Val column, Val sums) { deliver(std::array{Piece{row, column, sums}}); }

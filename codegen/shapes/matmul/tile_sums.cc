@@ -8,6 +8,32 @@ namespace lazyfuse::codegen {
 
 using ir::kWarpSize;
 
+namespace {
+
+// Sums that are only ever rounded to 16 bits are so before they go to shared memory.
+DType dtype_to_stash(const Job& job, ir::Id result, DType sums) {
+  const ir::Graph& graph = job.graph();
+  std::vector<ir::Id> views{result};
+  std::optional<DType> rounded;
+  for (const ir::Id id : job.group.values) {
+    const ir::Value& value = graph[id];
+    if (std::ranges::find_first_of(value.operands, views) == value.operands.end()) continue;
+    if (value.op == ir::Op::reshape) {
+      views.push_back(id);
+    } else if (value.op == ir::Op::cast && ir::is_half(value.dtype) &&
+               rounded.value_or(value.dtype) == value.dtype) {
+      rounded = value.dtype;
+    } else {
+      return sums;
+    }
+  }
+  const std::vector<ir::Id> stored = job.group.writes();
+  const bool is_stored = std::ranges::find_first_of(stored, views) != stored.end();
+  return rounded && !is_stored && sums == float32 ? *rounded : sums;
+}
+
+}  // namespace
+
 std::vector<Val> new_band(Builder& b, DType dtype, int columns) {
   std::vector<Val> sums(columns / 8);
   for (Val& sum : sums) sum = b.variable(splat(b.constant(dtype, 0), 4));
@@ -37,8 +63,9 @@ std::span<const Val> TileSums::band(int n) const {
 // time. It is a loop, so that the maps are written out once. Registers have no index, so each
 // round takes the first band and moves the others up.
 void TileSums::deliver(int lanes, bool are_rows_paired, bool are_columns_paired) {
+  const DType dtype = dtype_to_stash(job_, job_.group.leader, tile_.dtype);
   const int array =
-      b_.shared_array(tile_.dtype, int64_t{warps_down_} * kBand * pitch_, /*takes_over=*/true);
+      b_.shared_array(dtype, int64_t{warps_down_} * kBand * pitch_, /*takes_over=*/true);
   const Val row = warp_row_ * kBand + ((b_.thread() >> 2) & 7) * (are_rows_paired ? 2 : 1);
   const Val column = first_column_ + (b_.thread() & 3) * (are_columns_paired ? 4 : 2);
   const Val own = cast(row * pitch_ + column, int64);
@@ -51,15 +78,46 @@ void TileSums::deliver(int lanes, bool are_rows_paired, bool are_columns_paired)
       for (int lane = 0; lane < 4; lane += run) {
         const int along = are_columns_paired ? n / 2 * kBand + n % 2 + lane % 2 * 2 : n * 8;
         b_.store(array, own + (lane / 2 * second_row + along),
-                 extract(b_.read(sums_[n]), lane, run), true);
+                 cast(extract(b_.read(sums_[n]), lane, run), dtype), true);
       }
     }
+    stash_siblings(row, own);
     for (size_t from = in_band; from < sums_.size(); ++from) {
       b_.assign(sums_[from - in_band], b_.read(sums_[from]));
     }
     b_.barrier();
     deliver_lines(array, round, static_cast<int>(std::gcd(tile_.sizes.columns, lanes)));
   });
+}
+
+void TileSums::stash_siblings(Val row, Val own) {
+  for (Sibling& sibling : siblings_) {
+    const int pitch = sibling.is_column() ? 1 : pitch_;
+    const DType dtype = dtype_to_stash(job_, sibling.id, sibling.sums[0].type.dtype);
+    sibling.array = b_.shared_array(dtype, int64_t{warps_down_} * kBand * pitch);
+    for (int n = 0; n < std::ssize(sibling.sums); ++n) {
+      for (int half = 0; half < 2; ++half) {
+        const Val pair = cast(extract(b_.read(sibling.sums[n]), 2 * half, 2), dtype);
+        if (sibling.is_column()) {
+          b_.when(equal(b_.thread() & 3, 0),
+                  [&] { b_.store(sibling.array, row + 8 * half, extract(pair, 0)); });
+        } else {
+          b_.store(sibling.array, own + (half * pitch + n) * 8, pair, true);
+        }
+      }
+    }
+  }
+}
+
+Results TileSums::load_siblings(Val line, Val column, int lanes) const {
+  Results results;
+  for (const Sibling& sibling : siblings_) {
+    const Val sums = sibling.is_column()
+                         ? b_.load(sibling.array, line)
+                         : b_.load(sibling.array, line * pitch_ + column, lanes, true);
+    results.emplace_back(sibling.id, cast(sums, job_.graph()[sibling.id].dtype));
+  }
+  return results;
 }
 
 // A block that fills its multiprocessor has few threads to wait for the maps' loads, so each takes
@@ -79,14 +137,16 @@ void TileSums::deliver_lines(int array, Val band, int lanes) {
   b_.loop(b_.thread() * lanes, b_.number(size), cells * stride, [&](Val first) {
     std::vector<Tile::Piece> pieces;
     for (int n = 0; n < cells; ++n) {
-      const Val line = (first + n * stride) >> std::countr_zero<unsigned>(columns);
+      const Val spot = first + n * stride;
+      const Val line = cast(apply(ir::Op::div, cast(spot, uint32), columns), spot.type.dtype);
       const Val row =
           tile_.left.first + (line & -kBand) * bands_ + band * kBand + (line & (kBand - 1));
-      const Val wanted = tile_.right.first + ((first + n * stride) & (columns - 1));
+      const Val wanted = tile_.right.first + (spot - line * columns);
       const Val column = min(wanted, last_column);
-      const Val sums = b_.load(array, line * pitch_ + column - tile_.right.first, lanes, true);
+      const Val in_tile = column - tile_.right.first;
       pieces.push_back(
-          {min(row, last_row), column, sums, (row <= last_row) & (wanted <= last_column)});
+          {min(row, last_row), column, b_.load(array, line * pitch_ + in_tile, lanes, true),
+           (row <= last_row) & (wanted <= last_column), load_siblings(line, in_tile, lanes)});
     }
     tile_.deliver(pieces);
   });

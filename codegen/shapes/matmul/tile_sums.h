@@ -22,10 +22,24 @@ class TileSums {
   Val first_row() const { return warp_row_ * (bands_ * kBand); }  // The warp's, in the tile.
   Val first_column() const { return first_column_; }
 
+  // Takes in the variables of another result, laid out as the warp's band. A result with a single
+  // column has one variable, with the column in all four lanes of each row.
+  void add_sibling(ir::Id id, std::vector<Val> sums) { siblings_.push_back({id, std::move(sums)}); }
+
   // Hands them to the maps after the product, once the block is done with its slabs.
   void deliver(int lanes, bool are_rows_paired = false, bool are_columns_paired = false);
 
  private:
+  struct Sibling {
+    ir::Id id;
+    std::vector<Val> sums;
+    int array = 0;
+
+    bool is_column() const { return sums.size() == 1; }
+  };
+
+  void stash_siblings(Val row, Val own);
+  Results load_siblings(Val line, Val column, int lanes) const;
   void deliver_lines(int array, Val band, int lanes);
 
   const Job& job_;
@@ -37,6 +51,7 @@ class TileSums {
   Val warp_row_;
   Val first_column_;
   std::vector<Val> sums_;  // The warp's first band, then the next.
+  std::vector<Sibling> siblings_;
 };
 
 }  // namespace lazyfuse::codegen

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include "codegen/shapes/nest/nest.h"
 #include "ir/plan/nest.h"
 
 namespace lazyfuse::codegen {
@@ -30,7 +31,7 @@ std::vector<Broadcasts::Path> Broadcasts::paths_to_values_along(int dim) const {
   start[2][3 - dim] = algebra.variable({0, shape[3 - dim] - 1});
 
   std::vector<Path> found;
-  Path path;
+  Path path{};
   absl::flat_hash_set<std::pair<Id, Place>> seen;
   const auto visit = [&](const auto& self, Id id, const std::array<Place, 3>& places) -> void {
     if (places[0] == places[1] || !seen.emplace(id, places[0]).second) return;
@@ -42,18 +43,21 @@ std::vector<Broadcasts::Path> Broadcasts::paths_to_values_along(int dim) const {
     for (int operand = 0; operand < std::ssize(value.operands); ++operand) {
       std::array below = places;
       for (Place& place : below) place = source_of(algebra, graph, id, operand, place).place;
-      path.push_back(operand);
+      path.operands.push_back(operand);
       self(self, value.operands[operand], below);
-      path.pop_back();
+      path.operands.pop_back();
     }
   };
-  visit(visit, terms_.id, start);
+  for (const Id nest : nests_of(job_)) {
+    path.terms = graph[nest].operands[0];
+    visit(visit, path.terms, start);
+  }
   return found;
 }
 
 std::pair<Id, Place> Broadcasts::follow(const Path& path, Place place) const {
-  Id id = terms_.id;
-  for (const int operand : path) {
+  Id id = path.terms;
+  for (const int operand : path.operands) {
     place = source_of(writer_.algebra, job_.graph(), id, operand, place).place;
     id = job_.graph()[id].operands[operand];
   }

@@ -22,7 +22,11 @@ class Broadcasts {
   void provide(Val spot, const ir::Index& columns, int lanes) const;
 
  private:
-  using Path = std::vector<int>;  // From the terms to a value, by the positions of operands.
+  // From a nest's terms to a value, by the positions of operands.
+  struct Path {
+    ir::Id terms;
+    std::vector<int> operands{};
+  };
 
   struct Column {
     Path path;

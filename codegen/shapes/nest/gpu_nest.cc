@@ -3,12 +3,11 @@
 // of such sums are just what Code::mma takes as its left factor.
 #include <algorithm>
 #include <deque>
-#include <numeric>
 
 #include "codegen/shapes/matmul/tile_sums.h"
-#include "codegen/shapes/nest/broadcasts.h"
 #include "codegen/shapes/nest/nest.h"
 #include "codegen/shapes/nest/sweep.h"
+#include "codegen/shapes/nest/terms.h"
 #include "codegen/shapes/shapes.h"
 #include "ir/plan/nest.h"
 
@@ -19,11 +18,6 @@ using ir::kNestTile;
 using ir::kWarpSize;
 
 constexpr int kWarps = kNestTile / kBand;
-constexpr int kEight = 8;  // A thread has two rows so far apart, and two of each so many columns.
-
-// One vector of four for each 8 columns: the thread's two columns of its first row, then of its
-// second.
-using Band = std::vector<Val>;
 
 struct Schedule {
   int step;
@@ -42,6 +36,14 @@ struct Slab {
 
   Factor factor;
   Fragments fragments;
+};
+
+// What becomes of one nest's terms.
+struct Sink {
+  ir::Id id = ir::kNone;
+  std::optional<Slab> last{};  // The factor that multiplies them, and the sums of that.
+  Band sums{};
+  std::vector<Accumulator> totals{};  // Or else one for each of the thread's rows.
 };
 
 class GpuNestKernel {
@@ -65,45 +67,71 @@ class GpuNestKernel {
     const auto layout = [&](int depth, int slabs) {
       return SlabLayout{depth, slabs, schedule.in_groups, lanes > 1};
     };
-    if (!ir::only_reduces(nest_)) last_.emplace(job, tile_.right, layout(step_, schedule.slabs()));
+    for (const ir::Id id : nests_of(job)) {
+      Sink& sink = sinks_.emplace_back();
+      sink.id = id;
+      if (ir::only_reduces(job.graph()[id])) continue;
+      sink.last.emplace(job, tile_.factor(id, false, tile_.right.side, tile_.right.first),
+                        layout(step_, schedule.slabs()));
+    }
     for (const ir::Id product : products_) {
       const Factor kept = tile_.factor(product, true, kNestTile, tile_.left.first);
       const Factor swept = tile_.factor(product, false, step_, zero_);
       const int depth = schedule.slab_width(kept.inner);
       kept_.emplace_back(job, kept, layout(depth, 1));
-      swept_.emplace_back(job, swept, layout(depth, schedule.slabs()),
-                          is_last_transposed(swept) ? &last_->fragments : nullptr);
+      swept_.emplace_back(job, swept, layout(depth, schedule.slabs()), transpose_of(swept));
     }
   }
 
   ir::Launch write() && {
     for (Slab& slab : kept_) {
+      slab.fragments.request(zero_, zero_);
       slab.fragments.fetch(zero_, zero_);
       slab.fragments.stash(zero_, zero_);
     }
-    for (int half = 0; half < 2; ++half) {
-      const Val row = min(tile_.left.first + row_ + half * kEight, b_.size(tile_.sizes.rows - 1));
-      rows_[half] = neighbours(writer_, row, tile_.sizes.rows);
-      broadcasts_.keep_row(rows_[half]);
-    }
-    last_ ? multiply(last_->fragments) : reduce();
+    const Terms terms(job_, tile_, broadcasts_, row_, column_, lanes_);
+    std::optional<TileSums> sums;
+    if (!ir::only_reduces(nest_)) sums.emplace(job_, tile_, kWarps, columns_of_sums());
+    for (Sink& sink : sinks_) start(sink, sums);
+    for (const Slab& slab : kept_) slab.fragments.wait(zero_);
+    sweep(terms);
+    deliver(sums);
     return std::move(writer_).finish(tile_.blocks);
   }
 
  private:
   // Then one slab serves both. It has no zeros beyond the factor's width.
-  bool is_last_transposed(const Factor& swept) const {
-    return last_ && swept.inner % kBand == 0 && swept.dtype == last_->factor.dtype &&
-           swept.along_inner != last_->factor.along_inner &&
-           ir::are_transposes(job_.graph(), swept.id, last_->factor.id,
-                              [&](ir::Id id) { return job_.reads(id); });
+  const Fragments* transpose_of(const Factor& swept) const {
+    const auto is_stored = [&](ir::Id id) { return job_.reads(id); };
+    for (const Sink& sink : sinks_) {
+      if (sink.last && swept.inner % kBand == 0 && swept.dtype == sink.last->factor.dtype &&
+          swept.along_inner != sink.last->factor.along_inner &&
+          ir::are_transposes(job_.graph(), swept.id, sink.last->factor.id, is_stored)) {
+        return &sink.last->fragments;
+      }
+    }
+    return nullptr;
+  }
+
+  int columns_of_sums() const {
+    const int unit = schedule_.in_groups ? ir::kPanelWidth : kBand;
+    return static_cast<int>(ir::round_up(tile_.sizes.columns, unit));
+  }
+
+  void each_last(absl::FunctionRef<void(Fragments&)> body) {
+    for (Sink& sink : sinks_) {
+      if (sink.last) body(sink.last->fragments);
+    }
   }
 
   // ---- The sweep
 
-  void sweep(absl::FunctionRef<void(const Band&, Val slab)> use_terms) {
+  void sweep(const Terms& terms) {
     const auto compute = [&](Val start, Val slab) {
-      use_terms(terms(squares(slab), start, slab), slab);
+      const std::vector<Val> conditions = terms.conditions(start);
+      for (const Slab& each : swept_) each.fragments.wait(slab);
+      each_last([&](const Fragments& last) { last.wait(slab); });
+      take(terms.compute(squares(slab), conditions, start, slab * step_), slab);
     };
     const Ring ring(b_, 2, 0);
     const Val loaded = b_.variable(b_.number(-1));  // The step whose slabs are under way.
@@ -131,11 +159,15 @@ class GpuNestKernel {
   void load_slabs(Val start, Val slab) {
     for (Slab& each : swept_) {
       each.factor.first = start;
+      each.fragments.request(zero_, slab);
       each.fragments.fetch(zero_, slab);
     }
-    if (last_) last_->fragments.fetch(start, slab);
+    each_last([&](Fragments& last) {
+      last.request(start, slab);
+      last.fetch(start, slab);
+    });
     for (Slab& each : swept_) each.fragments.stash(zero_, slab);
-    if (last_) last_->fragments.stash(start, slab);
+    each_last([&](Fragments& last) { last.stash(start, slab); });
   }
 
   std::vector<Band> squares(Val slab) {
@@ -192,83 +224,80 @@ class GpuNestKernel {
     });
   }
 
-  // Past the last row or column, a thread computes the nearest term. Such columns become neutral.
-  Band terms(const std::vector<Band>& bands, Val start, Val slab) {
-    const int64_t length = tile_.sizes.inner;
-    const auto lanes = static_cast<int>(std::gcd(length, std::min(lanes_, 2)));
-    const DType dtype = job_.graph()[tile_.left.id].dtype;
-    const Val neutral = b_.neutral(nest_.combine(), dtype);
-    const Val last_column = tile_.left.inner_end - lanes;
-    const Val in_slabs = cast(slab * step_ + column_, int64);
-
-    Band result;
-    for (int n = 0; n < step_ / kEight; ++n) {
-      std::vector<Val> four(4);
-      for (int across = 0; across < 2; across += lanes) {
-        const Val wanted = start + column_ + (n * kEight + across);
-        const bool is_ragged = length % kNestTile != 0;
-        const ir::Index column =
-            neighbours(writer_, is_ragged ? min(wanted, last_column) : wanted, length, lanes);
-        broadcasts_.provide(in_slabs + (n * kEight + across), column, lanes);
-        for (int half = 0; half < 2; ++half) {
-          const int first = 2 * half + across;
-          for (size_t k = 0; k < products_.size(); ++k) {
-            const Val sums = extract(bands[k][n], first, lanes);
-            writer_.elements.provide_value(products_[k], {tile_.left.matrix, rows_[half], column},
-                                           sums);
-          }
-          Val values = writer_.elements.at(tile_.left.id, {tile_.left.matrix, rows_[half], column});
-          if (is_ragged) values = select(wanted <= last_column, values, neutral);
-          for (int lane = 0; lane < lanes; ++lane)
-            four[first + lane] = extract(splat(values, lanes), lane);
-        }
-      }
-      result.push_back(b_.pack(four));
-    }
-    return result;
-  }
-
   // ---- What becomes of the terms
 
-  // Four neighbouring threads share each row.
-  void reduce() {
-    const ir::Op combine = nest_.combine();
-    const ir::Type type{nest_.dtype};
-    std::array totals{Accumulator(b_, combine, type), Accumulator(b_, combine, type)};
-    sweep([&](const Band& terms, Val /*slab*/) {
-      Val part = terms[0];
-      for (size_t n = 1; n < terms.size(); ++n) part = apply(combine, part, terms[n]);
-      for (int half = 0; half < 2; ++half) totals[half].add(extract(part, 2 * half, 2));
-    });
-    const std::array results{reduce_warp(b_, totals[0].partial(), 4),
-                             reduce_warp(b_, totals[1].partial(), 4)};
-    const Val half = b_.thread() & 3;
-    const Val row = tile_.left.first + row_ + half * kEight;
-    b_.when((half < 2) & (row < b_.size(tile_.sizes.rows)),
-            [&] { tile_.deliver(row, zero_, select(half < 1, results[0], results[1])); });
+  void start(Sink& sink, const std::optional<TileSums>& of_leader) {
+    const ir::Value& nest = job_.graph()[sink.id];
+    if (!sink.last) {
+      for (int half = 0; half < 2; ++half) {
+        sink.totals.emplace_back(b_, nest.combine(), ir::Type{nest.dtype});
+      }
+    } else if (of_leader && sink.id == job_.group.leader) {
+      sink.sums.assign(of_leader->band(0).begin(), of_leader->band(0).end());
+    } else {
+      sink.sums = new_band(b_, tile_.dtype, columns_of_sums());
+    }
   }
 
-  void multiply(const Fragments& right) {
-    const int unit = schedule_.in_groups ? ir::kPanelWidth : kBand;
-    TileSums all(job_, tile_, kWarps, static_cast<int>(ir::round_up(tile_.sizes.columns, unit)));
-    const std::span<const Val> sums = all.band(0);
-    sweep([&](const Band& terms, Val slab) {
-      const auto rows = [&](size_t step) { return joined(terms[2 * step], terms[2 * step + 1]); };
-      if (schedule_.in_groups) {
-        start_group_mma(sums, ir::Op::add, step_ / kBand, [&](int step) {
-          return std::pair{rows(step), right.panels(slab, zero_, step)};
-        });
-        b_.wait_mma();
-      } else if (job_.target.keeps_narrow(tile_.right.dtype)) {
-        for (int step = 0; step < step_ / kBand; ++step) {
-          multiply_bands(rows(step),
-                         right.read(slab, zero_, static_cast<int>(sums.size()) / 2, step), sums);
-        }
+  void take(const std::vector<Band>& terms, Val slab) {
+    for (size_t k = 0; k < sinks_.size(); ++k) {
+      if (sinks_[k].last) multiply(terms[k], *sinks_[k].last, slab, sinks_[k].sums);
+    }
+    for (size_t k = 0; k < sinks_.size(); ++k) {
+      if (!sinks_[k].last) reduce(terms[k], sinks_[k]);
+    }
+    if (schedule_.in_groups && !ir::only_reduces(nest_)) b_.wait_mma();
+  }
+
+  void reduce(const Band& terms, Sink& sink) const {
+    const ir::Op combine = job_.graph()[sink.id].combine();
+    Val part = terms[0];
+    for (size_t n = 1; n < terms.size(); ++n) part = apply(combine, part, terms[n]);
+    for (int half = 0; half < 2; ++half) sink.totals[half].add(extract(part, 2 * half, 2));
+  }
+
+  void multiply(const Band& terms, const Slab& last, Val slab, std::span<const Val> sums) {
+    const Fragments& right = last.fragments;
+    const auto rows = [&](size_t step) { return joined(terms[2 * step], terms[2 * step + 1]); };
+    if (schedule_.in_groups) {
+      start_group_mma(sums, ir::Op::add, step_ / kBand, [&](int step) {
+        return std::pair{rows(step), right.panels(slab, zero_, step)};
+      });
+    } else if (job_.target.keeps_narrow(last.factor.dtype)) {
+      for (int step = 0; step < step_ / kBand; ++step) {
+        multiply_bands(rows(step), right.read(slab, zero_, static_cast<int>(sums.size()) / 2, step),
+                       sums);
+      }
+    } else {
+      multiply_through_memory(terms, right, sums);
+    }
+  }
+
+  // Four neighbouring threads share each row, and the first two of them finish one each.
+  void deliver(std::optional<TileSums>& sums) {
+    const Val half = b_.thread() & 3;
+    Results of_row;
+    for (Sink& sink : sinks_) {
+      if (!sink.last) {
+        const Val upper = reduce_warp(b_, sink.totals[0].partial(), 4);
+        const Val lower = reduce_warp(b_, sink.totals[1].partial(), 4);
+        of_row.emplace_back(sink.id, select(half < 1, upper, lower));
+        sink.sums = {b_.variable(b_.pack({upper, upper, lower, lower}))};
+      }
+      if (sums && sink.id != job_.group.leader) sums->add_sibling(sink.id, sink.sums);
+    }
+    const Val row = tile_.left.first + row_ + half * kEight;
+    b_.when((half < 2) & (row < b_.size(tile_.sizes.rows)), [&] {
+      const ir::Place place{tile_.left.matrix, neighbours(writer_, row, tile_.sizes.rows), 0};
+      for (const auto& [id, result] : of_row) writer_.elements.provide_result(id, result);
+      if (sums) {
+        const Shape rows{tile_.sizes.batch, tile_.sizes.rows, 1};
+        writer_.finish_rows(writer_.algebra.flatten(place, rows), 1, {});
       } else {
-        multiply_through_memory(terms, right, sums);
+        writer_.visit(std::array{Cell{place}});
       }
     });
-    all.deliver(lanes_);
+    if (sums) sums->deliver(lanes_);
   }
 
   Val joined(Val first, Val second) {
@@ -297,7 +326,7 @@ class GpuNestKernel {
   }
 
   const Job& job_;
-  const ir::Value& nest_;
+  const ir::Value& nest_;  // The leader.
   std::vector<ir::Id> products_;
   Schedule schedule_;
   int step_;
@@ -307,38 +336,27 @@ class GpuNestKernel {
   Tile tile_;
   Broadcasts broadcasts_;
   Val zero_;
-  Val first_row_;                  // The warp's, in the tile.
-  Val row_;                        // The thread's first.
-  Val column_;                     // The thread's first, in each 8.
-  std::array<ir::Index, 2> rows_;  // The thread's, in the matrix.
-  std::deque<Slab> kept_;          // The two factors of each product.
+  Val first_row_;          // The warp's, in the tile.
+  Val row_;                // The thread's first.
+  Val column_;             // The thread's first, in each 8.
+  std::deque<Slab> kept_;  // The two factors of each product.
   std::deque<Slab> swept_;
-  std::optional<Slab> last_;  // The factor that multiplies the terms.
+  std::deque<Sink> sinks_;
 };
 
 }  // namespace
 
 ir::Launch lower_gpu_nest(const Job& job, int lanes) {
-  const ir::Graph& graph = job.graph();
-  const ir::Value& nest = graph[job.group.leader];
-  bool suits_groups = true;
-  std::vector<ir::NestFactor> factors;
-  for (const ir::Id id : tile_products(job)) {
-    const ir::Value& factor = graph[graph[id].operands[0]];
-    factors.push_back({factor.dtype, factor.shape[2]});
-    suits_groups &= job.target.has_group_mma(factor.dtype);
-  }
-  std::optional<ir::NestFactor> last;
-  if (!ir::only_reduces(nest)) {
-    const DType dtype = graph[nest.operands[1]].dtype;
-    last = {job.target.keeps_narrow(dtype) ? dtype : sums_of(dtype), nest.shape[2]};
-    suits_groups &= job.target.has_group_mma(dtype);
-  }
-  if (suits_groups) {
+  const ir::NestFactors factors = ir::factors_of(job.graph(), nests_of(job));
+  const auto suits_groups = [&](const ir::NestFactor& factor) {
+    return job.target.has_group_mma(factor.dtype);
+  };
+  if (std::ranges::all_of(factors.of_squares, suits_groups) &&
+      std::ranges::all_of(factors.of_terms, suits_groups)) {
     ir::Launch launch = GpuNestKernel(job, {kNestTile, true}, lanes).write();
     if (ir::shared_bytes(launch.kernel) <= job.target.shared_bytes) return launch;
   }
-  return GpuNestKernel(job, {ir::nest_step(factors, last, job.target), false}, lanes).write();
+  return GpuNestKernel(job, {ir::nest_step(factors, job.target), false}, lanes).write();
 }
 
 }  // namespace lazyfuse::codegen

@@ -8,9 +8,10 @@
 
 namespace lazyfuse::codegen {
 
+std::vector<ir::Id> nests_of(const Job& job);
 std::vector<ir::Id> tile_products(const Job& job);
 
-// Whether the tile of terms that holds this one may change the result.
+// Whether the tile of terms that holds this one may change a result.
 Val is_needed(const Job& job, Writer& writer, const ir::Index& matrix, Val row, Val column);
 
 }  // namespace lazyfuse::codegen

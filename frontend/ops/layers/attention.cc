@@ -1,8 +1,10 @@
 #include <cmath>
 #include <numbers>
+#include <optional>
 
 #include "frontend/ops/formulas.h"
 #include "frontend/ops/layers/factors.h"
+#include "frontend/ops/random.h"
 #include "ir/graph/infer_type.h"
 #include "lazyfuse/products.h"
 
@@ -32,28 +34,48 @@ Expr masked(Call& call, Expr scores, const AttentionOptions& options) {
   return where(broadcast(is_seen, shape), scores, -INFINITY);
 }
 
-// A softmax, but 0 in a row that is masked entirely. Its derivative may take the divisor for a
-// constant, if `normalised` makes up for that.
-Expr shares_of(const Expr& scores, const Exponentials& of, bool is_normalised_later) {
+// A softmax, but 0 in a row that is masked entirely.
+Expr shares_of(const Expr& scores) {
   const DimMask row = only(scores.ndim() - 1);
+  const Exponentials of(detach(scores), row);
   const Expr value = of.weights * broadcast(1 / of.divisor(), scores->shape);
   return with_gradient(value, scores, [=](const Expr& dy, const Expr&, const Expr& y) {
-    return is_normalised_later ? dy * y : softmax_cotangent(dy, y, row);
+    return softmax_cotangent(dy, y, row);
   });
 }
 
-// Divides by the sum of the shares, which is 1 and so only matters to derivatives. The gradient
-// then sums along each row of the result, and needs no pass over the scores for that.
-Expr normalised(const Expr& mixed, const Expr& shares) {
-  if (!is_traced(shares)) return mixed;
+// Has the value of `result`, and the derivatives of `mixed` divided by the sum of the shares, which
+// is 1. The gradient then sums along each row of the result, and needs no pass over the scores.
+Expr normalised(const Expr& result, const Expr& mixed, const Expr& shares) {
   const Expr ones = literal(1, shares->dtype, shares->device, replace_last(shares->shape, 1, {1}));
   const Expr sums = with_gradient(ones, shares, [](const Expr& dy, const Expr& x, const Expr&) {
     return spread(dy, x->shape);
   });
-  return with_rule(detach(mixed), {mixed, spread(sums, mixed->shape)}, [](const Pullback& at) {
+  return with_rule(result, {mixed, spread(sums, mixed->shape)}, [](const Pullback& at) {
     const Expr scaled = widen(at.dy()) / at.x(1);
     return Exprs{cast(scaled, at.y()->dtype), -scaled * widen(at.y())};
   });
+}
+
+// For 16-bit floats. It mixes by the weights and divides afterwards, so that their sum takes no
+// pass of its own. The scores are `logits` times a positive `scale`.
+Expr mix_quickly(const Expr& scores, const Expr& logits, double scale, DType dtype,
+                 absl::FunctionRef<Expr(const Expr&)> drop,
+                 absl::FunctionRef<Expr(const Expr&)> mix) {
+  const DimMask row = only(scores.ndim() - 1);
+  const Expr shifted = below_peak(detach(logits), row);
+  const Expr rate = scalar(scale * std::numbers::log2e, shifted);
+  const Expr weights = quick_power(shifted, rate, literal(0, rate->dtype, rate->device));
+  const Expr total = sum(weights, row);
+  const Expr divisor = where(total == 0, 1, total);
+  const Expr sums = detach(mix(drop(weights)));
+  const Expr result = cast(sums * spread(1 / divisor, sums->shape), dtype);
+
+  // Its derivative takes the divisor for a constant, which `normalised` makes up for.
+  const Expr shares =
+      with_gradient(quick_power(shifted, rate, -apply(Op::log2, divisor)), scores,
+                    [](const Expr& dy, const Expr&, const Expr& y) { return dy * y; });
+  return normalised(result, cast(mix(drop(shares)), dtype), shares);
 }
 
 // The products that take this gradient then have two narrow factors.
@@ -96,32 +118,32 @@ Tensor attention(In queries, In keys, In values, AttentionOptions options) {
     return heads == groups ? x : reshape(x, replace_last(x->shape, 3, {heads, rows, x->shape[-1]}));
   };
   const DType dtype = floating(call.promote(call.promote(q->dtype, k->dtype), v->dtype));
-  const auto product = [&](const Expr& a, const Expr& b) {
-    return in_heads(
-        product_of(call, as_factor(call, in_groups(a), dtype), as_factor(call, b, dtype)));
+  const auto product = [&](const Expr& factor, const Expr& other) {
+    return in_heads(product_of(call, in_groups(factor), as_factor(call, other, dtype)));
   };
 
   // The gradient of 16-bit floats gives up a few bits for speed.
   const bool is_quick = ir::is_half(dtype);
-  Expr plain = product(q, transposed(k));
+  Expr plain = product(as_factor(call, q, dtype), transposed(k));
   if (is_quick) plain = with_rounded_gradient(plain, dtype);
   const auto width = static_cast<double>(std::max<int64_t>(q->shape[-1], 1));
   const double scale = options.scale.value_or(1 / std::sqrt(width));
   const Expr scores = masked(call, plain * scalar(scale, plain), options);
-  // A power of 2 takes a GPU half the instructions. A mask of large floats would overflow in it.
-  const bool is_binary = is_quick && (!options.mask || options.mask->dtype() == bool_);
-  const Expr exponents =
-      is_binary ? masked(call, detach(plain) * scalar(scale * std::numbers::log2e, plain), options)
-                : detach(scores);
-  const Exponentials powers(exponents, only(scores.ndim() - 1), is_binary ? Op::exp2 : Op::exp);
-  const Expr shares = shares_of(scores, powers, is_quick);
-  Expr kept = shares;
-  if (options.dropout > 0) {
-    const Tensor all = wrap(shares.node);
-    kept = {node_of(dropout({all, Access::where(queries)}, options.dropout, {options.generator}))};
-  }
-  const Expr mixed = cast(product(kept, v), dtype);
-  return Call::finish(is_quick ? normalised(mixed, shares) : mixed);
+  std::optional<Dropout> dropout;
+  if (options.dropout > 0) dropout.emplace(call, scores->shape, options.dropout, options.generator);
+  const auto drop = [&](const Expr& x) { return dropout ? (*dropout)(x) : x; };
+  // The gradient of the weights is not rounded with them: most of it cancels in that of the scores.
+  const auto mix = [&](const Expr& weights) {
+    const auto same = [](const Expr& dy, const Expr&, const Expr&) { return dy; };
+    return product(with_gradient(as_factor(call, detach(weights), dtype), weights, same), v);
+  };
+  if (!is_quick) return Call::finish(cast(mix(drop(shares_of(scores))), dtype));
+
+  // A scale that keeps the order of the scores can wait until their peak is taken off.
+  const bool scales_late = std::isnormal(static_cast<float>(2 * scale)) && scale > 0 &&
+                           (!options.mask || options.mask->dtype() == bool_);
+  const Expr logits = scales_late ? masked(call, plain, options) : scores;
+  return Call::finish(mix_quickly(scores, logits, scales_late ? scale : 1, dtype, drop, mix));
 }
 
 }  // namespace lazyfuse

@@ -2,6 +2,7 @@
 // each other and which divides once for each row.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <optional>
 
 #include "frontend/call.h"
@@ -15,9 +16,15 @@ using namespace ir::expr;
 
 namespace {
 
-Expr softmax_of(const Expr& x, DimMask row) {
+Expr softmax_of(const Expr& given, DimMask row) {
+  constexpr double kHeadroom = 24;  // Keeps the weights of bfloat16's denormals from being flushed.
+  const Expr x = to_compute(given);
   const Expr peak = peak_along(x, row);
-  const Expr weights = exp(detach(x) - broadcast(peak, x->shape));
+  const Expr shifted = detach(x) - broadcast(peak, x->shape);
+  const auto number = [&](double value) { return literal(value, x->dtype, x->device); };
+  const Expr weights = ir::is_half(given->dtype)
+                           ? quick_power(shifted, number(std::numbers::log2e), number(kHeadroom))
+                           : exp(shifted);
   const Expr value = weights * broadcast(1 / sum(weights, row), x->shape);
   return with_gradient(value, x, [row, peak](const Expr& dy, const Expr&, const Expr& y) {
     // A row that is masked entirely is NaN, which must not reach the gradients of the others.
@@ -25,7 +32,8 @@ Expr softmax_of(const Expr& x, DimMask row) {
   });
 }
 
-Expr log_softmax_of(const Expr& x, DimMask row) {
+Expr log_softmax_of(const Expr& given, DimMask row) {
+  const Expr x = to_compute(given);
   const Exponentials of(x, row);
   const auto gradient = [row, of](const Expr& dy, const Expr& x, const Expr&) {
     return dy - of.weights * broadcast(sum(broadcast(dy, x->shape), row) / of.divisor(), x->shape);
@@ -36,7 +44,7 @@ Expr log_softmax_of(const Expr& x, DimMask row) {
 Tensor along_dim(const char* name, const In& x, int dim, Expr (*formula)(const Expr&, DimMask)) {
   Call call(name, x);
   const Expr given = call.take(x);
-  const Expr result = formula(to_compute(given), call.dims(given, dim));
+  const Expr result = formula(given, call.dims(given, dim));
   return Call::finish(cast(result, floating(given->dtype)));
 }
 

@@ -50,7 +50,9 @@ Id MaskedTerms::needed_tiles() {
     require_finite(bound(addends[addends[0] == mask_.id ? 1 : 0]));
   }
   if (is_neutral == kNone) return kNone;
-  return infer(Op::bit_not, {infer(Op::bit_and, {covered_tiles(), is_neutral})});
+  const Id tiles = MaskTiles(graph_, old_, mask_, names_).covered();
+  const Id covered = add(Op::expand, bool_, old_[nest_.operands.back()].shape, {tiles});
+  return infer(Op::bit_not, {infer(Op::bit_and, {covered, is_neutral})});
 }
 
 // ---- Values that are the same along the rows or the columns. These are thin.
@@ -213,9 +215,13 @@ Id MaskedTerms::bound_by_operands(const Value& value) {
 
 // Without its views, a factor is read in the order of its memory, and once for all nests.
 Id MaskedTerms::bound_of_factor(Id id, DType dtype) {
-  while (old_[id].op == Op::reshape || old_[id].op == Op::permute || old_[id].op == Op::expand) {
-    id = old_[id].operands[0];
-  }
+  constexpr int64_t kMostPieces = 3;  // Such as queries, keys and values, which then share a bound.
+  const auto is_view = [&](const Value& value) {
+    if (value.op == Op::slice)
+      return old_[value.operands[0]].numel() <= kMostPieces * value.numel();
+    return value.op == Op::reshape || value.op == Op::permute || value.op == Op::expand;
+  };
+  while (is_view(old_[id])) id = old_[id].operands[0];
   return total(Op::max, infer(Op::abs, {cast(names_[id], dtype)}));
 }
 
@@ -227,26 +233,6 @@ Id MaskedTerms::infinity(Id like, bool is_negative) {
   const Value value = graph_[like];
   return graph_.literal(value, {},
                         is_negative ? ir::lowest(value.dtype) : ir::highest(value.dtype));
-}
-
-Id MaskedTerms::covered_tiles() {
-  Id covered = thinned(mask_.id);
-  if (mask_.sum != kNone) covered = infer(Op::equal, {covered, infinity(covered, true)});
-  if (!mask_.covers) covered = infer(Op::bit_not, {covered});
-  const Shape shape = graph_[covered].shape;
-  ir::Padding padding = ir::Padding::none(ir::Border::constant, 3);
-  Shape split{shape[0]};
-  for (const int dim : {1, 2}) {
-    const int64_t side = std::min<int64_t>(shape[dim], ir::kNestTile);
-    padding.set(dim, 0, ir::round_up(shape[dim], side) - shape[dim]);
-    split.push_back(ir::ceil_div(shape[dim], side));
-    split.push_back(side);
-  }
-  const Id whole = infer(Op::pad, {covered, number(1, bool_)}, padding);
-  const Id tiles = infer(Op::reduce, {add(Op::reshape, bool_, split, {whole})},
-                         ir::Reduce{Op::min, ir::only(2) | ir::only(4)});
-  const Id each = add(Op::reshape, bool_, {split[0], split[1], split[3]}, {tiles});
-  return add(Op::expand, bool_, old_[nest_.operands.back()].shape, {each});
 }
 
 }  // namespace lazyfuse::passes

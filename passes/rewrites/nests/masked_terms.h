@@ -6,19 +6,9 @@
 
 #include <vector>
 
-#include "passes/rewrites/formula.h"
+#include "passes/rewrites/nests/mask_tiles.h"
 
 namespace lazyfuse::passes {
-
-// A condition that selects something in the place of a square's elements, or floats that are added
-// to those, and cover them where they are -infinity.
-struct Mask {
-  ir::Id id;
-  bool covers = true;      // The value that a condition has where it does.
-  ir::Id sum = ir::kNone;  // Of the floats and the square.
-
-  bool operator==(const Mask&) const = default;
-};
 
 // Ids are of the old graph where they are given, and of the new one where they are returned.
 class MaskedTerms : Formula {
@@ -48,7 +38,6 @@ class MaskedTerms : Formula {
   ir::Id bound_of_factor(ir::Id id, DType dtype);
   ir::Id is_finite(ir::Id bound);
   ir::Id infinity(ir::Id like, bool is_negative);
-  ir::Id covered_tiles();
 
   const ir::Graph& old_;
   const ir::Value& nest_;

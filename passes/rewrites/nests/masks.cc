@@ -26,14 +26,17 @@ std::vector<bool> find_scattered(const ir::Graph& graph) {
   return is_scattered;
 }
 
-std::optional<Mask> mask_of(const ir::Graph& graph, Id id, const std::vector<bool>& is_nested) {
+std::optional<Mask> mask_of(const ir::Graph& graph, Id id, const std::vector<bool>& is_nested,
+                            const std::vector<bool>& is_scattered) {
   const ir::Value& value = graph[id];
   const ir::Ids& x = value.operands;
-  if (value.op == Op::select && is_nested[x[1]] != is_nested[x[2]])
-    return Mask{x[0], is_nested[x[2]]};
-  if (value.op == Op::add && ir::is_float(value.dtype))
-    return Mask{.id = x[is_nested[x[0]] ? 1 : 0], .sum = id};
-  return std::nullopt;
+  std::optional<Mask> mask;
+  if (value.op == Op::select && is_nested[x[1]] != is_nested[x[2]]) {
+    mask = {x[0], is_nested[x[2]]};
+  } else if (value.op == Op::add && ir::is_float(value.dtype) && is_nested[id]) {
+    mask = {.id = x[is_nested[x[0]] ? 1 : 0], .sum = id};
+  }
+  return mask && !is_scattered[mask->id] && graph[mask->id].numel() > 1 ? mask : std::nullopt;
 }
 
 std::vector<Mask> masks_in(const ir::Graph& graph, Id terms, const std::vector<bool>& is_nested,
@@ -46,18 +49,15 @@ std::vector<Mask> masks_in(const ir::Graph& graph, Id terms, const std::vector<b
     if (!is_nested[id] || !seen.insert(id).second) continue;
     const ir::Ids& operands = graph[id].operands;
     work.insert(work.end(), operands.begin(), operands.end());
-    const std::optional<Mask> mask = mask_of(graph, id, is_nested);
-    if (mask && !is_scattered[mask->id] && graph[mask->id].numel() > 1 &&
-        std::ranges::count(masks, *mask) == 0) {
-      masks.push_back(*mask);
-    }
+    const std::optional<Mask> mask = mask_of(graph, id, is_nested, is_scattered);
+    if (mask && std::ranges::count(masks, *mask) == 0) masks.push_back(*mask);
   }
   return masks;
 }
 
 }  // namespace
 
-void skip_masked_tiles(ir::Plan& plan) {
+void skip_masked_tiles(ir::Plan& plan, const ir::Target& target) {
   if (!contains(plan.graph, Op::nest)) return;
   const ir::Graph& old = plan.graph;
   const std::vector<bool> is_nested = ir::find_nested(old);
@@ -71,7 +71,14 @@ void skip_masked_tiles(ir::Plan& plan) {
         if (tiles != ir::kNone) needed = graph.infer(Op::bit_and, value, {needed, tiles});
       }
     }
-    return names.emplace_back(graph.add(value));
+    Id name = graph.add(value);
+    const std::optional<Mask> mask = mask_of(old, id, is_nested, is_scattered);
+    if (mask && target.is_gpu()) {
+      const Id square = *std::ranges::find_if(old[id].operands, [&](Id x) { return is_nested[x]; });
+      MaskTiles tiles(graph, old, *mask, names);
+      if (tiles.varies_both_ways()) name = tiles.gated(name, names[square]);
+    }
+    return names.emplace_back(name);
   });
 }
 

@@ -15,9 +15,6 @@ using ir::Id;
 using ir::Op;
 using ir::Value;
 
-// A nest keeps a tile of each in registers.
-constexpr size_t kMostProducts = 4;
-
 class Follower {
  public:
   Follower(const ir::Graph& graph, const ir::Target& target, const CodeLimits& limits)
@@ -121,7 +118,7 @@ class Follower {
       square.dtype = value.dtype;
       square.inner = std::max(square.inner, factor.shape[2]);
     }
-    if (products.size() > kMostProducts || work > limits_.work_in_root) return false;
+    if (products.size() > ir::kMostSquares || work > limits_.work_in_root) return false;
 
     for (const Id id : members) {
       if (!found_.sinks[id]) continue;
@@ -131,10 +128,11 @@ class Follower {
       const int64_t blocks = frame[0] * ir::ceil_div(frame[sweeps_rows ? 2 : 1], ir::kNestTile);
       ++square.nests;
       square.fewest_blocks = std::min(square.fewest_blocks, blocks);
-      std::optional<ir::NestFactor> last;
-      if (value.op == Op::matmul)
-        last = {graph_[value.operands[0]].dtype, value.shape[2 - operand]};
-      if (target_.is_gpu() && ir::nest_step(products, last, target_) == 0) return false;
+      ir::NestFactors factors{products, {}};
+      if (value.op == Op::matmul) {
+        factors.of_terms.push_back({graph_[value.operands[0]].dtype, value.shape[2 - operand]});
+      }
+      if (target_.is_gpu() && ir::nest_step(factors, target_) == 0) return false;
     }
     return nests_pay(square, target_);
   }

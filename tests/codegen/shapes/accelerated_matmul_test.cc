@@ -103,6 +103,7 @@ TEST(TensorCores, EveryTileOfWarpGroups) {
   small.multiprocessors = 1;
   bool by_rows = false;
   for (const auto& [size, tile] : {std::pair{Shape{120, 712, 248}, std::pair{128, 256}},
+                                   {{120, 1096, 184}, {128, 192}},
                                    {{104, 200, 120}, {128, 128}},
                                    {{248, 264, 40}, {128, 64}},
                                    {{56, 136, 232}, {64, 128}},
@@ -118,11 +119,60 @@ TEST(TensorCores, EveryTileOfWarpGroups) {
   }
 }
 
+int count_tensor_maps(const Tensor& product) {
+  const ir::Graph graph = frontend::capture({product}).graph;
+  return frontend::plan_and_lower(graph, kSimulatedGpu, true)
+      .lowered.launches[0]
+      .kernel.tensor_maps;
+}
+
+TEST(TensorCores, TheCopyEngineTakesViewsWithRegularSteps) {
+  const Tensor heads = permute(numbers({2, 40, 3, 2, 24}, bfloat16), {2, 0, 3, 1, 4});
+  const Tensor x = numbers({72, 80}, float16);
+  const Tensor tall = numbers({1160, 40}, float16);
+  const std::vector<std::tuple<const char*, Tensor, int>> table{
+      {"heads of one buffer", wide_product(heads(1), transpose(heads(2))), 2},
+      {"a repeated factor", wide_product(heads(0, 1), transpose(heads(1))), 2},
+      {"slices", wide_product(x(Slice{3, 50}, Slice{8, 48}), x(Slice{31, 71}, Slice{16})), 2},
+      {"every other row", wide_product(x(Slice{.step = 2}), transpose(x)), 2},
+      {"a long sum in parts", wide_product(transpose(tall), tall), 2},
+      {"reversed rows", wide_product(flip(x, 0), transpose(x)), 1},
+  };
+  for (const auto& [name, product, maps] : table) {
+    SCOPED_TRACE(name);
+    EXPECT_EQ(count_tensor_maps(product), maps);
+    expect_correct({product});
+  }
+}
+
+// A tensor map holds an address, which is another in each call and in each step of a loop.
+TEST(TensorCores, ReplaysReadTheirOwnFactors) {
+  const auto product = [](const Tensor& a, const Tensor& b) { return wide_product(a, b); };
+  auto replay = compile(product);
+  const Tensor weights = numbers({48, 40}, bfloat16);
+  std::vector<Tensor> inputs;
+  for (int call = 0; call < 4; ++call) {
+    inputs.push_back(numbers({72, 48}, bfloat16) + call);
+    eval(inputs.back());
+    EXPECT_TRUE(equal(replay(inputs.back(), weights),
+                      matmul(inputs.back().to(int32), weights.to(int32)).to(float32)));
+  }
+  const Tensor steps = stack(inputs);
+  const auto step = [&](const Tensor& total, const Tensor& x) {
+    return std::pair(total + product(x, weights), sum(total));
+  };
+  EXPECT_TRUE(equal(scan(step, zeros({72, 40}), steps).first,
+                    sum(matmul(steps.to(int32), weights.to(int32)), 0).to(float32)));
+}
+
 // Hopper's larger tiles, more of them across than a strip has, and a residual in the maps.
 TEST(TensorCores, RaggedTilesInEveryLayout) {
   if (!default_device().is_cuda()) GTEST_SKIP() << "A simulator is too slow for so many blocks.";
-  for (const Shape& size :
-       {Shape{2040, 2056, 4104}, {1032, 136, 4616}, {16400, 200, 56}, {56, 200, 32808}}) {
+  for (const Shape& size : {Shape{2040, 2056, 4104},
+                            {1032, 136, 4616},
+                            {3064, 4104, 760},
+                            {16400, 200, 56},
+                            {56, 200, 32808}}) {
     for (const int layout : {0, 1, 2, 3}) {
       const Tensor a = matrix(size[0], size[1], float16, layout % 2 == 0);
       const Tensor b = matrix(size[1], size[2], float16, layout < 2);
@@ -279,11 +329,16 @@ TEST(Cublaslt, TakesOnlyTheProductsThatRepayIt) {
   const Tensor wide = large({8192, 128});
   const Tensor odd = large({4095, 4095}, bfloat16);
   const Tensor small = large({512, 512});
+  const Tensor inputs = large({16384, 768}, bfloat16);
+  const Tensor layer = large({768, 2304}, bfloat16);
   const std::vector<std::tuple<const char*, Tensor, int>> table{
       {"large", matmul(x, x), 1},
       {"large, with a map", relu(matmul(x, x)), 1},
       {"shallow", matmul(wide, transpose(wide)), 1},
       {"shallow, with a map", relu(matmul(wide, transpose(wide))), 0},
+      {"halves, with a map that a row kernel takes", softmax(matmul(inputs, layer) + layer(0)), 1},
+      {"halves", matmul(inputs, layer), 1},
+      {"halves, with a map", matmul(inputs, layer) + layer(0), 0},
       {"small", matmul(small, small), 0},
       {"integers", matmul(x.to(int32), x.to(int32)), 0},
       {"misaligned halves", matmul(odd, odd), 0},

@@ -133,6 +133,61 @@ TEST(Nest, ReductionsOfRowsColumnsAndEverything) {
                 {gpu("sm_90"), cpu(32)});
 }
 
+int count_nests(const Tensors& results, const ir::Target& target = gpu("sm_90")) {
+  return count_kernels(ir::KernelShape::nest, results, target);
+}
+
+TEST(Nest, SinksOfOneSquareShareAKernel) {
+  for (const DType dtype : {float32, bfloat16}) {
+    const Tensors x = heads(130, 136, 16, dtype, 24);
+    const Tensor scores = scores_of(x);
+    const Tensor totals = sum(scores, 1, {.keepdim = true});
+    const Tensor mixed = matmul(scores, x[2]);
+    const std::vector<Tensors> together{
+        {totals, amax(scores, 1)},
+        {mixed / totals, log(totals), amin(scores, 1), sum(totals)},
+        {mixed, mixed * matmul(square(scores), flip(x[2], 0))},
+        {matmul(scores, x[2](Slice{}, Slice{0, 3})) - totals, totals}};
+    for (const Tensors& results : together) {
+      EXPECT_EQ(count_nests(results), 1);
+      expect_nested(results, {gpu("sm_90"), gpu("sm_80")});
+    }
+    EXPECT_EQ(count_nests({totals, sum(scores, 0)}), 2) << "They sweep in other directions.";
+    EXPECT_EQ(count_nests({mixed, matmul(scores, x[1])}), 2) << "Their widths differ.";
+    EXPECT_EQ(count_nests({matmul(scores / totals, x[2])}), 2) << "One waits for the other.";
+  }
+}
+
+TEST(Nest, AttentionWithItsGradientsTakesFourKernels) {
+  const auto attend = [](const Tensors& x) {
+    return attention(x[0], x[1], x[2], {.causal = true});
+  };
+  const auto results = [&](int64_t width) {
+    return with_vjp(attend, Tensors(3, ones({4096, width}, {.dtype = bfloat16})));
+  };
+  EXPECT_EQ(count_nests(results(128)), 4);
+  EXPECT_EQ(count_nests(results(256)), 5) << "Two sets of sums outgrow the registers.";
+  const ir::Graph graph = frontend::capture(results(128)).graph;
+  for (const ir::Launch& launch :
+       frontend::plan_and_lower(graph, gpu("sm_90"), true).lowered.launches) {
+    EXPECT_LE(2 * ir::shared_bytes(launch.kernel), gpu("sm_90").shared_bytes) << "Two blocks fit.";
+  }
+}
+
+// One element makes a tile count as masked, and so does -0 in floats that are added.
+TEST(Nest, AppliesAMaskWhereverItChangesAnything) {
+  const Tensors x{choices({130, 8}, 3, bfloat16) - 1, choices({200, 8}, 3, bfloat16) - 1};
+  const Tensor hidden = slice_assign(zeros({130, 200}, {.dtype = bool_}), {129, 64}, true);
+  const Tensor added = slice_assign(slice_assign(zeros({130, 200}), {5, 199}, 100), {64, 3}, -0.0);
+  eval(x, hidden, added);
+  const Tensor scores = scores_of(x).to(float32);
+  const Tensor signs = 1 / (-(scores * scores) * 0 + added);
+  for (const Tensor& masked : {masked_fill(scores, hidden, 100), where(!hidden, scores, 100),
+                               scores + added, clamp(signs, -1, 1)}) {
+    expect_nested({sum(masked, 0), sum(masked, 1)}, {gpu("sm_90"), gpu("sm_75")});
+  }
+}
+
 // Maps, masks and sinks in any order, on whole numbers with perhaps one that is not finite.
 Tensors random_nests(uint64_t seed) {
   std::mt19937_64 random(seed);

@@ -105,6 +105,50 @@ TEST(Attention, GivesZerosToAQueryThatSeesNothing) {
   EXPECT_EQ(values_of(attention(ones({2, 1}), ones({0, 1}), ones({0, 1}))), (Values{0, 0}));
 }
 
+// 16-bit floats scale late and divide late, and must still take any scale, mask and dropout.
+TEST(Attention, OfHalvesFollowsThatOfDoubles) {
+  const Tensors x{noise({2, 5, 4}, bfloat16, 1, -2, 2), noise({2, 7, 4}, bfloat16, 2, -2, 2),
+                  noise({2, 7, 3}, bfloat16, 3, -2, 2)};
+  const Tensor sees = unsqueeze(arange(5), 1) > arange(7);  // The first query sees nothing.
+  const std::vector<AttentionOptions> table{{.causal = true, .scale = -0.5},
+                                            {.causal = true, .scale = 0},
+                                            {.mask = sees},
+                                            {.mask = where(sees, 0.0, -8.0)},
+                                            {.dropout = 0.5}};
+  for (size_t row = 0; row < table.size(); ++row) {
+    const auto results = [&](DType dtype) {
+      Generator generator(3);
+      AttentionOptions options = table[row];
+      options.generator = &generator;
+      const auto attend = [&](const Tensors& in) {
+        return attention(in[0], in[1], in[2], options);
+      };
+      return leaves(vjp(attend, Tensors{x[0].to(dtype), x[1].to(dtype), x[2].to(dtype)},
+                        x[0](Slice{}, Slice{}, Slice{0, 3}).to(dtype)));
+    };
+    const Tensors exact = results(float64);
+    const Tensors quick = results(bfloat16);
+    for (size_t i = 0; i < exact.size(); ++i) {
+      EXPECT_LE(vector_norm(quick[i] - exact[i]).item<double>(),
+                0x1p-6 * vector_norm(exact[i]).item<double>())
+          << "row " << row << ", result " << i;
+    }
+  }
+  EXPECT_TRUE(equal(attention(x[0] * 1e15, x[1] * 1e15, ones_like(x[2])),
+                    ones({2, 5, 3}, {.dtype = bfloat16})));
+}
+
+TEST(Softmax, OfHalvesIsRoundedOnceDownToDenormals) {
+  for (const DType dtype : {bfloat16, float16}) {
+    const Tensor gaps = (arange(1600) / -16.0).to(dtype);
+    const Tensor x = stack({zeros_like(gaps), gaps}, 1);
+    const Tensor exact = softmax(x.to(float64));
+    const Tensor error = abs(softmax(x).to(float64) - exact);
+    const Tensor least = abs(exact.to(dtype).to(float64) - exact);
+    EXPECT_TRUE(all(error <= least + exact * 0x1p-15).item<bool>()) << dtype;
+  }
+}
+
 TEST(Attention, DropsSharesWithTheGivenGenerator) {
   Generator first(3);
   Generator second(3);

@@ -211,6 +211,51 @@ TEST(Simulator, KnowsWhatIsStillUnderWay) {
   }
 }
 
+enum class CopySlip : uint8_t { none, wait, turn, bytes, map };
+
+// One thread has a panel copied from a matrix of 8 columns, and four warps multiply it.
+Program copying_program(CopySlip slip) {
+  constexpr int kSize = 64 * ir::kPanelWidth;
+  Program p(ir::kWarpGroup);
+  const int input = p.input(float16, std::vector(64 * 8, ir::from_integer(1, float16)));
+  const int output = p.output(float32, ir::kWarpGroup);
+  const auto panel = static_cast<uint64_t>(p.shared(float16, kSize));
+  p.launch.kernel.tensor_maps = p.launch.kernel.signals = 1;
+  p.launch.arguments.push_back(p.launch.arguments[input]);
+  for (const uint64_t word : {0, 8, 64, 1, 1, 16, 16, 16, 64}) {
+    p.launch.arguments.push_back({.value = word});
+  }
+
+  const Reg zero = p.constant(0);
+  p.when(p.compute(Op::equal, {p.thread(), zero}), [&] {
+    p.add({Code::expect_panels, {}, {zero}, slip == CopySlip::bytes ? kSize : uint64_t{2} * kSize});
+    const Reg map = p.constant(slip == CopySlip::map ? 1 : 0);
+    p.add({Code::copy_panel, {}, {zero, zero, map, zero, zero, zero, zero}, panel});
+  });
+  if (slip != CopySlip::wait) {
+    p.add({Code::wait_panels, {}, {zero, p.constant(slip == CopySlip::turn ? 1 : 0)}});
+  }
+  const Reg factor = p.add({Code::panels, {uint64}, {zero, p.constant(kSize)}, panel});
+  const Reg sums = p.variable(p.constant(0, {float32, 4}));
+  p.add({.code = Code::group_mma, .operands = {sums, factor, factor}, .op = Op::add});
+  p.add({.code = Code::wait_mma});
+  p.store(output, p.thread(), p.add({Code::extract, {float32}, {p.read(sums)}}));
+  return p;
+}
+
+TEST(Simulator, KnowsWhenAPanelHasArrived) {
+  EXPECT_EQ(run_simulated(copying_program(CopySlip::none)).at(1),
+            bytes_of(float32, std::vector(ir::kWarpGroup, ir::from_integer(8, float32))));
+  for (const auto& [slip, complaint] : {std::pair{CopySlip::wait, "undefined"},
+                                        {CopySlip::turn, "another turn"},
+                                        {CopySlip::bytes, "other bytes"}}) {
+    EXPECT_THAT([&] { run_simulated(copying_program(slip)); },
+                ThrowsMessage<KernelFault>(HasSubstr(complaint)));
+  }
+  EXPECT_THAT([] { verify(copying_program(CopySlip::map).launch.kernel); },
+              ThrowsMessage<Error>(HasSubstr("names no tensor map")));
+}
+
 TEST(KernelVerifier, OnlyHopperMultipliesInGroups) {
   for (const auto& [name, target] : ir::kNamedGpus) {
     const auto check = [&] { verify(group_program(Slip::none).launch.kernel, target); };

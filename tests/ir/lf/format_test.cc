@@ -36,8 +36,10 @@ TEST_F(VersionOne, PrintsAsItWasAndHoldsEveryPrimitive) {
   EXPECT_EQ(listing.sources[5], (SourceLine{"C:\\é.cc", 2}));
   for (const OpInfo& info : kOps) {
     const Op op = info.op;
-    if (is_kind<OpKind::scalar_math>(op) || op == Op::fma) continue;  // They came after 0.1.
-    if (is_kind<OpKind::control>(op)) continue;                       // They are of version 2.
+    if (is_kind<OpKind::scalar_math>(op) || op == Op::fma || op == Op::exp2_flushed) {
+      continue;  // They came after 0.1.
+    }
+    if (is_kind<OpKind::control>(op)) continue;  // They are of version 2.
     if (std::ranges::count(listing.graph.values, op, &Value::op) > 0) continue;
     EXPECT_THAT([&] { read_lf(std::string("lazyfuse 1\nx = ") + name(op)); },
                 ThrowsMessage<ArgumentError>(HasSubstr("made by the compiler's passes")));

@@ -389,6 +389,21 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, voi
   });
 }
 
+// These are the limits that the driver's manual gives.
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t rank,
+                                void* address, const cuuint64_t* extents, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t*, CUtensorMapInterleave,
+                                CUtensorMapSwizzle, CUtensorMapL2promotion,
+                                CUtensorMapFloatOOBfill) {
+  bool fits =
+      reinterpret_cast<uintptr_t>(map) % 64 == 0 && reinterpret_cast<uintptr_t>(address) % 16 == 0;
+  for (cuuint32_t dim = 0; dim < rank; ++dim) {
+    fits &= extents[dim] - 1 <= UINT32_MAX && box[dim] - 1 < 256;
+    if (dim > 0) fits &= strides[dim - 1] % 16 == 0 && strides[dim - 1] >> 40 == 0;
+  }
+  return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 // ---- Graphs
 
 CUresult cuGraphCreate(CUgraph* graph, unsigned) {
