@@ -34,11 +34,15 @@ bool fills_tiles(const ProductSizes& sizes, const ir::Target& target) {
 }
 
 // An order of {batch, rows, inner, columns} that ends with the dim along which the larger operand
-// lies in memory. Each is its own inverse.
+// lies in memory. Windows lie along both, and then it is the longer. Each is its own inverse.
 Shape walking_order(const ir::Graph& graph, const Value& matmul) {
   const bool left_is_larger = matmul.shape[1] > matmul.shape[2];
-  const bool is_row_major =
-      ir::is_row_major(graph, matmul.operands[left_is_larger ? 0 : 1], [](Id) { return false; });
+  const Id larger = matmul.operands[left_is_larger ? 0 : 1];
+  const auto cost_along = [&](int dim) {
+    return std::pair(ir::distance_along(graph, larger, dim, [](Id) { return false; }),
+                     -graph[larger].shape[dim]);
+  };
+  const bool is_row_major = cost_along(2) <= cost_along(1);
   if (left_is_larger == is_row_major) return {0, 1, 3, 2};
   return left_is_larger ? Shape{0, 3, 2, 1} : Shape{0, 1, 2, 3};
 }

@@ -22,8 +22,9 @@ namespace {
 [[gnu::constructor(101)]] void impersonate_chosen_gpu() {
   const char* name = std::getenv("LAZYFUSE_TEST_TARGET");
   if (name == nullptr) return;
-  runtime::impersonate_gpu(std::string_view(name) == "tiny" ? kTinyGpu
-                                                            : inspect::named_target(name));
+  const std::string_view chosen = name;
+  if (chosen == "eager") return runtime::impersonate_gpu(eager(inspect::named_target("sm_90")));
+  runtime::impersonate_gpu(chosen == "tiny" ? kTinyGpu : inspect::named_target(name));
 }
 
 }  // namespace

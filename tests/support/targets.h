@@ -1,5 +1,6 @@
 // The GPUs that tests plan for. LAZYFUSE_TEST_TARGET names one, such as sm_75, whose plans and PTX
-// the real GPU then runs in place of its own. With "tiny" it runs those of kTinyGpu.
+// the real GPU then runs in place of its own. With "tiny" it runs those of kTinyGpu, and with
+// "eager" those of an eager H100.
 #pragma once
 
 #include <string>
@@ -14,6 +15,13 @@ namespace lazyfuse::testing {
 // On this GPU a few thousand elements are worth a stencil, and make many tiles. Its memory is slow,
 // and it has too little shared memory for a sort, a product or a transposition.
 inline constexpr ir::Target kTinyGpu{.sm = 89, .shared_bytes = 48 << 10, .multiprocessors = 1};
+
+// It forms nests however small the square is.
+constexpr ir::Target eager(ir::Target target) {
+  target.multiprocessors = 1;
+  target.burdensome_bytes = 0;
+  return target;
+}
 
 // A cuBLASLt that has a kernel for everything, and can run nothing.
 ir::Library& willing_library();

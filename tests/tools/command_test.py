@@ -222,8 +222,8 @@ class Environment(InFolder):
         self.assertEqual(re.findall(r"plan (\d) at entropy.cc", loud.stderr), ["2", "3"])
         self.assertRegex(loud.stderr, r"compiling row_\w+ for \S+ took .*s: it is new .* is off")
 
-        row = r"(\S+) (.?s) +10 +\S+ .?s +\S+ .?s +67.1 MB +(\S+) +\S+ +map_reduce at entropy.cc:10\n"
-        time, unit, bandwidth = re.search(row, loud.stderr).groups()
+        row = r"(\S+) (.?s) +10( +\S+ .?s){2} +67.1 MB +(\S+) +\S+ +map_reduce at entropy.cc:10\n"
+        time, unit, _, bandwidth = re.search(row, loud.stderr).groups()
         seconds = float(time) * {"s": 1, "ms": 1e-3, "us": 1e-6}[unit]
         self.assertAlmostEqual(float(bandwidth), 0.671 / seconds, delta=0.1 + 0.01 / seconds)
 

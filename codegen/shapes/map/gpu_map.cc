@@ -105,6 +105,15 @@ class GpuMapKernel {
             });
   }
 
+  // A block takes longer to hand in its totals than to do a round of light work.
+  int64_t fewest_rounds_of_block(int64_t rounds) const {
+    constexpr size_t kMostLightValues = 32;
+    constexpr int64_t kEnoughRounds = 8;
+    if (most_blocks(job_) == kMostBlocks || job_.group.values.size() > kMostLightValues) return 1;
+    const int wave = job_.target.multiprocessors * job_.target.resident_blocks(kBlockThreads);
+    return std::min(ceil_div(rounds, wave), kEnoughRounds);
+  }
+
   int64_t walk() {
     // Scalars go several at a time, to keep as many bytes in flight as vectors do.
     const bool has_loops = std::ranges::any_of(job_.group.values, [&](ir::Id id) {
@@ -113,7 +122,8 @@ class GpuMapKernel {
     const int unroll = lanes_ == 1 && !has_loops ? 4 : 1;
     const int stride = kBlockThreads * lanes_;
     const int64_t rounds = ceil_div(elements(), int64_t{stride} * unroll);
-    const int64_t rounds_per_block = ceil_div(rounds, most_blocks(job_));
+    const int64_t rounds_per_block =
+        std::max(ceil_div(rounds, most_blocks(job_)), fewest_rounds_of_block(rounds));
 
     const Val share = b_.size(rounds_per_block);
     const Val start = b_.block() * share;

@@ -104,6 +104,11 @@ class ShortAxes {
     const Shape& shape = value.shape;
     Pieces& pieces = origins_[id].pieces;
     if (value.op == Op::unfold) {
+      // If not all taps fit, it keeps those along the last axis, whose loads overlap.
+      if (shape[-1] <= kMostPieces && pieces.count() * shape[-1] > kMostPieces &&
+          value.as<ir::Windows>().step == 1) {
+        pieces = Pieces::one(ir::rank(shape));
+      }
       cut(pieces, shape, ir::rank(shape) - 1, shape[-1]);
     } else if (value.op == Op::fold_windows) {
       const auto [dim, size, step] = value.as<ir::Windows>();

@@ -13,6 +13,7 @@
 #include "frontend/settings.h"
 #include "passes/pipeline.h"
 #include "tests/random/seeds.h"
+#include "tests/support/check.h"
 #include "tests/support/expect.h"
 #include "tests/support/inputs.h"
 #include "tests/support/simulator.h"
@@ -24,12 +25,6 @@ namespace {
 
 using ::testing::Each;
 
-// It forms nests however small the square is.
-ir::Target eager(ir::Target target) {
-  target.multiprocessors = 1;
-  target.burdensome_bytes = 0;
-  return target;
-}
 ir::Target gpu(const char* name) { return eager(inspect::named_target(name)); }
 ir::Target cpu(int bytes) {
   return eager({.vector_bytes = bytes, .has_dot_products = bytes == 64});
@@ -45,6 +40,7 @@ void expect_nested(const Tensors& results, const std::vector<ir::Target>& target
     for (size_t i = 0; i < results.size(); ++i)
       EXPECT_EQ(find_mismatch(expected[i], actual[i]), "") << "result " << i;
   }
+  if (default_device().is_cuda()) expect_correct(results);
 }
 
 Tensor gentle(const Shape& shape, DType dtype = float32) {
@@ -141,20 +137,20 @@ TEST(Nest, SinksOfOneSquareShareAKernel) {
   for (const DType dtype : {float32, bfloat16}) {
     const Tensors x = heads(130, 136, 16, dtype, 24);
     const Tensor scores = scores_of(x);
-    const Tensor totals = sum(scores, 1, {.keepdim = true});
-    const Tensor mixed = matmul(scores, x[2]);
+    const auto totals = [&] { return sum(scores, 1, {.keepdim = true}); };
+    const auto mixed = [&] { return matmul(scores, x[2]); };
+    EXPECT_EQ(count_nests({totals(), sum(scores, 0)}), 2) << "They sweep in other directions.";
+    EXPECT_EQ(count_nests({mixed(), matmul(scores, x[1])}), 2) << "Their widths differ.";
+    EXPECT_EQ(count_nests({matmul(scores / totals(), x[2])}), 2) << "One waits for the other.";
     const std::vector<Tensors> together{
-        {totals, amax(scores, 1)},
-        {mixed / totals, log(totals), amin(scores, 1), sum(totals)},
-        {mixed, mixed * matmul(square(scores), flip(x[2], 0))},
-        {matmul(scores, x[2](Slice{}, Slice{0, 3})) - totals, totals}};
+        {totals(), amax(scores, 1)},
+        {mixed() / totals(), log(totals()), amin(scores, 1), sum(totals())},
+        {mixed(), mixed() * matmul(square(scores), flip(x[2], 0))},
+        {matmul(scores, x[2](Slice{}, Slice{0, 3})) - totals(), totals()}};
     for (const Tensors& results : together) {
       EXPECT_EQ(count_nests(results), 1);
       expect_nested(results, {gpu("sm_90"), gpu("sm_80")});
     }
-    EXPECT_EQ(count_nests({totals, sum(scores, 0)}), 2) << "They sweep in other directions.";
-    EXPECT_EQ(count_nests({mixed, matmul(scores, x[1])}), 2) << "Their widths differ.";
-    EXPECT_EQ(count_nests({matmul(scores / totals, x[2])}), 2) << "One waits for the other.";
   }
 }
 

@@ -228,6 +228,8 @@ TEST(Unroll, AWideFilterOfEachChannelReadsItsBorderFromMemory) {
   };
   expect_right(filtered(7));
   EXPECT_THAT(plan_on("sm_90", filtered(7)), HasSubstr(": map_pad\n"));
+  EXPECT_THAT(plan_on("sm_90", filtered(7)), HasSubstr(": row_unfold"))
+      << "The filters' gradient walks along the pixels.";
   EXPECT_THAT(plan_on("sm_90", filtered(3)), Not(HasSubstr(": map_pad\n")));
 }
 
