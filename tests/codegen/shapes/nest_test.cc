@@ -136,17 +136,18 @@ int count_nests(const Tensors& results, const ir::Target& target = gpu("sm_90"))
 TEST(Nest, SinksOfOneSquareShareAKernel) {
   for (const DType dtype : {float32, bfloat16}) {
     const Tensors x = heads(130, 136, 16, dtype, 24);
-    const Tensor scores = scores_of(x);
-    const auto totals = [&] { return sum(scores, 1, {.keepdim = true}); };
-    const auto mixed = [&] { return matmul(scores, x[2]); };
-    EXPECT_EQ(count_nests({totals(), sum(scores, 0)}), 2) << "They sweep in other directions.";
-    EXPECT_EQ(count_nests({mixed(), matmul(scores, x[1])}), 2) << "Their widths differ.";
-    EXPECT_EQ(count_nests({matmul(scores / totals(), x[2])}), 2) << "One waits for the other.";
+    // A square that is held gets stored once it has been needed twice.
+    const auto scores = [&] { return scores_of(x); };
+    const auto totals = [&] { return sum(scores(), 1, {.keepdim = true}); };
+    const auto mixed = [&] { return matmul(scores(), x[2]); };
+    EXPECT_EQ(count_nests({totals(), sum(scores(), 0)}), 2) << "They sweep in other directions.";
+    EXPECT_EQ(count_nests({mixed(), matmul(scores(), x[1])}), 2) << "Their widths differ.";
+    EXPECT_EQ(count_nests({matmul(scores() / totals(), x[2])}), 2) << "One waits for the other.";
     const std::vector<Tensors> together{
-        {totals(), amax(scores, 1)},
-        {mixed() / totals(), log(totals()), amin(scores, 1), sum(totals())},
-        {mixed(), mixed() * matmul(square(scores), flip(x[2], 0))},
-        {matmul(scores, x[2](Slice{}, Slice{0, 3})) - totals(), totals()}};
+        {totals(), amax(scores(), 1)},
+        {mixed() / totals(), log(totals()), amin(scores(), 1), sum(totals())},
+        {mixed(), mixed() * matmul(square(scores()), flip(x[2], 0))},
+        {matmul(scores(), x[2](Slice{}, Slice{0, 3})) - totals(), totals()}};
     for (const Tensors& results : together) {
       EXPECT_EQ(count_nests(results), 1);
       expect_nested(results, {gpu("sm_90"), gpu("sm_80")});
@@ -176,10 +177,10 @@ TEST(Nest, AppliesAMaskWhereverItChangesAnything) {
   const Tensor hidden = slice_assign(zeros({130, 200}, {.dtype = bool_}), {129, 64}, true);
   const Tensor added = slice_assign(slice_assign(zeros({130, 200}), {5, 199}, 100), {64, 3}, -0.0);
   eval(x, hidden, added);
-  const Tensor scores = scores_of(x).to(float32);
-  const Tensor signs = 1 / (-(scores * scores) * 0 + added);
-  for (const Tensor& masked : {masked_fill(scores, hidden, 100), where(!hidden, scores, 100),
-                               scores + added, clamp(signs, -1, 1)}) {
+  const auto scores = [&] { return scores_of(x).to(float32); };
+  const Tensor signs = 1 / (-square(scores()) * 0 + added);
+  for (const Tensor& masked : {masked_fill(scores(), hidden, 100), where(!hidden, scores(), 100),
+                               scores() + added, clamp(signs, -1, 1)}) {
     expect_nested({sum(masked, 0), sum(masked, 1)}, {gpu("sm_90"), gpu("sm_75")});
   }
 }
