@@ -65,11 +65,12 @@ Expr mix_quickly(const Expr& scores, const Expr& logits, double scale, DType dty
   const DimMask row = only(scores.ndim() - 1);
   const Expr shifted = below_peak(detach(logits), row);
   const Expr rate = scalar(scale * std::numbers::log2e, shifted);
-  const Expr weights = quick_power(shifted, rate, literal(0, rate->dtype, rate->device));
+  const Expr weights = quick_power(shifted, rate, literal(0, rate));
   const Expr total = sum(weights, row);
   const Expr divisor = where(total == 0, 1, total);
-  const Expr sums = detach(mix(drop(weights)));
-  const Expr result = cast(sums * spread(1 / divisor, sums->shape), dtype);
+  const Expr sums = mix(drop(weights));
+  Expr result = cast(detach(sums) * spread(1 / divisor, sums->shape), dtype);
+  if (!is_traced(scores) && !is_traced(sums)) return result;  // The rest is for derivatives.
 
   // Its derivative takes the divisor for a constant, which `normalised` makes up for.
   const Expr shares =

@@ -21,10 +21,10 @@ Expr softmax_of(const Expr& given, DimMask row) {
   const Expr x = to_compute(given);
   const Expr peak = peak_along(x, row);
   const Expr shifted = detach(x) - broadcast(peak, x->shape);
-  const auto number = [&](double value) { return literal(value, x->dtype, x->device); };
-  const Expr weights = ir::is_half(given->dtype)
-                           ? quick_power(shifted, number(std::numbers::log2e), number(kHeadroom))
-                           : exp(shifted);
+  const Expr weights =
+      ir::is_half(given->dtype)
+          ? quick_power(shifted, literal(std::numbers::log2e, x), literal(kHeadroom, x))
+          : exp(shifted);
   const Expr value = weights * broadcast(1 / sum(weights, row), x->shape);
   return with_gradient(value, x, [row, peak](const Expr& dy, const Expr&, const Expr& y) {
     // A row that is masked entirely is NaN, which must not reach the gradients of the others.
