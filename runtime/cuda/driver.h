@@ -43,7 +43,8 @@ namespace lazyfuse::runtime {
   X(cuMemcpyHtoDAsync)                 \
   X(cuMemcpyDtoHAsync)                 \
   X(cuMemcpyDtoDAsync)                 \
-  X(cuModuleLoadDataEx)                \
+  X(cuLibraryLoadData)                 \
+  X(cuLibraryGetModule)                \
   X(cuModuleGetFunction)               \
   X(cuFuncSetAttribute)                \
   X(cuEventCreate)                     \

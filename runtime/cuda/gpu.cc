@@ -4,6 +4,7 @@
 
 #include <array>
 #include <bit>
+#include <forward_list>
 #include <mutex>
 #include <utility>
 
@@ -93,18 +94,7 @@ class Gpu final : public Backend, private ir::Library {
   Function load(const ir::Kernel& kernel, const std::string& code) override {
     if (kernel.calls_library) return {.calls_library = true};
     const Relaxed current(context_);
-    std::array<char, 2048> log{};
-    std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-    const std::array<void*, 2> given{log.data(), std::bit_cast<void*>(log.size() - 1)};
-    CUmodule module = nullptr;
-    with_room([&] {
-      auto values = given;  // The driver writes in them.
-      const CUresult loaded = driver_.cuModuleLoadDataEx(&module, code.c_str(), options.size(),
-                                                         options.data(), values.data());
-      leave_driver_before_it_ends();
-      check(loaded, "cuModuleLoadDataEx", log.data());
-    });
-
+    CUmodule module = compile(code);
     CUfunction entry = nullptr;
     with_room([&] {  // The driver may put off loading until now.
       check(driver_.cuModuleGetFunction(&entry, module, kernel.name.c_str()),
@@ -251,6 +241,40 @@ class Gpu final : public Backend, private ir::Library {
     return version;
   }
 
+  // The driver may write in these for as long as the library lives.
+  struct JitOptions {
+    std::array<char, 1024> log{};
+    std::array<CUjit_option, 2> names{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    std::array<void*, 2> values{};
+  };
+
+  JitOptions& new_jit_options() {
+    const std::scoped_lock lock(jit_mutex_);
+    return jit_options_.emplace_front();
+  }
+
+  // The driver compiles libraries on many threads at once, but modules one after the other. Its
+  // linker is as quick, but makes slower code.
+  CUmodule compile(const std::string& ptx) {
+    JitOptions& jit = new_jit_options();
+    CUlibrary library = nullptr;
+    with_room([&] {
+      jit.values = {jit.log.data(), std::bit_cast<void*>(jit.log.size() - 1)};
+      const CUresult loaded =
+          driver_.cuLibraryLoadData(&library, ptx.c_str(), jit.names.data(), jit.values.data(),
+                                    jit.names.size(), nullptr, nullptr, 0);
+      leave_driver_before_it_ends();
+      check(loaded, "cuLibraryLoadData", jit.log.data());
+    });
+    CUmodule module = nullptr;
+    with_room([&] {  // The driver may put off compiling until now.
+      const CUresult loaded = driver_.cuLibraryGetModule(&module, library);
+      leave_driver_before_it_ends();
+      check(loaded, "cuLibraryGetModule", jit.log.data());
+    });
+    return module;
+  }
+
   int attribute(CUdevice_attribute which) const {
     int value = 0;
     check(driver_.cuDeviceGetAttribute(&value, which, context_.device), "cuDeviceGetAttribute");
@@ -265,6 +289,9 @@ class Gpu final : public Backend, private ir::Library {
   Context context_;
   Streams streams_{context_, allocator};
   const ir::Target target_;
+
+  std::mutex jit_mutex_;
+  std::forward_list<JitOptions> jit_options_;
 
   std::once_flag cublaslt_opened_;
   std::unique_ptr<Cublaslt> cublaslt_;

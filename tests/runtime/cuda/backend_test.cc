@@ -71,7 +71,7 @@ TEST_F(FakeGpu, ReportsFailuresAndRecovers) {
   machine.failure = CUDA_ERROR_INVALID_PTX;
   EXPECT_THAT([&] { gpu->load(kernel, ""); },
               ThrowsMessage<DeviceError>(
-                  AllOf(HasSubstr("cuModuleLoadDataEx"), HasSubstr("NAME: meaning\nthe log"))));
+                  AllOf(HasSubstr("cuLibraryLoadData"), HasSubstr("NAME: meaning\nthe log"))));
 }
 
 struct FakeStreams : FakeGpu {

@@ -360,16 +360,21 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t count, CUstr
 
 // ---- Kernels
 
-CUresult cuModuleLoadDataEx(CUmodule* module, const void* ptx, unsigned, CUjit_option*,
-                            void** values) {
+CUresult cuLibraryLoadData(CUlibrary* library, const void* ptx, CUjit_option*, void** values,
+                           unsigned, CUlibraryOption*, void**, unsigned) {
   if (machine().module_bytes > machine().free()) return CUDA_ERROR_OUT_OF_MEMORY;
   if (machine().version < 12010 &&
       std::strstr(static_cast<const char*>(ptx), ".version 8.1") != nullptr) {
     return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
   }
-  const CUresult result = attempt([&] { *module = load(static_cast<const char*>(ptx)); });
+  const CUresult result =
+      attempt([&] { *library = reinterpret_cast<CUlibrary>(load(static_cast<const char*>(ptx))); });
   if (result == CUDA_ERROR_INVALID_PTX) std::memcpy(values[0], "the log", 8);
   return result;
+}
+
+CUresult cuLibraryGetModule(CUmodule* module, CUlibrary library) {
+  return attempt([&] { *module = reinterpret_cast<CUmodule>(library); });
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*) {

@@ -82,10 +82,11 @@ struct Faults : fake::Fixture {
         eval(results);
         // A call that lacks memory is made twice, and an event's failure shows later.
         const bool lacks_memory = failure == CUDA_ERROR_OUT_OF_MEMORY;
-        EXPECT_THAT(machine.failed_call,
-                    ::testing::MatchesRegex(
-                        lacks_memory ? "|.*(cuMemAlloc|cuMemset|cuModule|cuLaunch|cuEvent).*"
-                                     : "|.*cuEvent.*"));
+        EXPECT_THAT(
+            machine.failed_call,
+            ::testing::MatchesRegex(
+                lacks_memory ? "|.*(cuMemAlloc|cuMemset|cuLibrary|cuModule|cuLaunch|cuEvent).*"
+                             : "|.*cuEvent.*"));
       } catch (const Error& error) {
         const bool is_out_of_memory = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
         EXPECT_EQ(is_out_of_memory, failure == CUDA_ERROR_OUT_OF_MEMORY);
