@@ -12,6 +12,7 @@
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/Linker/Linker.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
@@ -149,12 +150,22 @@ class MachinePool {
 
 // ---- One kernel's way through LLVM
 
+// NVPTX's straight-line strength reduction takes time that grows with the square of a kernel's
+// indices, and they share their common parts already.
+struct PassFilter : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef name, llvm::StringRef /*unit*/) const override {
+    return name != "slsr";
+  }
+};
+
 class Compilation {
  public:
   Compilation(const ir::Kernel& kernel, const ir::Target& target)
       : machine_(MachinePool::instance().borrow(machine_name(kernel, target))),
         module_(kernel.name, context_) {
     context_.setDiagnosticHandlerCallBack(record_error, &errors_);
+    context_.setOptPassGate(pass_filter_);
     set_target(module_);
   }
 
@@ -238,6 +249,7 @@ class Compilation {
 
   MachinePool::Machine machine_;
   std::string errors_;
+  PassFilter pass_filter_;
   llvm::LLVMContext context_;
   llvm::Module module_;
 };
