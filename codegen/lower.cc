@@ -4,6 +4,7 @@
 #include "codegen/shapes/matmul/tile.h"
 #include "codegen/shapes/shapes.h"
 #include "ir/check.h"
+#include "ir/kernel/pressure.h"
 #include "ir/plan/library_product.h"
 
 namespace lazyfuse::codegen {
@@ -13,6 +14,7 @@ ir::Launch lower_with(const Job& job, int lanes) {
   switch (job.group.kernel_shape) {
     case ir::KernelShape::map: return lower_map(job, lanes);
     case ir::KernelShape::stencil: return lower_stencil(job);
+    case ir::KernelShape::batch: return lower_batch(job, lanes);
     case ir::KernelShape::row: return lower_row(job, lanes);
     case ir::KernelShape::column:
       return job.target.is_gpu() ? lower_gpu_column(job, lanes) : lower_cpu_column(job, lanes);
@@ -67,6 +69,15 @@ ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch) {
   if (job.target.is_gpu() && job.group.values.size() <= kMostValues) {
     launch.kernel.resident_blocks =
         std::min(blocks, job.target.resident_blocks(launch.kernel.threads));
+  }
+  return launch;
+}
+
+ir::Launch with_uncrowded_threads(int unroll, absl::FunctionRef<ir::Launch(int unroll)> write) {
+  constexpr int kMostWords = 60;  // Half of an H100's threads have 64 registers each.
+  ir::Launch launch = write(unroll);
+  while (unroll > 1 && ir::register_pressure(launch.kernel) > kMostWords) {
+    launch = write(unroll /= 2);
   }
   return launch;
 }

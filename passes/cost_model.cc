@@ -22,6 +22,10 @@ bool regroups(const Shape& from, const Shape& to) {
   return !std::ranges::equal(from | real_dims, to | real_dims);
 }
 
+bool has_many_narrow_rows(const ir::Value& values) {
+  return values.shape[2] < kShortestCpuRow && values.numel() >= 1 << 16;
+}
+
 double terms_of(const ir::ProductSizes& sizes) {
   return static_cast<double>(sizes.batch * sizes.rows * sizes.columns) *
          static_cast<double>(sizes.inner);
@@ -90,6 +94,11 @@ bool is_worth_tabling(const ir::Value& value, int64_t work, int64_t times,
   return (saved - kRoundTrip) * static_cast<double>(value.numel()) > launch;
 }
 
+// A GPU computes it for each vector. A CPU does so once, but that takes as long as a vector.
+int64_t cost_of_run(int64_t length, const ir::Target& target) {
+  return target.is_gpu() ? ir::ceil_div(length, 4) : std::min<int64_t>(length, kShortestCpuRow);
+}
+
 // A GPU would compute it for each vector, and in a transposition for each element.
 bool is_worth_finishing(const ir::Value& broadcast, int64_t work, const ir::Target& target) {
   return target.is_gpu() && work > kHiddenByMemory &&
@@ -135,8 +144,12 @@ int64_t parts_for(const ir::Value& scatter, int64_t groups, int64_t values,
 
 bool scatters_serially(const ir::Value& values) {
   constexpr int64_t kEnoughTasks = 8;
-  return values.shape[0] < kEnoughTasks && values.shape[2] < kShortestCpuRow &&
-         values.numel() >= 1 << 16;
+  return values.shape[0] < kEnoughTasks && has_many_narrow_rows(values);
+}
+
+bool scatters_slowly(const ir::Value& values) {
+  return scatters_serially(values) ||
+         (has_many_narrow_rows(values) && values.shape[2] >= kShortestCpuRow / 2);
 }
 
 // The values of a wide row share the cost of sorting, and integers take words for each empty bin
@@ -169,7 +182,13 @@ bool digits_pay(const ir::Lines& lines, int digits, const ir::Target& target) {
 
 // A GPU's second cache is about as large as all its shared memory.
 bool outgrows_chip(int64_t elements, const ir::Target& target) {
-  return 2 * elements * element_size(float32) > target.shared_bytes * target.multiprocessors;
+  constexpr int64_t kBytesOfCore = 1 << 20;
+  return 2 * elements * element_size(float32) >
+         (target.is_gpu() ? target.shared_bytes * target.multiprocessors : kBytesOfCore);
+}
+
+bool fills_device(int64_t items, const ir::Target& target) {
+  return items >= (target.is_gpu() ? 64 * target.enough_blocks() : 256);
 }
 
 bool library_pays(const ir::ProductSizes& sizes, DType dtype) {

@@ -31,6 +31,9 @@ bool is_worth_passing_on(const ir::Value& value, int64_t bytes_read, int stages)
 bool is_worth_tabling(const ir::Value& value, int64_t work, int64_t times,
                       const ir::Target& target);
 
+// For how many of those times it counts that a value is repeated along the last dims.
+int64_t cost_of_run(int64_t length, const ir::Target& target);
+
 // The same for a map of a reduction's results, which that kernel can compute without a launch.
 bool is_worth_finishing(const ir::Value& broadcast, int64_t work, const ir::Target& target);
 
@@ -61,9 +64,10 @@ int64_t parts_for(const ir::Rows& rows, const ir::Target& target);
 int64_t parts_for(const ir::Value& scatter, int64_t groups, int64_t values,
                   const ir::Target& target);
 
-// Whether a CPU's scatter of these values has too few tasks for its threads, and is worth a map's
-// launch. It then computes only so much for each of them.
+// Whether a CPU's scatter of these values has too few tasks for its threads, and is worth a launch.
 bool scatters_serially(const ir::Value& values);
+// Whether it has that, or rows that cut its vectors short. It then computes only so much for each.
+bool scatters_slowly(const ir::Value& values);
 inline constexpr int64_t kMostSerialWork = 24;
 
 // Whether a GPU combines so many floats sooner as integers than by sorting their positions.
@@ -77,10 +81,14 @@ bool digits_pay(const ir::Lines& lines, int digits, const ir::Target& target);
 // Whether so many floats would be gone from the caches before the next kernel reads them.
 bool outgrows_chip(int64_t elements, const ir::Target& target);
 
+// Whether so many items give a batch kernel enough blocks.
+bool fills_device(int64_t items, const ir::Target& target);
+inline constexpr int64_t kMostElementsInTable = 1 << 16;  // That may be computed early.
+
 // A stencil writes each stage out several times, and must promise to repay compiling that.
 inline constexpr int kMostStages = 8;
 inline constexpr int kCopiesOfStage = 4;
-inline constexpr double kMarginOfStencil = 1.1;
+inline constexpr double kMarginOfStages = 1.1;
 
 // Whether cuBLASLt beats the generated kernel at a product of such factors alone.
 bool library_pays(const ir::ProductSizes& sizes, DType dtype);

@@ -1,7 +1,5 @@
 #include "passes/estimate.h"
 
-#include <absl/container/btree_map.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -26,7 +24,7 @@ struct Rates {
   double atomics;
 };
 
-// The H100's bytes and terms are from the benchmark. All the rest are rough guesses.
+// The H100's are from the benchmark. All the rest are rough guesses.
 Rates rates_of(const ir::Target& target) {
   if (!target.is_gpu())
     return {5e6, 2e10, 8e8 * target.vector_bytes, 1e9 * target.vector_bytes, 0, 0};
@@ -45,14 +43,14 @@ Rates rates_of(const ir::Target& target) {
   const double count = target.multiprocessors;
   return {3.3e5,
           card.bytes * count,
-          0.8 * card.terms * count,
+          card.terms * count,
           card.terms * count,
           card.narrow_terms * count,
-          6e8 * count};
+          2.5e9 * count};
 }
 
 // The most elements of a buffer that a kernel reads. A gather reads only what it takes, and a map
-// only its own number of them, for each of a few taps.
+// at most its own number of them for each of its values.
 int64_t elements_read(const ir::Graph& graph, const ir::Group& group, Id buffer) {
   int64_t elements = 0;
   for (const Id id : group.values) {
@@ -66,7 +64,7 @@ int64_t elements_read(const ir::Graph& graph, const ir::Group& group, Id buffer)
   }
   if (elements == 0) elements = graph[buffer].numel();
   if (group.kernel_shape == ir::KernelShape::map)
-    elements = std::min(elements, ir::kMaxConcat * group.elements);
+    elements = std::min(elements, std::ssize(group.values) * group.elements);
   return std::min(elements, graph[buffer].numel());
 }
 
@@ -93,27 +91,54 @@ double seconds_to_multiply(const ir::Graph& graph, const ir::Value& product,
   return static_cast<double>(product.numel()) * static_cast<double>(inner) / rate;
 }
 
-double work_of(const ir::Graph& graph, const ir::Value& value, const ir::Target& target) {
-  constexpr double kWorkToMerge = 40;  // One key, once.
-  if (value.operands.empty() || value.op == Op::reshape || value.op == Op::expand) return 0;
-  const ir::Value& first = graph[value.operands[0]];
-  if (value.op == Op::count_digits) return static_cast<double>(first.numel()) * 20;
-  if (value.op == Op::distribute) return static_cast<double>(first.numel()) * 120;
-  if (ir::is_kind<ir::OpKind::sort>(value.op)) {
-    const auto& runs = value.as<ir::Runs>();
-    const double levels = value.op == Op::merge ? 4 : std::log2(static_cast<double>(runs.kept) + 1);
-    const bool sifts = value.op == Op::argsort && ir::is_sifted(runs);
-    return static_cast<double>(first.numel()) * (sifts ? 8 : kWorkToMerge * levels);
+// What a kernel waits for however few its elements are: a block that sorts a whole run, or a thread
+// that walks a range.
+double seconds_of_longest_chain(const ir::Graph& graph, const ir::Group& group) {
+  constexpr double kToMergeKey = 5.5e-10;
+  constexpr double kForTerm = 1.5e-6;
+  constexpr double kLongestRange = 64;
+  double seconds = 0;
+  for (const Id id : group.values) {
+    const ir::Value& value = graph[id];
+    if (value.op == Op::argsort && !ir::is_sifted(value.as<ir::Runs>())) {
+      const auto length = static_cast<double>(value.as<ir::Runs>().length);
+      seconds = std::max(seconds, kToMergeKey * length * std::log2(length));
+    } else if (value.op == Op::reduce_range) {
+      const double terms = static_cast<double>(graph[value.operands[0]].numel()) /
+                           static_cast<double>(value.numel());
+      seconds = std::max(seconds, kForTerm * std::min(terms, kLongestRange));
+    }
   }
-  if (ir::is_fold(value.op)) return 4 * static_cast<double>(value.numel());  // Its copies apart.
-  const int64_t elements = ir::is_reduction(value.op) ? first.numel() : value.numel();
-  const int slowdown = first.dtype == float64 ? target.float64_slowdown : 1;
-  return static_cast<double>(elements) * ir::info(value.op).work * slowdown;
+  return seconds;
+}
+
+// A CPU takes as long for a vector that is partly empty, and a while to start each row.
+double waste_of_rows(const ir::Graph& graph, const ir::Group& group) {
+  constexpr double kElementsLost = 32;
+  if (group.kernel_shape != ir::KernelShape::map) return 1;
+  constexpr int64_t kShortestRow = 4;  // Shorter ones are joined.
+  const int64_t row = ir::merged_dims(graph, group)[-1];
+  return row < kShortestRow ? 1 : 1 + kElementsLost / static_cast<double>(row);
+}
+
+// A kernel with many values has few threads at once, which leave the memory idle at times.
+double seconds_to_move(const ir::Plan& plan, const ir::Group& group, double cached_bytes,
+                       const ir::Target& target) {
+  constexpr double kSpeedOfCache = 5;
+  constexpr double kMostValues = 300;
+  const double values = std::min(static_cast<double>(group.values.size()), kMostValues);
+  const double crowding = target.is_gpu() ? 1 + values / (3 * kMostValues) : 1;
+  return (bytes_moved(plan, group) * crowding + cached_bytes / kSpeedOfCache) /
+         rates_of(target).bytes;
 }
 
 }  // namespace
 
-double Estimate::seconds() const { return launch + std::max({memory, arithmetic, atomics}); }
+double Estimate::seconds() const {
+  constexpr double kNotHidden = 1.0 / 3;
+  const double slowest = std::max({memory, arithmetic, atomics});
+  return launch + slowest + kNotHidden * (memory + arithmetic + atomics - slowest);
+}
 
 const char* Estimate::bound() const {
   const double largest = std::max({launch, memory, arithmetic, atomics});
@@ -129,78 +154,49 @@ void Estimate::add(const Estimate& other) {
   atomics += other.atomics;
 }
 
-Work work_of_map(const ir::Graph& graph, const ir::Group& map, const ir::Target& target) {
-  ir::IndexAlgebra algebra;
-  const ir::Footprint footprint = ir::trace_visit(
-      algebra, graph, map, {algebra.variable({0, map.elements - 1})}, {map.elements});
-  absl::btree_map<Id, int> counts;
-  for (const auto& [id, place] : footprint.elements()) ++counts[id];
-  Work work{static_cast<double>(map.roots.size())};
-  for (const auto& [id, count] : counts) {
-    const ir::Value& value = graph[id];
-    if (value.numel() == 1) continue;
-    if (std::ranges::binary_search(map.reads, id)) {
-      work.ops += 1;
-      work.taps += count - 1;
-    } else if (ir::does_work(value.op) && !ir::is_splice(value.op)) {
-      work.ops += count * work_of(graph, value, target) / static_cast<double>(value.numel());
-    }
-  }
-  return work;
-}
-
-// Beside its region, a stage pays for finding each cell and for the ends of each row.
-double work_of_stencil(const ir::Group& stencil, std::span<const Work> works) {
-  constexpr double kTap = 3;
-  constexpr double kToFindCell = 32;
-  constexpr double kEndsOfRow = 8;  // In elements.
-  constexpr double kIdleThreads = 128;
-  const int grain = std::ranges::max(stencil.cuts, {}, &ir::Cut::grain).grain;
-  double in_tile = 0;
-  for (size_t number = 0; number < works.size(); ++number) {
-    const ir::Lines rows(stencil.stages[number].region(stencil.cuts),
-                         static_cast<int>(stencil.cuts.size()) - 1);
-    const double elements =
-        static_cast<double>(rows.outer) * (static_cast<double>(rows.length) + kEndsOfRow) +
-        kIdleThreads * grain;
-    in_tile += elements * (works[number].ops + kTap * works[number].taps + kToFindCell / grain);
-  }
-  return in_tile * static_cast<double>(ir::numel(ir::count_tiles(stencil)));
-}
-
-Estimate estimate(const ir::Plan& plan, const ir::Group& stencil, std::span<const Work> works,
+Estimate estimate(const ir::Plan& plan, const ir::Group& staged, std::span<const Work> works,
                   const ir::Target& target) {
-  constexpr double kShareOfBandwidth = 0.8;
   const Rates rates = rates_of(target);
-  return {1 / rates.launches, bytes_moved(plan, stencil) / (kShareOfBandwidth * rates.bytes),
-          work_of_stencil(stencil, works) / rates.work};
+  const bool is_batch = staged.kernel_shape == ir::KernelShape::batch;
+  const double work =
+      is_batch ? work_of_batch(plan.graph, staged, works, target) : work_of_stencil(staged, works);
+  double cached_bytes = 0;
+  for (size_t number = 0; number < works.size(); ++number) {
+    const Work& each = works[number];
+    cached_bytes += static_cast<double>(staged.stages[number].map.elements) *
+                    (each.gathered_bytes + (is_batch ? 0 : each.strided_bytes));
+  }
+  return {1 / rates.launches, seconds_to_move(plan, staged, cached_bytes, target),
+          work / rates.work};
 }
 
 Estimate estimate(const ir::Plan& plan, const ir::Group& group, const ir::Target& target) {
-  if (group.kernel_shape == ir::KernelShape::stencil) {
+  if (!group.stages.empty()) {
     std::vector<Work> works;
     works.reserve(group.stages.size());
     for (const ir::Stage& stage : group.stages) {
-      works.push_back(work_of_map(plan.graph, stage.map, target));
+      works.push_back(work_of(plan.graph, stage.map, target));
     }
     return estimate(plan, group, works, target);
   }
   const Rates rates = rates_of(target);
-  Estimate estimate{1 / rates.launches, bytes_moved(plan, group) / rates.bytes};
-  if (group.kernel_shape == ir::KernelShape::map) {
-    const auto [ops, taps] = work_of_map(plan.graph, group, target);
-    const double tap = target.is_gpu() ? 8 : 2;
-    estimate.arithmetic = (ops + tap * taps) * static_cast<double>(group.elements) / rates.work;
-    return estimate;
+  const auto [ops, reads, indexing, gathered_bytes, strided_bytes, tap_bytes] =
+      work_of(plan.graph, group, target);
+  const auto elements = static_cast<double>(group.elements);
+  const double cached = gathered_bytes + strided_bytes + (target.is_gpu() ? tap_bytes / 3 : 0);
+  Estimate estimate{1 / rates.launches, seconds_to_move(plan, group, cached * elements, target)};
+  if (target.is_gpu()) {
+    estimate.arithmetic = std::max((ops + reads + indexing) * elements / rates.work,
+                                   seconds_of_longest_chain(plan.graph, group));
+  } else {
+    estimate.arithmetic = (ops + reads) * elements * waste_of_rows(plan.graph, group) / rates.work;
   }
   for (const Id id : group.values) {
     const ir::Value& value = plan.graph[id];
     if (ir::is_kind<ir::OpKind::product, ir::OpKind::tile, ir::OpKind::nest>(value.op)) {
       estimate.arithmetic += seconds_to_multiply(plan.graph, value, target);
-    } else if (!ir::is_scatter(value.op)) {
-      estimate.arithmetic += work_of(plan.graph, value, target) / rates.work;
     } else if (value.op == Op::scatter && value.combine() != Op::identity && target.is_gpu()) {
-      estimate.atomics = static_cast<double>(group.elements) / rates.atomics;
+      estimate.atomics = elements / rates.atomics;
     }
   }
   return estimate;

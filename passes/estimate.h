@@ -1,10 +1,11 @@
-// About how long a kernel takes: a launch, and the slowest of the things that it does at once.
+// About how long a kernel takes: a launch, and the things that it then does, mostly at once.
 #pragma once
 
 #include <span>
 
 #include "ir/plan/plan.h"
 #include "ir/target.h"
+#include "passes/work.h"
 
 namespace lazyfuse::passes {
 
@@ -19,16 +20,8 @@ struct Estimate {
   void add(const Estimate& other);  // Of another group in the same launch.
 };
 
-// What a map does for each element, in the units of ir::OpInfo.
-struct Work {
-  double ops = 0;
-  double taps = 0;  // Its further reads of a tensor that it reads anyway.
-};
-Work work_of_map(const ir::Graph& graph, const ir::Group& map, const ir::Target& target);
-
-// In all, given that of each stage.
-double work_of_stencil(const ir::Group& stencil, std::span<const Work> works);
-Estimate estimate(const ir::Plan& plan, const ir::Group& stencil, std::span<const Work> works,
+// Of a stencil or a batch, given the work of each stage.
+Estimate estimate(const ir::Plan& plan, const ir::Group& staged, std::span<const Work> works,
                   const ir::Target& target);
 
 // A GPU is taken to be like the common card of its generation, and a CPU to be one core.

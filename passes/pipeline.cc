@@ -4,7 +4,7 @@
 
 #include "passes/fusion/fusion.h"
 #include "passes/fusion/roots.h"
-#include "passes/fusion/stencils.h"
+#include "passes/fusion/stages.h"
 #include "passes/memory/in_place.h"
 #include "passes/rewrites/folds.h"
 #include "passes/rewrites/layouts.h"
@@ -52,7 +52,7 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   run("share_reshaped_outputs", share_reshaped_outputs);
   plan.groups =
       form_groups(plan.graph, choose_roots(plan.graph, target, fuse, limits), target, fuse, limits);
-  if (fuse && target.is_gpu()) form_stencils(plan, target, limits);
+  if (fuse) form_stages(plan, target, limits);
   reuse_buffers(graph, plan);
   return plan;
 }

@@ -86,10 +86,21 @@ Val Elements::reduce_range(Id id, const Place& place) {
 
   const Val neutral = builder_.neutral(value.combine(), value.dtype);
   const Val total = builder_.variable(splat(neutral, lanes_of(place)));
-  builder_.loop(start, end, 1, [&](Val position) {
-    const Val term =
-        at(value.operands[0], {place[0], indexer_.variable(position, {0, last}), place[2]});
-    builder_.assign(total, apply(value.combine(), builder_.read(total), term));
+  const auto term_at = [&](Val position) {
+    return at(value.operands[0], {place[0], indexer_.variable(position, {0, last}), place[2]});
+  };
+  // A term mostly waits for a chain of gathers, so two go at once where there are registers left.
+  constexpr size_t kMostValuesForPairs = 100;
+  const bool takes_pairs = group_.values.size() <= kMostValuesForPairs;
+  builder_.loop(start, end, takes_pairs ? 2 : 1, [&](Val position) {
+    const Val first = term_at(position);
+    Val so_far = apply(value.combine(), builder_.read(total), first);
+    if (takes_pairs) {
+      const Val has_next = position + 1 < end;
+      const Val second = term_at(select(has_next, position + 1, position));
+      so_far = select(has_next, apply(value.combine(), so_far, second), so_far);
+    }
+    builder_.assign(total, so_far);
   });
   return builder_.read(total);
 }

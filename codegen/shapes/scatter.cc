@@ -292,6 +292,12 @@ ir::Launch lower_scatter(const Job& job, int lanes) {
   if (scatter.op == Op::scatter_parts && scatter.shape[0] > 1) {  // Each group starts a vector.
     lanes = static_cast<int>(std::gcd<int64_t>(lanes, job.group.elements / scatter.shape[0]));
   }
+  // The values of a row, or of one image, go to nearby bins. A warp's atomics are quickest if
+  // those are its neighbouring threads'.
+  const bool is_flat = width == 1 && scatter.shape[0] == 1;
+  if (job.target.is_gpu() && scatter.op == Op::scatter && scatter.combine() != Op::identity &&
+      !is_flat)
+    lanes = 1;
   return ScatterKernel(job, job.group.elements < lanes ? 1 : lanes).write();
 }
 

@@ -1,6 +1,8 @@
 // The kernel shapes. Each takes the lanes of its vectors, and may throw NotVectorisable.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -14,6 +16,7 @@ ir::Launch lower_gpu_map(const Job& job, const Shape& dims, int lanes);
 ir::Launch lower_cpu_map(const Job& job, const Shape& dims, int lanes);
 ir::Launch lower_transpose(const Job& job, Transposition transposition, int lanes);
 ir::Launch lower_stencil(const Job& job);
+ir::Launch lower_batch(const Job& job, int lanes);
 ir::Launch lower_row(const Job& job, int lanes);
 bool has_short_rows(const Job& job, const ir::Rows& rows, int lanes);
 ir::Launch lower_short_rows(const Job& job, const ir::Rows& rows);
@@ -52,6 +55,10 @@ int64_t most_blocks(const Job& job);
 // it use all that leave room for so many blocks; a long chain of ops, which may need more, is left
 // alone.
 ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch);
+
+// A thread that holds many values leaves room for few others. This writes a kernel that visits
+// `unroll` cells at once, or as many fewer as its registers ask for.
+ir::Launch with_uncrowded_threads(int unroll, absl::FunctionRef<ir::Launch(int unroll)> write);
 
 // The least power of two that is at least `wanted`; but no more than `most`, which is one too.
 inline int power_of_two(int64_t wanted, int most) {

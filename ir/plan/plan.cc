@@ -155,6 +155,7 @@ const char* name(KernelShape shape) {
   switch (shape) {
     case KernelShape::map: return "map";
     case KernelShape::stencil: return "stencil";
+    case KernelShape::batch: return "batch";
     case KernelShape::row: return "row";
     case KernelShape::column: return "column";
     case KernelShape::scan: return "scan";

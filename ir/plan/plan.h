@@ -12,6 +12,7 @@ namespace lazyfuse::ir {
 enum class KernelShape : uint8_t {
   map,      // Visits each element once, and may also reduce all of them to one number.
   stencil,  // Runs several maps tile by tile. Each may read the earlier ones near its own place.
+  batch,    // Runs several maps on a few items at a time. Each may read all of its own item.
   row,      // Reduces dims that include the last one.
   column,   // Reduces dims that leave the last one.
   // The rest are led by one op that leads_kernel(), and walk its result.
@@ -83,15 +84,16 @@ struct Group {
   // whose kernels turn out equal become one combo.
   bool beside_previous = false;
 
-  // Of a stencil. The fields above then describe all its stages together.
+  // Of a stencil or a batch. The fields above then describe all its stages together. A batch's
+  // stages have a row for each item, and it cuts only their first dim.
   std::vector<Stage> stages;
   std::vector<Cut> cuts{};
 
   std::vector<Id> writes() const;  // The stored roots.
 };
 
-// One map of a stencil. For each tile it computes a region: the tile, and what later stages read
-// around that.
+// One map of a stencil or a batch. For each tile it computes a region: the tile, and what later
+// stages read around that.
 struct Stage {
   struct Kept {
     Id id;

@@ -49,6 +49,13 @@ std::vector<Atom> atoms_of(const Index& variable, const Footprint& footprint,
   return found;
 }
 
+bool depends_on(const Index& index, const Index& variable, const IndexAlgebra& algebra) {
+  return std::ranges::any_of(index.terms, [&](const Term& term) {
+    return term.atom == variable.terms[0].atom ||
+           depends_on(algebra.atom(term.atom).argument, variable, algebra);
+  });
+}
+
 Shape merged_dims(const Graph& graph, const Group& group) {
   IndexAlgebra algebra;
   const Index position = algebra.variable({0, group.elements - 1});
@@ -84,13 +91,14 @@ Shape count_tiles(const Group& stencil) {
   return counts;
 }
 
-std::vector<Slot> slots_of(const Graph& graph, const Group& stencil) {
+std::vector<Slot> slots_of(const Graph& graph, const Group& staged) {
   std::vector<Slot> slots;
-  for (const Stage& stage : stencil.stages) {
+  for (const Stage& stage : staged.stages) {
     for (const auto [id, slot] : stage.kept) {
       slots.resize(std::max<size_t>(slots.size(), slot + 1));
-      slots[slot] = {graph[id].dtype,
-                     std::max(slots[slot].size, numel(stage.region(stencil.cuts)))};
+      int64_t size = numel(stage.region(staged.cuts));
+      if (staged.kernel_shape == KernelShape::batch) size *= graph[id].numel() / stage.shape[0];
+      slots[slot] = {graph[id].dtype, std::max(slots[slot].size, size)};
     }
   }
   return slots;

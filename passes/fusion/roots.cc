@@ -320,11 +320,12 @@ class RootChooser {
   // each element would compute it again, and so would each tap of that.
   void store_costly_repeats(Id expand) {
     const Id once = graph_[expand].operands[0];
-    int64_t times = graph_[expand].numel() / graph_[once].numel();
+    int64_t run = 1;
     for (int dim = ir::rank(graph_[once].shape) - 1; dim >= 0 && graph_[once].shape[dim] == 1;
          --dim) {
-      times /= graph_[expand].shape[dim];
+      run *= graph_[expand].shape[dim];
     }
+    int64_t times = graph_[expand].numel() / graph_[once].numel() / run;
     if (times > 1 && follows_reduction(once) &&
         is_worth_finishing(graph_[expand], work_to_get(once), target_)) {
       return cut(once);
@@ -332,7 +333,8 @@ class RootChooser {
     times *= std::max<int64_t>(std::llround(taps_[expand]), 1);
     if (is_worth_tabling(graph_[once], kWorkToGather, times, target_) && is_strided_row(expand)) {
       roots_.is_root[once] = true;
-    } else if (is_worth_tabling(graph_[once], work_to_get(once), times, target_)) {
+    } else if (times > 1 && is_worth_tabling(graph_[once], work_to_get(once),
+                                             times * cost_of_run(run, target_), target_)) {
       cut(once);
     }
   }
@@ -379,10 +381,11 @@ class RootChooser {
     }
   }
 
-  // A CPU takes narrow rows one by one, in one task for each of their batch. A map has all threads.
+  // A CPU takes narrow rows one by one, in one task for each of their batch. A map has all threads,
+  // and whole vectors.
   void store_costly_serial_work(const ir::Value& scatter) {
     const ir::Value& values = graph_[scatter.operands[2]];
-    if (scatter.combine() == Op::identity || !scatters_serially(values)) return;
+    if (scatter.combine() == Op::identity || !scatters_slowly(values)) return;
     for (const Id id : {scatter.operands[1], scatter.operands[2]}) {
       if (work_to_get(id) > kMostSerialWork) cut(widens(graph_, id) ? graph_[id].operands[0] : id);
       if (!is_read(id)) build_cone(id);

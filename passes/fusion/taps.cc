@@ -52,6 +52,13 @@ Range wrapped_drift_of(const ir::IndexAlgebra& algebra, Index index, const Index
   return {low - whole * extent, high - whole * extent};
 }
 
+// Whether a position is the same one for each item, in that item's part of so many elements.
+bool is_in_own_item(const ir::IndexAlgebra& algebra, const Index& position, const Index& item,
+                    int64_t elements, int64_t items) {
+  return elements % items == 0 &&
+         !ir::depends_on(position - item * (elements / items), item, algebra);
+}
+
 }  // namespace
 
 Shape real_dims(const ir::Graph& graph, const ir::Group& map) {
@@ -92,6 +99,28 @@ std::vector<Tap> taps_of(const ir::Graph& graph, const ir::Group& map, const Sha
     }
   }
   return taps;
+}
+
+std::vector<ItemRead> item_reads(const ir::Graph& graph, const ir::Group& map, int64_t items) {
+  ir::IndexAlgebra algebra;
+  const Shape shape{items, map.elements / items};
+  const ir::Place place = algebra.any_place(shape);
+  const ir::Footprint footprint = ir::trace_visit(algebra, graph, map, place, shape);
+  std::vector<ItemRead> reads;
+  for (const auto& [id, at, there] : footprint.reads()) {
+    reads.push_back({id, is_in_own_item(algebra, at, place[0], graph[id].numel(), items)});
+  }
+  return reads;
+}
+
+bool assembles_own_items(const ir::Graph& graph, ir::Id assembled, int64_t items) {
+  const Shape& piece = ir::domain_of(graph, assembled);
+  ir::IndexAlgebra algebra;
+  const Shape shape{items, ir::numel(piece) / items};
+  const ir::Place place = algebra.any_place(shape);
+  const Index position =
+      ir::assembled_position(algebra, graph[assembled], 0, algebra.reshape(place, shape, piece));
+  return is_in_own_item(algebra, position, place[0], graph[assembled].numel(), items);
 }
 
 }  // namespace lazyfuse::passes

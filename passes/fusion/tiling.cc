@@ -7,7 +7,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "ir/plan/lifetimes.h"
 #include "ir/plan/visits.h"
 
 namespace lazyfuse::passes {
@@ -21,6 +20,15 @@ double volume(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>{});
 }
 
+bool fits_chip(const ir::Graph& graph, const ir::Group& staged, const ir::Target& target) {
+  constexpr int64_t kOtherBytes = 2048;     // The driver's, and those of a reduction.
+  constexpr int64_t kCpuBytes = 128 << 10;  // A part of a core's second cache.
+  int64_t bytes = 0;
+  for (const auto [dtype, size] : ir::slots_of(graph, staged)) bytes += size * element_size(dtype);
+  return bytes <=
+         (target.is_gpu() ? target.shared_bytes / ir::kResidentStencils - kOtherBytes : kCpuBytes);
+}
+
 class Tiler {
  public:
   Tiler(const ir::Graph& graph, ir::Group& stencil, std::span<const std::vector<Tap>> taps,
@@ -32,7 +40,9 @@ class Tiler {
         target_(target),
         extents_(ir::common_extents(stencil)),
         last_dim_(ir::rank(extents_) - 1) {
-    assign_slots();
+    for (int number = 0; number < std::ssize(stencil.stages); ++number) {
+      for (const ir::Stage::Kept& kept : stencil.stages[number].kept) stage_of_[kept.id] = number;
+    }
   }
 
   // Doubles the tile along whichever dim saves the most work, for as long as it fits.
@@ -57,24 +67,6 @@ class Tiler {
   }
 
  private:
-  void assign_slots() {
-    std::vector<ir::Lifetime> lifetimes;
-    const std::vector<ir::Stage>& stages = stencil_.stages;
-    for (int number = 0; number < std::ssize(stages); ++number) {
-      for (const ir::Stage::Kept& kept : stages[number].kept) {
-        int end = static_cast<int>(stages.size());
-        while (!std::ranges::binary_search(stages[end - 1].map.reads, kept.id)) --end;
-        lifetimes.push_back({graph_[kept.id].dtype, number, end});
-        stage_of_[kept.id] = number;
-      }
-    }
-    const std::vector<int> slots = ir::share_slots(lifetimes);
-    auto next = slots.begin();
-    for (ir::Stage& stage : stencil_.stages) {
-      for (ir::Stage::Kept& kept : stage.kept) kept.slot = *next++;
-    }
-  }
-
   // Neighbouring threads take neighbouring columns, and each a few rows, whose taps overlap.
   void start_tile() {
     constexpr int kRowsInCell = 4;
@@ -122,18 +114,12 @@ class Tiler {
   // Of the present tile; infinite if that is too large.
   double work() {
     constexpr double kMostInRegion = 8192;
-    constexpr int64_t kOtherBytes = 2048;  // The driver's, and those of a reduction.
-    const int64_t most_bytes = target_.shared_bytes / ir::kResidentStencils - kOtherBytes;
     for (ir::Stage& stage : stencil_.stages) stage.reach.resize(extents_.size());
     for (int dim = 0; dim <= last_dim_; ++dim) choose_reach(dim);
     for (const ir::Stage& stage : stencil_.stages) {
       if (volume(stage.region(stencil_.cuts)) > kMostInRegion) return INFINITY;
     }
-    int64_t bytes = 0;
-    for (const auto [dtype, size] : ir::slots_of(graph_, stencil_)) {
-      bytes += size * element_size(dtype);
-    }
-    return bytes > most_bytes ? INFINITY : work_of_stencil(stencil_, works_);
+    return fits_chip(graph_, stencil_, target_) ? work_of_stencil(stencil_, works_) : INFINITY;
   }
 
   const ir::Graph& graph_;
@@ -151,6 +137,25 @@ class Tiler {
 bool choose_tile(const ir::Graph& graph, ir::Group& stencil, std::span<const std::vector<Tap>> taps,
                  std::span<const Work> works, const ir::Target& target) {
   return Tiler(graph, stencil, taps, works, target).choose();
+}
+
+// A CPU takes one vector of items. A GPU takes up to 16, whose threads share no bank of shared
+// memory in most shuffles, or enough short ones to fill a block.
+bool choose_items_in_tile(const ir::Graph& graph, ir::Group& batch, const ir::Target& target) {
+  constexpr int64_t kElementsInBlock = 1024;
+  const int64_t length = batch.elements / batch.stages[0].shape[0];
+  const int64_t least = target.vector_bytes / element_size(float32);
+  int64_t tile = least;
+  if (target.is_gpu()) {
+    tile = static_cast<int64_t>(std::bit_floor<uint64_t>(kElementsInBlock / length));
+    tile = std::clamp<int64_t>(tile, 16, ir::kWarpSize);
+  }
+  for (ir::Stage& stage : batch.stages) stage.reach.resize(1);
+  for (; tile >= least; tile /= 2) {
+    batch.cuts = {{.tile = tile}};
+    if (fits_chip(graph, batch, target)) return true;
+  }
+  return false;
 }
 
 }  // namespace lazyfuse::passes

@@ -493,6 +493,42 @@ Tensor smoothed_inside(const Tensor& x, Draw& d) {
   return slice_assign(x, inside, maximum(narrow(x, dim, 0, length), narrow(x, dim, 2, length)));
 }
 
+// The halves of the last dim, in one of the ways that fast transforms take and join them.
+Tensor butterflies(const Tensor& x, Draw& d) {
+  const int64_t half = x.shape()[-1] / 2;
+  const bool takes_turns = d.chance(2);
+  const Tensor a = x(ellipsis, takes_turns ? Slice{0, 2 * half, 2} : Slice{0, half});
+  const Tensor b = x(ellipsis, takes_turns ? Slice{1, 2 * half, 2} : Slice{half, 2 * half});
+  return d.chance(3) ? flatten(stack({a + b, a - b}, -1), -2) : cat({a + b, a - b}, -1);
+}
+
+// As in Stockham's transform, the halves of short runs become the halves of a row.
+Tensor passes_across_runs(const Tensor& x, Draw& d) {
+  Tensor runs = reshape(x, {-1, d.one_of({1, 2, 4}), x.shape()[-1]});
+  for (int64_t passes = d.between(2, 5); passes > 0 && runs.shape()[2] % 2 == 0; --passes) {
+    const std::vector<Tensor> halves = split(runs, runs.shape()[2] / 2, 2);
+    runs = cat({halves[0] + halves[1], halves[0] - halves[1]}, 1);
+  }
+  return reshape(runs, x.shape());
+}
+
+Tensor shuffled(const Tensor& x, Draw& d) {
+  const int64_t length = x.shape()[-1];
+  if (d.chance(2)) return gather(x, -1, d.positions(x.shape(), length));
+  return index_select(x, -1, d.positions({length}, length));
+}
+
+Family shuffles() {
+  return {{"butterflies", butterflies},
+          {"butterflies", butterflies},
+          {"butterflies", butterflies},
+          OP("three butterflies", butterflies(butterflies(butterflies(x, d), d), d)),
+          {"passes across runs", passes_across_runs},
+          {"shuffled", shuffled},
+          {"sum of rolls", sum_of_rolls},
+          OP("plus a flip", x + flip(x, d.dim(x)))};
+}
+
 // The last two read what no tile holds.
 Family taps() {
   return {{"sum of slices", sum_of_slices},
@@ -523,6 +559,11 @@ const std::vector<std::vector<RandomOp>>& short_axis_ops() {
 
 const std::vector<std::vector<RandomOp>>& stencil_ops() {
   static const std::vector<Family> all{taps(), taps(), taps(), taps(), arithmetic()};
+  return all;
+}
+
+const std::vector<std::vector<RandomOp>>& batch_ops() {
+  static const std::vector<Family> all{shuffles(), shuffles(), shuffles(), taps(), arithmetic()};
   return all;
 }
 

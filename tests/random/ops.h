@@ -26,4 +26,7 @@ const std::vector<std::vector<RandomOp>>& short_axis_ops();
 // Ops that read each element's neighbours, with some others.
 const std::vector<std::vector<RandomOp>>& stencil_ops();
 
+// Ops that mix the elements of each row, with some others.
+const std::vector<std::vector<RandomOp>>& batch_ops();
+
 }  // namespace lazyfuse::testing

@@ -14,6 +14,7 @@ bool has_useful_size(const RandomProgram& program, const Tensor& x) {
   if (x.ndim() > 6) return false;
   if (program.kind == Kind::views) return x.numel() >= 6 && x.numel() <= 1000;
   if (program.kind == Kind::short_axes && x.numel() < 50) return false;
+  if (program.kind == Kind::batches) return x.numel() >= 12400 && x.numel() <= 30000;
   if (program.kind == Kind::stencils) return x.numel() >= 6200 && x.numel() <= 20000;
   return x.numel() <= (program.kind == Kind::large ? 4 * program.setting.large_elements : 100000);
 }
@@ -28,9 +29,25 @@ Tensor first_input(const RandomProgram& program, const Setting& setting) {
     const Shape shape = draw.shape_of_grid();
     return draw.input(shape, draw.chance(3) ? draw.dtype() : float32);
   }
+  if (program.kind == Kind::batches) {
+    const int64_t length = draw.one_of({16, 24, 32, 50, 64, 128});
+    const int64_t items = draw.between(13000, 27000) / length;
+    const Shape shape = draw.chance(3) ? Shape{3, items / 3, length} : Shape{items, length};
+    return draw.input(shape, draw.chance(3) ? draw.dtype() : float32);
+  }
   const Shape shape =
       program.kind == Kind::views ? Shape{draw.between(2, 20), draw.between(3, 20)} : draw.shape();
   return draw.input(shape, draw.dtype());
+}
+
+const std::vector<std::vector<RandomOp>>& families_of(Kind kind) {
+  switch (kind) {
+    case Kind::views: return chained_views();
+    case Kind::short_axes: return short_axis_ops();
+    case Kind::stencils: return stencil_ops();
+    case Kind::batches: return batch_ops();
+    default: return random_ops();
+  }
 }
 
 Tensors run_steps(const RandomProgram& program, Inputs& inputs, std::set<std::string>* used) {
@@ -85,7 +102,7 @@ RandomProgram::RandomProgram(uint64_t seed, Kind kind) : seed(seed), kind(kind) 
     setting.data = Data::small_integers;
     gradients = draw.one_of({0, 0, 1});
     most_steps = 200;
-  } else if (kind == Kind::stencils) {
+  } else if (kind == Kind::stencils || kind == Kind::batches) {
     gradients = draw.one_of({0, 0, 1});
     most_steps = gradients == 1 ? 4 : 8;
   } else if (kind == Kind::large) {
@@ -97,10 +114,7 @@ RandomProgram::RandomProgram(uint64_t seed, Kind kind) : seed(seed), kind(kind) 
   const auto any_of = [&](const auto& all) { return &all[draw.between(0, std::ssize(all) - 1)]; };
   std::vector<const std::vector<RandomOp>*> families;
   for (int64_t count = draw.between(2, 5); count > 0; --count)
-    families.push_back(any_of(kind == Kind::views        ? chained_views()
-                              : kind == Kind::short_axes ? short_axis_ops()
-                              : kind == Kind::stencils   ? stencil_ops()
-                                                         : random_ops()));
+    families.push_back(any_of(families_of(kind)));
   for (int64_t count = draw.between(2, most_steps); count > 0; --count) {
     steps.push_back({any_of(**any_of(families)), static_cast<uint64_t>(draw.between(0, INT64_MAX)),
                      draw.chance(kind == Kind::views ? 100 : 4)});

@@ -20,6 +20,7 @@ struct RandomProgram {
     views,       // A chain of up to 200.
     short_axes,  // Ops that take dims apart and put them together, on shapes with one long dim.
     stencils,  // Sums of taps with every kind of border, and some other ops, on images and volumes.
+    batches,   // Butterflies and shuffles, and some other ops, on many short rows.
     large,     // A few ops on shapes of up to 2^33 elements, whose data is absent.
   };
 

@@ -66,7 +66,7 @@ void check(RandomProgram program) {
   EXPECT_EQ(ir::to_lf(ir::read_lf(text)), text);
   ir::Target gpu = gpu_for(program.seed);
   if (program.kind == Kind::short_axes) gpu.multiprocessors = 1;  // So that small tensors unroll.
-  if (program.kind == Kind::stencils) gpu = kTinyGpu;
+  if (program.kind == Kind::stencils || program.kind == Kind::batches) gpu = kTinyGpu;
   expect_fused_equals_unfused(results, gpu);
   expect_correct(results);
 }
@@ -116,20 +116,26 @@ TEST_P(RandomPrograms, WithShortAxesGiveWhatTheOracleDoes) {
                    [](uint64_t seed) { return fault_of(RandomProgram(seed, Kind::short_axes)); });
 }
 
-// About one in four is worth a stencil.
-std::string fault_of_stencil(uint64_t seed) {
-  constexpr uint64_t kTries = 100;
-  for (uint64_t next = seed * kTries; next < (seed + 1) * kTries; ++next) {
-    const RandomProgram program(next, Kind::stencils);
-    if (count_kernels(ir::KernelShape::stencil, program.record(), kTinyGpu) > 0)
-      return fault_of(program);
-  }
-  return "no program has a stencil";
+// Only some of the programs are worth such a kernel.
+void expect_no_faults_in(ir::KernelShape shape, Kind kind, uint64_t part, uint64_t count) {
+  expect_no_faults(first_seed() + part * count, count, [&](uint64_t seed) -> std::string {
+    constexpr uint64_t kTries = 100;
+    for (uint64_t next = seed * kTries; next < (seed + 1) * kTries; ++next) {
+      const RandomProgram program(next, kind);
+      if (count_kernels(shape, program.record(), kTinyGpu) > 0) return fault_of(program);
+    }
+    return "no program has such a kernel";
+  });
 }
 
 TEST_P(RandomPrograms, WithStencilsGiveWhatTheOracleDoes) {
-  const uint64_t count = program_count() / kParts / 8;
-  expect_no_faults(first_seed() + GetParam() * count, count, fault_of_stencil);
+  expect_no_faults_in(ir::KernelShape::stencil, Kind::stencils, GetParam(),
+                      program_count() / kParts / 8);
+}
+
+TEST_P(RandomPrograms, WithBatchesGiveWhatTheOracleDoes) {
+  expect_no_faults_in(ir::KernelShape::batch, Kind::batches, GetParam(),
+                      program_count() / kParts / 16);
 }
 
 // The ways in which the planner and the kernel shapes treat large tensors.

@@ -4,6 +4,7 @@
 
 #include "codegen/parts/writer.h"
 #include "codegen/shapes/shapes.h"
+#include "ir/kernel/pressure.h"
 
 namespace lazyfuse::codegen {
 namespace {
@@ -27,7 +28,9 @@ class GpuMapKernel {
     const int64_t blocks = walk();
     ir::Launch launch = std::move(writer_).finish(blocks);
     if (most_blocks(job_) == kMostBlocks) return launch;
-    return with_resident_blocks(job_, 5, std::move(launch));
+    constexpr int kWordsOfFiveBlocks = 48;
+    const int resident = ir::register_pressure(launch.kernel) <= kWordsOfFiveBlocks ? 5 : 4;
+    return with_resident_blocks(job_, resident, std::move(launch));
   }
 
  private:

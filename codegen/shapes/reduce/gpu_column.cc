@@ -6,6 +6,7 @@
 
 #include "codegen/parts/writer.h"
 #include "codegen/shapes/shapes.h"
+#include "ir/kernel/pressure.h"
 
 namespace lazyfuse::codegen {
 namespace {
@@ -31,10 +32,11 @@ int block_width(const ir::Rows& rows, int64_t strips, const ir::Target& target) 
 
 class ColumnKernel {
  public:
-  ColumnKernel(const Job& job, const ir::Rows& rows, int lanes)
+  ColumnKernel(const Job& job, const ir::Rows& rows, int lanes, int unroll)
       : job_(job),
         rows_(rows),
         lanes_(lanes),
+        unroll_(unroll),
         writer_(job, rows.shape, kBlockThreads, lanes),
         b_(writer_.builder) {}
 
@@ -80,7 +82,6 @@ class ColumnKernel {
   }
 
   void walk_pass(int pass, const Index& result, Val valid) {
-    const int unroll = std::clamp(std::min(16, elements_in_registers(job_, rows_)) / lanes_, 1, 8);
     const Val end = select(valid, end_row_, 0);
     const auto cell = [&](Val row, std::optional<Val> is_inside) {
       const Index along = writer_.indexer.variable(row, {0, rows_.length - 1});
@@ -88,15 +89,15 @@ class ColumnKernel {
     };
     writer_.begin_pass(pass, lanes_);
     if (is_deep_) {
-      b_.unrolled_loop(first_row_, end, turns_, unroll, [&](std::span<const Val> rows) {
+      b_.unrolled_loop(first_row_, end, turns_, unroll_, [&](std::span<const Val> rows) {
         std::vector<Cell> cells;
         for (const Val row : rows) cells.push_back(cell(row, {}));
         writer_.visit(cells);
       });
     } else {
-      b_.loop(first_row_, end, turns_ * unroll, [&](Val first) {
+      b_.loop(first_row_, end, turns_ * unroll_, [&](Val first) {
         std::vector<Cell> cells{cell(first, {})};
-        for (int k = 1; k < unroll; ++k) {
+        for (int k = 1; k < unroll_; ++k) {
           const Val row = first + turns_ * k;
           cells.push_back(cell(select(row < end, row, first), row < end));
         }
@@ -110,6 +111,7 @@ class ColumnKernel {
   const Job& job_;
   const ir::Rows& rows_;
   int lanes_;
+  int unroll_;
   Writer writer_;
   Builder& b_;
   bool is_deep_ = false;
@@ -126,7 +128,16 @@ ir::Launch lower_gpu_column(const Job& job, int lanes) {
   const ir::Rows rows = reduced_rows(job);
   if (is_latency_bound(job)) lanes = 1;
   while (rows.inner % lanes != 0) lanes /= 2;
-  return ColumnKernel(job, rows, lanes).write();
+  const int most = std::clamp(std::min(16, elements_in_registers(job, rows)) / lanes, 1, 8);
+  ir::Launch launch = with_uncrowded_threads(
+      most, [&](int unroll) { return ColumnKernel(job, rows, lanes, unroll).write(); });
+  // The parts of a split column are meant to run all at once, which is worth a few spills.
+  constexpr int kResidentParts = 4;
+  constexpr ir::Range kWordsThatJustFit{48, 72};
+  const int words = ir::register_pressure(launch.kernel);
+  if (rows.parts == 1 || words < kWordsThatJustFit.low || words > kWordsThatJustFit.high)
+    return launch;
+  return with_resident_blocks(job, kResidentParts, std::move(launch));
 }
 
 }  // namespace lazyfuse::codegen

@@ -34,6 +34,19 @@ bool is_crowded(const Job& job, const ir::Rows& rows, int elements) {
   return elements > elements_in_registers(job, rows) && rows.length <= elements / 2 * kBlockThreads;
 }
 
+// A smaller team has less to combine, and more of them start together. That pays while the GPU is
+// half full, and no thread has much to do.
+int team_for_one_pass(const Job& job, const ir::Rows& rows, int64_t vectors, int team) {
+  constexpr int64_t kMostVectorsInThread = 16;
+  const int64_t enough_threads = job.target.enough_blocks() * job.target.resident_threads / 2;
+  team = std::min(team, kBlockThreads);
+  while (team > ir::kWarpSize && rows.results * rows.parts * (team / 2) >= enough_threads &&
+         vectors <= kMostVectorsInThread * (team / 2)) {
+    team /= 2;
+  }
+  return team;
+}
+
 void choose_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule) {
   const int64_t vectors = ceil_div(schedule.interior.count() / schedule.lanes, rows.parts);
   schedule.unroll = schedule.has_column_sums ? std::max(1, 8 / schedule.lanes)
@@ -53,7 +66,7 @@ void choose_gpu_threads(const Job& job, const ir::Rows& rows, Schedule& schedule
     schedule.threads = schedule.team = 1024;
   } else {
     schedule.threads = kBlockThreads;
-    schedule.team = std::min(schedule.team, kBlockThreads);
+    schedule.team = team_for_one_pass(job, rows, vectors, schedule.team);
   }
   if (schedule.has_column_sums && rows.inner == rows.length)
     schedule.prefetched = dense_reads(job, rows);
@@ -319,7 +332,13 @@ ir::Launch lower_row(const Job& job, int lanes) {
   if (has_short_rows(job, rows, lanes)) return lower_short_rows(job, rows);
   const bool runs_hold = rows.inner == rows.length || rows.inner % 64 == 0;
   if (runs_hold) lanes = widened_lanes(job, lanes, interior(job, rows).count());
-  return RowKernel(job, rows, choose_schedule(job, rows, lanes)).write();
+  Schedule schedule = choose_schedule(job, rows, lanes);
+  if (!job.target.is_gpu() || schedule.passes > 1 || schedule.in_registers)
+    return RowKernel(job, rows, schedule).write();
+  return with_uncrowded_threads(schedule.unroll, [&](int unroll) {
+    schedule.unroll = unroll;
+    return RowKernel(job, rows, schedule).write();
+  });
 }
 
 }  // namespace lazyfuse::codegen

@@ -1,4 +1,4 @@
-// Ways to compute a scatter that give the same bits however a GPU's threads race. Each takes the
+// Ways to compute a scatter that give the same bits however threads race. Each takes the
 // scatter, whose operands are in the graph already, and gives its replacement.
 #pragma once
 
@@ -19,5 +19,9 @@ ir::Id sum_in_fixed_point(GraphBuilder& graph, const ir::Value& scatter, const i
 
 // `distinct` is the shape of the positions, with 1 for each dim along which they only repeat.
 ir::Id scatter_by_sorting(GraphBuilder& graph, const ir::Value& scatter, const Shape& distinct);
+
+// A CPU's sum of many floats in few bins.
+bool is_better_in_parts(const ir::Value& scatter, const ir::Value& values);
+ir::Id sum_in_parts(GraphBuilder& graph, const ir::Value& scatter);
 
 }  // namespace lazyfuse::passes

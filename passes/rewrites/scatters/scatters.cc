@@ -22,6 +22,11 @@ bool is_better_in_float64(const Value& scatter, const Value& values) {
          values.shape[2] < kShortestCpuRow;
 }
 
+Id scatter_on_cpu(GraphBuilder& graph, const Value& scatter) {
+  const bool has_parts = is_better_in_parts(scatter, graph[scatter.operands[2]]);
+  return has_parts ? sum_in_parts(graph, scatter) : graph.add(scatter);
+}
+
 Id scatter_in_float64(GraphBuilder& graph, const Value& scatter) {
   Value wide = scatter;
   wide.dtype = float64;
@@ -29,7 +34,7 @@ Id scatter_in_float64(GraphBuilder& graph, const Value& scatter) {
     const Id narrow = scatter.operands[operand];
     wide.operands[operand] = graph.add(Op::cast, wide, graph[narrow].shape, {narrow});
   }
-  return graph.add(Op::cast, scatter, scatter.shape, {graph.add(wide)});
+  return graph.add(Op::cast, scatter, scatter.shape, {scatter_on_cpu(graph, wide)});
 }
 
 // A map writes every bin. That costs nothing more if the base must be computed anyway, or if its
@@ -79,7 +84,7 @@ void plan_scatters(ir::Plan& plan, const ir::Target& target) {
     const Value values = graph[value.operands[2]];
     if (!target.is_gpu()) {
       return is_better_in_float64(value, values) ? scatter_in_float64(graph, value)
-                                                 : graph.add(value);
+                                                 : scatter_on_cpu(graph, value);
     }
 
     Shape distinct = values.shape;

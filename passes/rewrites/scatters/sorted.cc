@@ -77,7 +77,9 @@ class SortedScatter : Formula {
 
     const Id first_chunk = apply(Op::shift_right, apply(Op::add, starts, kChunk - 1), kChunkBits);
     const Id end_chunk = apply(Op::shift_right, ends, kChunkBits);
-    const Id head_end = infer(Op::min, {apply(Op::shift_left, first_chunk, kChunkBits), ends});
+    // Most ranges hold no whole chunk. One loop takes those, which keeps a warp's threads together.
+    const Id head_end = select(infer(Op::less, {first_chunk, end_chunk}),
+                               apply(Op::shift_left, first_chunk, kChunkBits), ends);
     const Id tail_start = infer(Op::max, {apply(Op::shift_left, end_chunk, kChunkBits), head_end});
     const Id head = reduce_range(x, starts, head_end);
     const Id tail = reduce_range(x, tail_start, ends);

@@ -80,6 +80,19 @@ Pieces across(const Value& value, const Pieces& pieces, const Shape& from, const
   return result;
 }
 
+bool cuts_across(const Value& slice, const Pieces& pieces, const Shape& from) {
+  const auto& [starts, steps] = slice.as<ir::Slicing>();
+  for (int dim = 0; dim < ir::rank(from); ++dim) {
+    if (pieces.counts[dim] == 1 || ir::contains(pieces.interleaved, dim)) continue;
+    const int64_t band = from[dim] / pieces.counts[dim];
+    const int64_t last = starts[dim] + (slice.shape[dim] - 1) * steps[dim];
+    const bool takes_whole_bands =
+        band == 1 || (steps[dim] == 1 && starts[dim] % band == 0 && slice.shape[dim] % band == 0);
+    if (!takes_whole_bands && starts[dim] / band != last / band) return true;
+  }
+  return false;
+}
+
 int64_t interleaving(const Pieces& pieces, const Shape& shape) {
   int64_t count = 1;
   for (int dim = ir::rank(shape) - 1; dim >= 0; --dim) {

@@ -26,6 +26,9 @@ enum class Toward : bool { operand, result };
 ir::Pieces across(const ir::Value& value, const ir::Pieces& pieces, const Shape& from,
                   const Shape& to, Toward side);
 
+// Whether a slice takes parts of several bands along some dim, and not just whole ones.
+bool cuts_across(const ir::Value& slice, const ir::Pieces& pieces, const Shape& from);
+
 // How many elements lie side by side in memory that belong to different pieces.
 int64_t interleaving(const ir::Pieces& pieces, const Shape& shape);
 

@@ -33,6 +33,7 @@ struct Origin {
   bool takes_work = false;         // It is more than views and casts of those.
   bool follows_short_sum = false;  // Or any other reduction that is unrolled.
   bool is_folded = false;          // Its pieces are those of a fold.
+  int rounds = 0;                  // So many concats in a row have computed its pieces.
 };
 
 class ShortAxes {
@@ -85,7 +86,12 @@ class ShortAxes {
       origin.source_elements = std::max(origin.source_elements, earlier.source_elements);
       origin.takes_work = origin.takes_work || earlier.takes_work;
       origin.follows_short_sum = origin.follows_short_sum || earlier.follows_short_sum;
+      if (const Id last = ends_rounds(value, operand); last != ir::kNone) {
+        found_[last].is_assembled = true;
+        continue;
+      }
       if (earlier.pieces.count() == 1) continue;
+      origin.rounds = std::max(origin.rounds, earlier.rounds);
       if (earlier.is_folded && !only_moves(value.op)) {
         // A fold's pieces would spread over all the gradients that follow, so it is stored.
         found_[operand].is_assembled = can_assemble(operand, found_[operand].pieces);
@@ -97,6 +103,35 @@ class ShortAxes {
     }
     if (value.op == Op::reduce) return trace_reduction(id);
     if (pays_to_unroll(value, target_)) start_pieces(id);
+  }
+
+  // Each pass of a fast transform takes the last one's concat apart in another way, and joins the
+  // halves anew. That doubles its pieces, so after two rounds they are stored. So they are where a
+  // reader would lose them. Gives the value to store.
+  Id ends_rounds(const Value& reader, Id operand) const {
+    constexpr int kMostRounds = 2;
+    if ((reader.op != Op::slice && reader.op != Op::gather) || operand != reader.operands[0])
+      return ir::kNone;
+    Id source = operand;
+    while (graph_[source].op == Op::reshape) source = graph_[source].operands[0];
+    const int rounds = origins_[source].rounds;
+    const Pieces& own = found_[source].pieces;
+    if (rounds == 0 || !can_assemble(source, own)) return ir::kNone;
+
+    const Pieces& pieces = origins_[operand].pieces;
+    const Shape& shape = graph_[operand].shape;
+    const bool is_concat = graph_[source].op == Op::concat;
+    const int64_t whole = graph_[source].numel();
+    bool ends = false;
+    if (reader.op == Op::gather) {
+      const int dim = reader.as<ir::Along>().dim;
+      ends = is_concat && pieces.counts[dim] < shape[dim] && reader.numel() >= whole;
+    } else if (cuts_across(reader, pieces, shape) || pieces.count() < own.count()) {
+      ends = rounds >= kMostRounds || (is_concat && 2 * reader.numel() <= whole);
+    } else if (across(reader, pieces, shape, reader.shape, Toward::result) == pieces) {
+      ends = rounds >= kMostRounds && is_concat && 2 * reader.numel() <= whole;
+    }
+    return ends ? source : ir::kNone;
   }
 
   void start_pieces(Id id) {
@@ -169,9 +204,20 @@ class ShortAxes {
     const bool is_last = dim == ir::last_real_dim(value.shape);
     const int64_t count = value.shape[dim] / band;
     const int64_t most = is_last && band == 1 ? ir::kMaxConcat : kMostBands;
-    if (count <= most && (is_last || origins_[id].takes_work)) {
-      cut(origins_[id].pieces, value.shape, dim, count);
-    }
+    Origin& origin = origins_[id];
+    if (count > most || !(is_last || origin.takes_work)) return;
+    const int64_t within = origin.rounds > 0 ? bands_of_operands(value, dim) : 1;
+    const bool keeps_bands = band % within == 0 && count * within <= ir::kMaxConcat;
+    cut(origin.pieces, value.shape, dim, keeps_bands ? count * within : count);
+    if (value.op == Op::concat && origin.takes_work) ++origin.rounds;
+  }
+
+  // That the first has along a dim, if it is as long as any other.
+  int64_t bands_of_operands(const Value& splice, int dim) const {
+    const Id first = splice.operands[0];
+    const Pieces& pieces = found_[first].pieces;
+    const bool are_alike = graph_[first].numel() * std::ssize(splice.operands) == splice.numel();
+    return are_alike && !ir::contains(pieces.interleaved, dim) ? pieces.counts[dim] : 1;
   }
 
   void trace_reduction(Id id) {
@@ -186,7 +232,10 @@ class ShortAxes {
       for (int dim = 0; dim <= last; ++dim) {
         const bool is_summed = ir::contains(dims, dim) && rows.length <= kMostPieces;
         const bool is_kept_last = !rows.along_last && dim == last && rows.inner < kShortestCpuRow;
-        if ((is_summed || is_kept_last) && is_short(operand, shape, dim)) {
+        // Neighbouring threads of a column kernel would read whole rows apart.
+        const bool is_spread = is_kept_last && rows.inner <= ir::kMostInterleaved &&
+                               rows.length > kMostPieces && rows.results > rows.length;
+        if (is_spread || ((is_summed || is_kept_last) && is_short(operand, shape, dim))) {
           cut(terms, shape, dim, shape[dim]);
         }
       }

@@ -116,8 +116,8 @@ TEST(Report, EstimatesEachKernelsTimeAndNamesItsBound) {
   const frontend::FusionScope fused(true);
   const auto text = [](const Tensor& x) { return explain({x}, {.target = "sm_90"}).text(); };
   const Tensor large = normals({2048, 2048});
-  // 33.6 MB at 3 TB/s, and a launch of 3 us.
-  EXPECT_THAT(text(large + 1), HasSubstr("about 14.2 us, bound by memory"));
+  // 33.6 MB at 3 TB/s, a launch of 3 us, and a third of 0.7 us for the arithmetic.
+  EXPECT_THAT(text(large + 1), HasSubstr("about 14.5 us, bound by memory"));
   EXPECT_THAT(text(normals({100}) + 1), HasSubstr("bound by its launch"));
   EXPECT_THAT(text(large(0) + 1), HasSubstr("bound by its launch"));
   EXPECT_THAT(text(softmax(large(choices({2}, 2048)))), HasSubstr("bound by its launch"));

@@ -174,6 +174,25 @@ TEST(FloatScatters, RaggedRowsKeepTheSignOfZero) {
   expect_correct({index_add(ones({3, 21}), 0, tensor({1, 2, 1}), normals({3, 21}))});
 }
 
+// A CPU takes these in parts, and the last few values by themselves.
+TEST(FloatScatters, ManyValuesReachFewBinsOfEachRow) {
+  for (const DType dtype : {float32, float64}) {
+    for (const auto& [outer, count, inner] : {std::tuple{1, 70'016, 1}, {2, 12'345, 3}}) {
+      const Tensor values = (counting({outer, count, inner}) % 7 - 3).to(dtype);
+      expect_correct(
+          {index_add(ones({outer, 5, inner}, {.dtype = dtype}), 1, choices({count}, 5), values)});
+    }
+  }
+}
+
+TEST(FloatScatters, SumsInPartsKeepTheSignOfZero) {
+  const Tensor index = arange(70'001) % 2;
+  const Tensor sums = index_add(full({3}, -0.0), 0, index, where(index == 0, -0.0, 0.0));
+  if (sums.device().is_cuda()) GTEST_SKIP() << "only a CPU sums in parts";
+  EXPECT_THAT(bitcast(sums, int32).to_vector<int>(),
+              ::testing::ElementsAre(INT32_MIN, 0, INT32_MIN));
+}
+
 // The oracle allows a sum any order, and one by one this would be many times further off.
 TEST(FloatScatters, AddALongSortedRunAsATree) {
   for (const auto& [count, bins, width] : {std::tuple{100'000, 3, 32}, {100'000, 1'000'000, 1}}) {

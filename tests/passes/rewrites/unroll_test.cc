@@ -87,6 +87,14 @@ TEST(Unroll, ASumOverXyzNestsInASumOverPairs) {
   }
 }
 
+TEST(Unroll, ASumAlongRaysKeepsItsColoursInRegisters) {
+  const auto blend = [](int64_t rays) {
+    return Tensors{sum(normals({rays / 4, 40, 1}) * normals({rays / 4, 40, 3}), 1)};
+  };
+  expect_right(blend);
+  EXPECT_THAT(plan_on("sm_90", blend), Not(HasSubstr("column over")));
+}
+
 TEST(Unroll, VectorsAndSmallMatricesStayInRegisters) {
   expect_right_in(1, [](int64_t rows) {
     const Tensor moved = matmul(normals({rows, 3}), normals({3, 3}));
