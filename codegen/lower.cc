@@ -73,10 +73,10 @@ ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch) {
   return launch;
 }
 
-ir::Launch with_uncrowded_threads(int unroll, absl::FunctionRef<ir::Launch(int unroll)> write) {
-  constexpr int kMostWords = 60;  // Half of an H100's threads have 64 registers each.
+ir::Launch with_uncrowded_threads(int unroll, int most_words,
+                                  absl::FunctionRef<ir::Launch(int unroll)> write) {
   ir::Launch launch = write(unroll);
-  while (unroll > 1 && ir::register_pressure(launch.kernel) > kMostWords) {
+  while (unroll > 1 && ir::register_pressure(launch.kernel) > most_words) {
     launch = write(unroll /= 2);
   }
   return launch;

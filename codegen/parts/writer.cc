@@ -68,8 +68,7 @@ Writer::Effect Writer::evaluate(const Root& root, const Cell& cell, const Shape&
   const Id source = ir::walks_operands(value.op) ? value.operands[0] : root.id;
   const ir::Place place = algebra.reshape(cell.place, shape, graph_[source].shape);
   elements.set_valid(cell.valid);
-  if (cell.leader) elements.provide_result(job_.group.leader, *cell.leader);
-  for (const auto& [id, result] : cell.siblings) elements.provide_result(id, result);
+  for (const auto& [id, result] : cell.results) elements.provide_result(id, result);
   Effect effect{&root, &cell, algebra.flatten(cell.place, shape), elements.at(source, place)};
   if (value.op == ir::Op::assemble) effect.pieces = elements.pieces_at(root.id, place);
   elements.set_valid({});

@@ -19,8 +19,7 @@ struct Cell {
   ir::Place place;
   int lanes = 1;
   std::optional<Val> valid{};
-  std::optional<Val> leader{};  // Its result there, unless that has been provided.
-  Results siblings{};           // Those of the nests that share its kernel.
+  Results results{};  // Of the kernel's products or nests there.
 };
 
 class Writer {

@@ -57,8 +57,9 @@ int64_t most_blocks(const Job& job);
 ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch);
 
 // A thread that holds many values leaves room for few others. This writes a kernel that visits
-// `unroll` cells at once, or as many fewer as its registers ask for.
-ir::Launch with_uncrowded_threads(int unroll, absl::FunctionRef<ir::Launch(int unroll)> write);
+// `unroll` cells at once, or so many fewer that its register pressure is `most_words` at most.
+ir::Launch with_uncrowded_threads(int unroll, int most_words,
+                                  absl::FunctionRef<ir::Launch(int unroll)> write);
 
 // The least power of two that is at least `wanted`; but no more than `most`, which is one too.
 inline int power_of_two(int64_t wanted, int most) {

@@ -53,8 +53,9 @@ void hoist_tables(ir::Plan& plan, const ir::Target& target) {
     const auto next = std::next(group);
     const bool breaks_combo = run->beside_previous || group->beside_previous ||
                               (next != groups.end() && next->beside_previous);
-    const bool is_table =
-        group->elements <= kMostElementsInTable && std::ranges::all_of(group->reads, is_input);
+    const bool is_table = group->kernel_shape == ir::KernelShape::map &&
+                          group->elements <= kMostElementsInTable &&
+                          std::ranges::all_of(group->reads, is_input);
     run = is_table && !breaks_combo ? std::rotate(run, group, next) : next;
   }
 }

@@ -4,6 +4,7 @@
 
 #include "codegen/parts/writer.h"
 #include "codegen/shapes/shapes.h"
+#include "ir/kernel/pressure.h"
 #include "ir/plan/visits.h"
 
 namespace lazyfuse::codegen {
@@ -35,7 +36,8 @@ class BatchKernel {
       for (const ir::Stage& stage : job_.group.stages) run(stage, first);
     });
     ir::Launch launch = std::move(writer_).finish(ir::ceil_div(items_, share));
-    if (job_.target.is_gpu())
+    constexpr int kMostWordsToRation = 96;  // With more, its spills would cost more than it gains.
+    if (job_.target.is_gpu() && ir::register_pressure(launch.kernel) <= kMostWordsToRation)
       launch.kernel.resident_blocks =
           ir::kResidentStencils * kBlockThreads / std::max(threads(), 128);
     return launch;

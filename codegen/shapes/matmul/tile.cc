@@ -113,8 +113,9 @@ void Tile::deliver(std::span<const Piece> pieces) {
   for (const auto& [row, column, sums, valid, siblings] : pieces) {
     const ir::Place place{result_matrix_, neighbours(writer_, row, sizes.rows),
                           neighbours(writer_, column, sizes.columns, sums.lanes())};
-    cells.push_back(
-        {place, sums.lanes(), valid, cast(sums, job_.graph()[job_.group.leader].dtype), siblings});
+    const ir::Id leader = job_.group.leader;
+    Cell& cell = cells.emplace_back(place, sums.lanes(), valid, siblings);
+    cell.results.emplace_back(leader, cast(sums, job_.graph()[leader].dtype));
   }
   writer_.visit(cells);
 }

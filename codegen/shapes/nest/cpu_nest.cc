@@ -25,7 +25,7 @@ class CpuNestKernel {
         tile_(job, writer_, kNestTile, side_for(nest_.shape[2])) {}
 
   ir::Launch write() && {
-    for (const ir::Id id : tile_products(job_)) begin_product(id);
+    for (const ir::Id id : squares_of(job_)) begin_product(id);
     ir::only_reduces(nest_) ? reduce() : multiply();
     return std::move(writer_).finish(tile_.blocks);
   }

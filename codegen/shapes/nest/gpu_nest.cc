@@ -51,7 +51,7 @@ class GpuNestKernel {
   GpuNestKernel(const Job& job, const Schedule& schedule, int lanes)
       : job_(job),
         nest_(job.graph()[job.group.leader]),
-        products_(tile_products(job)),
+        products_(squares_of(job)),
         schedule_(schedule),
         step_(schedule.step),
         lanes_(std::min(lanes, kEight)),

@@ -2,20 +2,19 @@
 
 #include <bit>
 
-namespace lazyfuse::codegen {
-namespace {
+#include "ir/plan/nest.h"
 
-std::vector<ir::Id> values_with(const Job& job, ir::Op op) {
+namespace lazyfuse::codegen {
+
+std::vector<ir::Id> nests_of(const Job& job) {
   std::vector<ir::Id> ids = job.group.values;
-  std::erase_if(ids, [&](ir::Id id) { return job.graph()[id].op != op; });
+  std::erase_if(ids, [&](ir::Id id) { return job.graph()[id].op != ir::Op::nest; });
   return ids;
 }
 
-}  // namespace
-
-std::vector<ir::Id> nests_of(const Job& job) { return values_with(job, ir::Op::nest); }
-
-std::vector<ir::Id> tile_products(const Job& job) { return values_with(job, ir::Op::tile_product); }
+std::vector<ir::Id> squares_of(const Job& job) {
+  return ir::squares_of(job.graph(), nests_of(job));
+}
 
 Val is_needed(const Job& job, Writer& writer, const ir::Index& matrix, Val row, Val column) {
   constexpr int kShift = std::countr_zero<unsigned>(ir::kNestTile);

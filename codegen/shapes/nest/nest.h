@@ -9,7 +9,7 @@
 namespace lazyfuse::codegen {
 
 std::vector<ir::Id> nests_of(const Job& job);
-std::vector<ir::Id> tile_products(const Job& job);
+std::vector<ir::Id> squares_of(const Job& job);
 
 // Whether the tile of terms that holds this one may change a result.
 Val is_needed(const Job& job, Writer& writer, const ir::Index& matrix, Val row, Val column);

@@ -78,7 +78,7 @@ std::vector<Band> Terms::compute(const std::vector<Band>& squares,
   const ir::Graph& graph = job_.graph();
   Builder& b = writer_.builder;
   const std::vector<Run> runs = runs_of(squares[0].size(), start, spot);
-  const std::vector<Id> products = tile_products(job_);
+  const std::vector<Id> products = squares_of(job_);
   for (size_t k = 0; k < products.size(); ++k) {
     for (const Run& run : runs) {
       const Val sums = extract(squares[k][run.vector], run.first_lane, lanes_);

@@ -129,11 +129,12 @@ ir::Launch lower_gpu_column(const Job& job, int lanes) {
   if (is_latency_bound(job)) lanes = 1;
   while (rows.inner % lanes != 0) lanes /= 2;
   const int most = std::clamp(std::min(16, elements_in_registers(job, rows)) / lanes, 1, 8);
-  ir::Launch launch = with_uncrowded_threads(
-      most, [&](int unroll) { return ColumnKernel(job, rows, lanes, unroll).write(); });
   // The parts of a split column are meant to run all at once, which is worth a few spills.
   constexpr int kResidentParts = 4;
   constexpr ir::Range kWordsThatJustFit{48, 72};
+  ir::Launch launch = with_uncrowded_threads(most, kWordsThatJustFit.high, [&](int unroll) {
+    return ColumnKernel(job, rows, lanes, unroll).write();
+  });
   const int words = ir::register_pressure(launch.kernel);
   if (rows.parts == 1 || words < kWordsThatJustFit.low || words > kWordsThatJustFit.high)
     return launch;

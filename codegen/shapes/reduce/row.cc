@@ -332,13 +332,19 @@ ir::Launch lower_row(const Job& job, int lanes) {
   if (has_short_rows(job, rows, lanes)) return lower_short_rows(job, rows);
   const bool runs_hold = rows.inner == rows.length || rows.inner % 64 == 0;
   if (runs_hold) lanes = widened_lanes(job, lanes, interior(job, rows).count());
-  Schedule schedule = choose_schedule(job, rows, lanes);
-  if (!job.target.is_gpu() || schedule.passes > 1 || schedule.in_registers)
+  const Schedule widest = choose_schedule(job, rows, lanes);
+  const auto write = [&](int unroll) {
+    Schedule schedule = widest;
+    // A row that stays in registers spreads over more threads instead, within one block.
+    if (widest.in_registers)
+      schedule.team = std::min(widest.team * widest.unroll / unroll, kBlockThreads);
+    schedule.unroll = widest.in_registers ? widest.team * widest.unroll / schedule.team : unroll;
     return RowKernel(job, rows, schedule).write();
-  return with_uncrowded_threads(schedule.unroll, [&](int unroll) {
-    schedule.unroll = unroll;
-    return RowKernel(job, rows, schedule).write();
-  });
+  };
+  const bool has_choice = widest.in_registers ? widest.team < kBlockThreads : widest.passes == 1;
+  if (!job.target.is_gpu() || !has_choice) return RowKernel(job, rows, widest).write();
+  // With 64 registers, half of an H100's threads can run. ptxas adds more to several passes.
+  return with_uncrowded_threads(widest.unroll, widest.in_registers ? 44 : 60, write);
 }
 
 }  // namespace lazyfuse::codegen
