@@ -324,6 +324,19 @@ std::vector<ir::Value> library_calls(const Tensors& tensors) {
   return values;
 }
 
+TEST(Cublaslt, LeavesAHopperTheBatchesThatMemoryBounds) {
+  ir::Target hopper = inspect::named_target("sm_90");
+  hopper.library = &willing_library();
+  const auto is_called = [&](int64_t side) {
+    const Tensor product =
+        matmul(large({64, side, side}, bfloat16), large({64, side, 1024}, bfloat16));
+    const ir::Plan plan = passes::make_plan(frontend::capture({product}).graph, hopper, true);
+    return std::ranges::count(plan.graph.values, ir::Op::library_call, &ir::Value::op) == 1;
+  };
+  EXPECT_FALSE(is_called(256));
+  EXPECT_TRUE(is_called(1024));
+}
+
 TEST(Cublaslt, TakesOnlyTheProductsThatRepayIt) {
   const Tensor x = large({2048, 2048});
   const Tensor wide = large({8192, 128});
