@@ -44,4 +44,17 @@ Val divide_by_scalar(Val dividend, Val divisor) {
   return b.read(quotient);
 }
 
+// The stand-in's quotient is finite but for a divisor of 0, so its product with the 0 is right.
+Val divide_past_zeros(Val dividend, Val divisor) {
+  const Val is_zero = equal(dividend, 0);
+  const Val stand_in = dividend.builder->constant(float32, bits_of_power(-30));
+  const Val quotient = apply(Op::div, select(is_zero, stand_in, dividend), divisor);
+  return select(is_zero, dividend * quotient, quotient);
+}
+
+Val root_past_zeros(Val x) {
+  const Val is_zero = equal(x, 0);
+  return select(is_zero, x, x.builder->compute(Op::sqrt, float32, {select(!is_zero, x, 1)}));
+}
+
 }  // namespace lazyfuse::codegen

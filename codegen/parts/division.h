@@ -9,4 +9,9 @@ namespace lazyfuse::codegen {
 // Of a float32 vector by a scalar.
 Val divide_by_scalar(Val dividend, Val divisor);
 
+// A GPU's float32 division and square root take a slow way round for 0. These give the same bits
+// without that, in a few more instructions.
+Val divide_past_zeros(Val dividend, Val divisor);
+Val root_past_zeros(Val x);
+
 }  // namespace lazyfuse::codegen

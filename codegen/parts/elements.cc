@@ -14,6 +14,24 @@ using ir::Index;
 using ir::Op;
 using ir::Place;
 
+namespace {
+
+// Whether it is a choice of 0, as a ReLU and a masked gradient are, or a multiple of one.
+bool is_often_zero(const ir::Graph& graph, Id id, int depth = 3) {
+  const ir::Value& value = graph[id];
+  if (value.op == Op::select) {
+    return std::ranges::any_of(value.operands, [&](Id choice) {
+      return graph[choice].op == Op::literal && graph[choice].as<ir::Literal>().bits == 0;
+    });
+  }
+  const bool keeps_zeros = value.op == Op::mul || value.op == Op::neg || value.op == Op::cast;
+  return keeps_zeros && depth > 0 && std::ranges::any_of(value.operands, [&](Id operand) {
+           return is_often_zero(graph, operand, depth - 1);
+         });
+}
+
+}  // namespace
+
 Elements::Elements(const ir::Graph& graph, const ir::Group& group, Builder& builder,
                    ir::IndexAlgebra& algebra, Indexer& indexer)
     : graph_(graph), group_(group), builder_(builder), algebra_(algebra), indexer_(indexer) {
@@ -149,9 +167,13 @@ Val Elements::compute(Id id, const Place& place) {
   if (ir::is_elementwise(value.op) && value.op != Op::store_into) {
     std::vector<Val> operands(value.operands.size());
     for (int i = 0; i < ir::arity(value.op); ++i) operands[i] = operand(id, i, place);
-    if (value.op == Op::div && value.dtype == float32 && builder_.threads() > 1 &&
-        operands[0].lanes() > 2 && operands[1].lanes() == 1) {
-      return divide_by_scalar(operands[0], operands[1]);
+    if (value.dtype == float32 && builder_.threads() > 1) {
+      if (value.op == Op::div && operands[0].lanes() > 2 && operands[1].lanes() == 1)
+        return divide_by_scalar(operands[0], operands[1]);
+      if (value.op == Op::div && is_often_zero(graph_, value.operands[0]))
+        return divide_past_zeros(operands[0], operands[1]);
+      if (value.op == Op::sqrt && is_often_zero(graph_, value.operands[0]))
+        return root_past_zeros(operands[0]);
     }
     if (value.op == Op::pow) return power(operands[0], operands[1]);
     return builder_.compute(value.op, value.dtype, operands);

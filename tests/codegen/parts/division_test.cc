@@ -1,8 +1,9 @@
-// A GPU divides a vector by one number without a division for each lane.
+// A GPU's short cuts in divisions and square roots, which must change no bit.
 #include <bit>
 #include <cmath>
 #include <random>
 
+#include "frontend/settings.h"
 #include "tests/support/expect.h"
 
 namespace lazyfuse::testing {
@@ -37,6 +38,20 @@ TEST(Division, ByOneNumberRoundsAsAnyOther) {
   const Tensor quotients = vector_of(dividends) / unsqueeze(vector_of(divisors), 1);
   EXPECT_NE(explain({quotients}, {.target = "sm_90"}).ptx().find("fma.rn.f32"), std::string::npos);
   expect_correct({quotients});
+}
+
+TEST(Division, AndRootsOfMaskedValuesKeepEveryZero) {
+  const frontend::FusionScope fused(true);
+  const Values edges{0.0,     -0.0,     1,    -3,    0x1p-149, -0x1p-130,
+                     0x1p127, -0x1p100, kInf, -kInf, kNan,     7};
+  const Shape square{std::ssize(edges), std::ssize(edges)};
+  const Tensor x = expand(vector_of(edges), square) * 1;
+  const Tensor y = transpose(x) * 1;
+  eval(x, y);
+  const std::vector results{relu(x) / y, -relu(x) / y, sqrt(relu(x)), sqrt(-relu(x))};
+  const std::string stand_in = "0f30800000";  // 2^-30
+  EXPECT_NE(explain({results[0]}, {.target = "sm_90"}).ptx().find(stand_in), std::string::npos);
+  expect_correct(results);
 }
 
 }  // namespace
