@@ -49,13 +49,6 @@ std::vector<Atom> atoms_of(const Index& variable, const Footprint& footprint,
   return found;
 }
 
-bool depends_on(const Index& index, const Index& variable, const IndexAlgebra& algebra) {
-  return std::ranges::any_of(index.terms, [&](const Term& term) {
-    return term.atom == variable.terms[0].atom ||
-           depends_on(algebra.atom(term.atom).argument, variable, algebra);
-  });
-}
-
 Shape merged_dims(const Graph& graph, const Group& group) {
   IndexAlgebra algebra;
   const Index position = algebra.variable({0, group.elements - 1});

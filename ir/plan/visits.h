@@ -19,8 +19,6 @@ Footprint trace_visit(IndexAlgebra& algebra, const Graph& graph, const Group& gr
 std::vector<Atom> atoms_of(const Index& variable, const Footprint& footprint,
                            const IndexAlgebra& algebra);
 
-bool depends_on(const Index& index, const Index& variable, const IndexAlgebra& algebra);
-
 // The domain with as few dims as its accesses need: dims that all of them treat as one are merged.
 Shape merged_dims(const Graph& graph, const Group& group);
 

@@ -126,7 +126,7 @@ class StageJoiner {
   struct Map {
     Work work;
     std::map<int, std::vector<Tap>> taps_by_rank{};
-    std::map<int64_t, std::vector<ItemRead>> reads_by_items{};
+    std::map<int64_t, std::vector<Id>> reads_across{};
   };
 
   struct Choice {
@@ -231,11 +231,9 @@ class StageJoiner {
     const ir::Group& map = plan_.groups[position];
     const auto is_plain = [&](const ir::Root& root) { return root.level == ir::Level::element; };
     if (map.elements % items != 0 || !std::ranges::all_of(map.roots, is_plain)) return false;
-    const auto [entry, is_new] = maps_[position]->reads_by_items.try_emplace(items);
-    if (is_new) entry->second = item_reads(graph_, map, items);
-    return std::ranges::all_of(entry->second, [&](const ItemRead& read) {
-      return read.is_own || writer_[read.source] < first;
-    });
+    const auto [entry, is_new] = maps_[position]->reads_across.try_emplace(items);
+    if (is_new) entry->second = reads_across_items(graph_, map, items);
+    return std::ranges::all_of(entry->second, [&](Id id) { return writer_[id] < first; });
   }
 
   bool keeps_own_items(const ir::Group& batch, int64_t items) const {

@@ -52,12 +52,29 @@ Range wrapped_drift_of(const ir::IndexAlgebra& algebra, Index index, const Index
   return {low - whole * extent, high - whole * extent};
 }
 
-// Whether a position is the same one for each item, in that item's part of so many elements.
-bool is_in_own_item(const ir::IndexAlgebra& algebra, const Index& position, const Index& item,
-                    int64_t elements, int64_t items) {
-  return elements % items == 0 &&
-         !ir::depends_on(position - item * (elements / items), item, algebra);
-}
+// A domain that is seen as the items of a batch, and the positions that a visit finds from that.
+struct Items {
+  Items(int64_t count, int64_t elements) : shape{count, elements / count} {}
+
+  // Whether a position in so many elements is the same one for each item, in that item's part.
+  // Chains of views share their atoms, so each is looked at once.
+  bool keeps_to_item(const Index& position, int64_t elements) {
+    const auto has_item = [&](const Index& index) {
+      return std::ranges::any_of(index.terms,
+                                 [&](ir::Term term) -> bool { return follows_item[term.atom]; });
+    };
+    for (auto id = static_cast<int>(follows_item.size()); id < algebra.atom_count(); ++id) {
+      follows_item.push_back(Index(ir::Term{id}) == place[0] ||
+                             has_item(algebra.atom(id).argument));
+    }
+    return elements % shape[0] == 0 && !has_item(position - place[0] * (elements / shape[0]));
+  }
+
+  Shape shape;
+  ir::IndexAlgebra algebra;
+  ir::Place place = algebra.any_place(shape);
+  std::vector<bool> follows_item;  // For each atom.
+};
 
 }  // namespace
 
@@ -101,26 +118,23 @@ std::vector<Tap> taps_of(const ir::Graph& graph, const ir::Group& map, const Sha
   return taps;
 }
 
-std::vector<ItemRead> item_reads(const ir::Graph& graph, const ir::Group& map, int64_t items) {
-  ir::IndexAlgebra algebra;
-  const Shape shape{items, map.elements / items};
-  const ir::Place place = algebra.any_place(shape);
-  const ir::Footprint footprint = ir::trace_visit(algebra, graph, map, place, shape);
-  std::vector<ItemRead> reads;
+std::vector<Id> reads_across_items(const ir::Graph& graph, const ir::Group& map, int64_t count) {
+  Items items(count, map.elements);
+  const ir::Footprint footprint =
+      ir::trace_visit(items.algebra, graph, map, items.place, items.shape);
+  std::vector<Id> sources;
   for (const auto& [id, at, there] : footprint.reads()) {
-    reads.push_back({id, is_in_own_item(algebra, at, place[0], graph[id].numel(), items)});
+    if (!items.keeps_to_item(at, graph[id].numel())) sources.push_back(id);
   }
-  return reads;
+  return sources;
 }
 
-bool assembles_own_items(const ir::Graph& graph, ir::Id assembled, int64_t items) {
+bool assembles_own_items(const ir::Graph& graph, Id assembled, int64_t count) {
   const Shape& piece = ir::domain_of(graph, assembled);
-  ir::IndexAlgebra algebra;
-  const Shape shape{items, ir::numel(piece) / items};
-  const ir::Place place = algebra.any_place(shape);
-  const Index position =
-      ir::assembled_position(algebra, graph[assembled], 0, algebra.reshape(place, shape, piece));
-  return is_in_own_item(algebra, position, place[0], graph[assembled].numel(), items);
+  Items items(count, ir::numel(piece));
+  const ir::Place place = items.algebra.reshape(items.place, items.shape, piece);
+  return items.keeps_to_item(ir::assembled_position(items.algebra, graph[assembled], 0, place),
+                             graph[assembled].numel());
 }
 
 }  // namespace lazyfuse::passes

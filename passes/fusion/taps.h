@@ -29,15 +29,11 @@ Shape real_dims(const ir::Graph& graph, const ir::Group& map);
 std::vector<Tap> taps_of(const ir::Graph& graph, const ir::Group& map, const Shape& shape,
                          absl::FunctionRef<std::optional<Shape>(ir::Id)> shape_of);
 
-struct ItemRead {
-  ir::Id source;
-  bool is_own;  // Each item reads only its own part of the source.
-};
-
-// The reads of a map whose domain is seen as so many items of a batch.
-std::vector<ItemRead> item_reads(const ir::Graph& graph, const ir::Group& map, int64_t items);
+// A map's domain is seen as `count` items of a batch. Gives the values of which an item reads more
+// than its own part.
+std::vector<ir::Id> reads_across_items(const ir::Graph& graph, const ir::Group& map, int64_t count);
 
 // Whether each item of an Op::assemble's domain goes to that item's part of its result.
-bool assembles_own_items(const ir::Graph& graph, ir::Id assembled, int64_t items);
+bool assembles_own_items(const ir::Graph& graph, ir::Id assembled, int64_t count);
 
 }  // namespace lazyfuse::passes

@@ -2,6 +2,7 @@
 // that.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cmath>
 #include <complex>
 #include <numbers>
@@ -153,6 +154,20 @@ TEST(Batch, IsChosenOnlyWhereItemsKeepToThemselves) {
                 Not(HasSubstr("batch over")))
         << target;
   }
+}
+
+// Each view uses the last one's index twice, so a walk that forgets what it has seen never ends.
+TEST(Batch, IsPlannedThroughLongChainsOfViews) {
+  const frontend::FusionScope fused(true);
+  constexpr std::array kSides{2, 3, 5, 7, 6, 10, 15};
+  Tensor x = normals({4096, 210});
+  for (int round = 0; round < 2; ++round) {
+    for (size_t view = 0; view < 24; ++view) {
+      x = reshape(transpose(reshape(x, {4096, kSides[view % kSides.size()], -1})), {4096, 210});
+    }
+    x = sin(x) + 1;
+  }
+  EXPECT_LE(explain({x}, {.target = "cpu"}).kernels.size(), 2);
 }
 
 TEST(Batch, EndsWhereAStageReadsAnotherItem) {
