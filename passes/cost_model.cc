@@ -199,12 +199,13 @@ bool library_pays(const ir::ProductSizes& sizes, DType dtype) {
 
 bool library_pays(const ir::ProductSizes& sizes, DType dtype, int64_t unfused_bytes,
                   const ir::Target& target) {
-  const double share = target.has_group_mma(dtype) ? 0.1 : 1;  // There ours is nearly as fast.
+  const bool has_wgmma = target.has_group_mma(dtype);
+  const double share = has_wgmma ? 0.1 : 1;  // There ours is nearly as fast.
   // And it is faster for a batch that memory bounds, such as a convolution of 1 by 1.
   constexpr double kTermsInTimeOfByte = 115;
   const int64_t elements = (sizes.rows + sizes.columns) * sizes.inner + sizes.rows * sizes.columns;
   const auto bytes = static_cast<double>(sizes.batch * elements * element_size(dtype));
-  if (share < 1 && sizes.batch > 1 && terms_of(sizes) < kTermsInTimeOfByte * bytes) return false;
+  if (has_wgmma && sizes.batch > 1 && terms_of(sizes) < kTermsInTimeOfByte * bytes) return false;
   return library_pays(sizes, dtype) &&
          share * bytes_gained_by_library(sizes, dtype) >= 2 * static_cast<double>(unfused_bytes);
 }

@@ -170,18 +170,10 @@ Estimate estimate(const ir::Plan& plan, const ir::Group& staged, std::span<const
           work / rates.work};
 }
 
-Estimate estimate(const ir::Plan& plan, const ir::Group& group, const ir::Target& target) {
-  if (!group.stages.empty()) {
-    std::vector<Work> works;
-    works.reserve(group.stages.size());
-    for (const ir::Stage& stage : group.stages) {
-      works.push_back(work_of(plan.graph, stage.map, target));
-    }
-    return estimate(plan, group, works, target);
-  }
+Estimate estimate(const ir::Plan& plan, const ir::Group& group, const Work& work,
+                  const ir::Target& target) {
   const Rates rates = rates_of(target);
-  const auto [ops, reads, indexing, gathered_bytes, strided_bytes, tap_bytes] =
-      work_of(plan.graph, group, target);
+  const auto [ops, reads, indexing, gathered_bytes, strided_bytes, tap_bytes] = work;
   const auto elements = static_cast<double>(group.elements);
   const double cached = gathered_bytes + strided_bytes + (target.is_gpu() ? tap_bytes / 3 : 0);
   Estimate estimate{1 / rates.launches, seconds_to_move(plan, group, cached * elements, target)};
@@ -200,6 +192,17 @@ Estimate estimate(const ir::Plan& plan, const ir::Group& group, const ir::Target
     }
   }
   return estimate;
+}
+
+Estimate estimate(const ir::Plan& plan, const ir::Group& group, const ir::Target& target) {
+  if (group.stages.empty())
+    return estimate(plan, group, work_of(plan.graph, group, target), target);
+  std::vector<Work> works;
+  works.reserve(group.stages.size());
+  for (const ir::Stage& stage : group.stages) {
+    works.push_back(work_of(plan.graph, stage.map, target));
+  }
+  return estimate(plan, group, works, target);
 }
 
 }  // namespace lazyfuse::passes

@@ -20,6 +20,9 @@ struct Estimate {
   void add(const Estimate& other);  // Of another group in the same launch.
 };
 
+// Of a kernel without stages, given its work.
+Estimate estimate(const ir::Plan& plan, const ir::Group& group, const Work& work,
+                  const ir::Target& target);
 // Of a stencil or a batch, given the work of each stage.
 Estimate estimate(const ir::Plan& plan, const ir::Group& staged, std::span<const Work> works,
                   const ir::Target& target);

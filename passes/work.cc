@@ -59,7 +59,7 @@ class Counter {
       const ir::Value& value = graph_[id];
       if (const std::optional<double> walk = work_of_walk(graph_, value)) {
         work_.ops += *walk / elements_;
-      } else if (value.numel() > 1 && (ir::does_work(value.op) || value.op == Op::gather)) {
+      } else if (value.numel() > 1 && ir::does_work(value.op)) {
         add_op(value, times_computed(id));
       }
     }

@@ -93,7 +93,8 @@ class StageJoiner {
     for (int first = count - 1; first >= 0; --first) {
       if (!is_candidate(plan_.groups[first], target_)) continue;
       Map& map = maps_[first].emplace(work_of(graph_, plan_.groups[first], target_));
-      seconds[first] = seconds[first + 1] + estimate(plan_, plan_.groups[first], target_).seconds();
+      seconds[first] =
+          seconds[first + 1] + estimate(plan_, plan_.groups[first], map.work, target_).seconds();
       double ops = map.work.ops;
       for (int last = first + 1; last < std::min(count, first + kMostStages); ++last) {
         if (!maps_[last]) break;
@@ -133,6 +134,15 @@ class StageJoiner {
     ir::Group group;
     Estimate estimate;
   };
+
+  std::vector<Work> works_of(const ir::Group& staged, int first) const {
+    std::vector<Work> works;
+    works.reserve(staged.stages.size());
+    for (size_t number = 0; number < staged.stages.size(); ++number) {
+      works.push_back(maps_[first + number]->work);
+    }
+    return works;
+  }
 
   bool is_assembled(Id id) const { return graph_[id].op == ir::Op::assemble; }
 
@@ -216,12 +226,11 @@ class StageJoiner {
       }
     }
     std::vector<std::vector<Tap>> all_taps;
-    std::vector<Work> works;
     for (int position = first; ir::Stage& stage : stencil.stages) {
       stage.shape = with_rank(stage.shape, rank);
-      all_taps.push_back(taps(position, first, rank));
-      works.push_back(maps_[position++]->work);
+      all_taps.push_back(taps(position++, first, rank));
     }
+    const std::vector<Work> works = works_of(stencil, first);
     if (!choose_tile(graph_, stencil, all_taps, works, target_)) return std::nullopt;
     const Estimate time = estimate(plan_, stencil, works, target_);
     return Choice{std::move(stencil), time};
@@ -255,13 +264,9 @@ class StageJoiner {
       if (!fills_device(items, target_)) break;
       const auto holds = [&](int position) { return keeps_to_items(position, first, items); };
       if (!std::ranges::all_of(positions, holds) || !keeps_own_items(batch, items)) continue;
-      std::vector<Work> works;
-      for (int position = first; ir::Stage& stage : batch.stages) {
-        stage.shape = {items, stage.map.elements / items};
-        works.push_back(maps_[position++]->work);
-      }
+      for (ir::Stage& stage : batch.stages) stage.shape = {items, stage.map.elements / items};
       if (!choose_items_in_tile(graph_, batch, target_)) break;
-      const Estimate time = estimate(plan_, batch, works, target_);
+      const Estimate time = estimate(plan_, batch, works_of(batch, first), target_);
       return Choice{std::move(batch), time};
     }
     return std::nullopt;
