@@ -1,12 +1,12 @@
-// A GPU has no instruction that divides, and its routine takes each lane apart. Lanes with one
-// divisor can share its reciprocal, and still round as a division does.
+// A GPU has no instruction that divides or takes a root, but a routine for each lane. These are
+// quicker where its operands allow, and round as it does.
 #pragma once
 
 #include "codegen/parts/builder.h"
 
 namespace lazyfuse::codegen {
 
-// Of a float32 vector by a scalar.
+// Of a float32 vector by a scalar, whose reciprocal the lanes share.
 Val divide_by_scalar(Val dividend, Val divisor);
 
 // A GPU's float32 division and square root take a slow way round for 0. These give the same bits

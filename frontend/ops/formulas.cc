@@ -65,7 +65,7 @@ Expr quick_power(const Expr& x, const Expr& rate, const Expr& offset) {
 Exponentials::Exponentials(const Expr& x, DimMask dims)
     : shifted(below_peak(x, dims)), weights(exp(shifted)), total(sum(weights, dims)) {}
 
-Expr Exponentials::divisor() const { return where(total == 0, 1, total); }
+Expr as_divisor(const Expr& total) { return where(total == 0, 1, total); }
 
 Expr softmax_cotangent(const Expr& dy, const Expr& y, DimMask dims) {
   return y * (dy - broadcast(sum(dy * y, dims), y->shape));

@@ -34,9 +34,9 @@ struct Exponentials {
   Expr shifted;  // `x` minus its peak.
   Expr weights;
   Expr total;  // 0 for a row that is masked entirely, with -inf.
-  // The total, or 1 for such a row. A gradient that divides by it stays 0 if the row is not used.
-  Expr divisor() const;
 };
+// The total, or 1 for such a row. A gradient that divides by it stays 0 if the row is not used.
+Expr as_divisor(const Expr& total);
 
 // Of the logits, given that of their softmax `y`.
 Expr softmax_cotangent(const Expr& dy, const Expr& y, DimMask dims);

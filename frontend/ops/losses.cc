@@ -156,7 +156,7 @@ Tensor cross_entropy(In logits, In classes, CrossEntropyOptions options) {
   const Expr wanted_share = scalar(1 - smoothing + share, x);
   const Expr of_row = with_gradient(value, x, [=](const Expr& dy, const Expr& x, const Expr&) {
     const auto along = [&](const Expr& each) { return spread(each, x->shape); };
-    const Expr dx = of.weights * along(dy / of.divisor()) -
+    const Expr dx = of.weights * along(dy / as_divisor(of.total)) -
                     where(is_wanted, along(dy * wanted_share), along(dy * each_share));
     return where(along(counted), dx, 0);  // An ignored row may hold anything.
   });

@@ -29,6 +29,15 @@ int64_t position_in_memory(const Graph& graph, Id id, Place place,
 
 }  // namespace
 
+DType sums_of(DType factors) {
+  if (element_size(factors) >= 4) return factors;
+  return is_float(factors) ? float32 : int32;
+}
+
+DType multiplied_in(DType factors, const Target& target) {
+  return target.keeps_narrow(factors) ? factors : sums_of(factors);
+}
+
 ProductSizes::ProductSizes(const Graph& graph, const Value& matmul)
     : batch(graph[matmul.operands[0]].shape[0]),
       rows(matmul.shape[1]),

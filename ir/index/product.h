@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/graph/graph.h"
+#include "ir/target.h"
 
 namespace lazyfuse::ir {
 
@@ -14,6 +15,11 @@ namespace lazyfuse::ir {
 constexpr bool is_tiled_product(Op op) {
   return op == Op::matmul || op == Op::tile_product || op == Op::nest;
 }
+
+// What the sums of such factors are kept in. Narrow integers wrap once, at the end.
+DType sums_of(DType factors);
+// What the factors themselves are multiplied in.
+DType multiplied_in(DType factors, const Target& target);
 
 // The sizes of such a product.
 struct ProductSizes {

@@ -69,13 +69,10 @@ NestFactors factors_of(const Graph& graph, std::span<const Id> nests) {
 // The longest step that leaves room for two blocks, so that one computes while the other loads.
 int nest_step(const NestFactors& factors, const Target& target) {
   constexpr int64_t kForTotals = 1024;
-  const auto multiplied = [&](DType dtype) {
-    return element_size(dtype) < 4 && !target.keeps_narrow(dtype) ? float32 : dtype;
-  };
   // The sums of the last products leave through the memory of the slabs.
   int64_t leaving = kForTotals + kMostNests * kNestTile * 2 * element_size(float64);
   for (const NestFactor& last : factors.of_terms) {
-    leaving += kNestTile * (last.slab_width() + 8) * std::max<int64_t>(element_size(last.dtype), 4);
+    leaving += kNestTile * (last.slab_width() + 8) * element_size(sums_of(last.dtype));
   }
   if (leaving > target.shared_bytes) return 0;
   for (int step = kNestTile;; step /= 2) {
@@ -85,7 +82,7 @@ int nest_step(const NestFactors& factors, const Target& target) {
                slab_bytes(factor.dtype, step, factor.slab_width());
     }
     for (const NestFactor& last : factors.of_terms) {
-      const DType dtype = multiplied(last.dtype);
+      const DType dtype = multiplied_in(last.dtype, target);
       bytes += slab_bytes(dtype, step, last.slab_width());
       // Without tensor cores, the terms pass through shared memory too.
       if (!target.keeps_narrow(dtype)) bytes += slab_bytes(dtype, kNestTile, step);

@@ -6,17 +6,12 @@
 #include <utility>
 
 #include "passes/cost_model.h"
+#include "passes/fusion/mix.h"
 
 namespace lazyfuse::passes {
 namespace {
 
 using Combo = std::vector<int>;
-
-// The same in every process, unlike absl::Hash, since plans must repeat.
-uint64_t mix(uint64_t state, uint64_t word) {
-  state = (state + word + 1) * 0x9e3779b97f4a7c15;
-  return state ^ (state >> 29);
-}
 
 std::vector<int> distances_from_end(const std::vector<KernelSketch>& kernels) {
   std::vector<int> distances(kernels.size());

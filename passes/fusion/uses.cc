@@ -8,6 +8,7 @@
 
 #include "ir/index/product.h"
 #include "passes/cost_model.h"
+#include "passes/fusion/mix.h"
 
 namespace lazyfuse::passes {
 
@@ -45,7 +46,7 @@ Tap through(const ir::Graph& graph, Id id, Tap tap) {
   } else if (!ir::is_splice(value.op)) {
     return tap;
   }
-  tap.path = tap.path * 0x9e3779b97f4a7c15 + id + 1;
+  tap.path = mix(tap.path, id);
   return tap;
 }
 

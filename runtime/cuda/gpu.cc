@@ -243,7 +243,7 @@ class Gpu final : public Backend, private ir::Library {
 
   // The driver may write in these for as long as the library lives.
   struct JitOptions {
-    std::array<char, 1024> log{};
+    std::array<char, 2048> log{};
     std::array<CUjit_option, 2> names{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
     std::array<void*, 2> values{};
   };

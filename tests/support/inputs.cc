@@ -12,12 +12,15 @@ Tensor drawn(const Shape& shape, DType dtype, Distribution distribution) {
   static thread_local std::mt19937 engine(1);  // NOLINT(bugprone-random-generator-seed)
   std::vector<T> values(ir::numel(shape));
   for (T& value : values) value = distribution(engine);
-  Tensor tensor = from_data(values, shape, {.dtype = dtype});
-  eval(tensor);
-  return tensor;
+  return stored(from_data(values, shape, {.dtype = dtype}));
 }
 
 }  // namespace
+
+Tensor stored(Tensor x) {
+  eval(x);
+  return x;
+}
 
 Tensor normals(const Shape& shape, DType dtype) {
   return drawn<float>(shape, dtype, std::normal_distribution<float>(0, 3));

@@ -8,6 +8,8 @@
 
 namespace lazyfuse::testing {
 
+Tensor stored(Tensor x);  // Evaluates it.
+
 // Seeded normal values of deviation 3, already in memory.
 Tensor normals(const Shape& shape, DType dtype = float32);
 

@@ -28,7 +28,7 @@ CpuProduct::CpuProduct(const Job& job, const Factor& left, const Factor& right, 
       right(job, right, depth, words_in_register(job.target, right.dtype), right_lanes),
       target_(job.target),
       b_(left.writer->builder),
-      dtype_(sums_of(left.dtype)),
+      dtype_(ir::sums_of(left.dtype)),
       width_(words_in_register(target_, left.dtype)),
       pitch_(static_cast<int>(ir::round_up(right.side, width_))),
       sums_(b_.shared_array(dtype_, ir::round_up(left.side, kPatchRows) * pitch_)) {}

@@ -9,7 +9,7 @@
 namespace lazyfuse::codegen {
 
 inline int words_in_register(const ir::Target& target, DType factors) {
-  return target.vector_bytes / static_cast<int>(element_size(sums_of(factors)));
+  return target.vector_bytes / static_cast<int>(element_size(ir::sums_of(factors)));
 }
 
 // Positions on the stack are 64 bits wide, which lets LLVM turn them into running pointers.

@@ -33,11 +33,6 @@ std::pair<Val, Val> in_strips(Val& number, int64_t down, int64_t across) {
 
 }  // namespace
 
-DType sums_of(DType factors) {
-  if (element_size(factors) >= 4) return factors;
-  return ir::is_float(factors) ? float32 : int32;
-}
-
 Index neighbours(Writer& writer, Val first, int64_t extent, int lanes) {
   if (extent == 1) return 0;
   const ir::Range starts{0, std::max<int64_t>(extent - lanes, 0)};
@@ -83,7 +78,7 @@ Tile::Tile(const Job& job, Writer& writer, int rows, int columns)
   left.inner_end = right.inner_end = inner_end;
 }
 
-DType Tile::sum_dtype(const Job& job) { return sums_of(job.graph()[job.group.leader].dtype); }
+DType Tile::sum_dtype(const Job& job) { return ir::sums_of(job.graph()[job.group.leader].dtype); }
 
 Factor Tile::factor(ir::Id product, bool is_left, int side, Val first) const {
   const ir::Graph& graph = job_.graph();
@@ -94,7 +89,7 @@ Factor Tile::factor(ir::Id product, bool is_left, int side, Val first) const {
   const int64_t inner = value.shape[is_left ? 2 : 1];
   return {.writer = &writer_,
           .id = id,
-          .dtype = job_.target.keeps_narrow(value.dtype) ? value.dtype : sums_of(value.dtype),
+          .dtype = ir::multiplied_in(value.dtype, job_.target),
           .is_left = is_left,
           .along_inner = is_row_major == is_left,
           .extent = value.shape[is_left ? 1 : 2],

@@ -6,9 +6,6 @@
 
 namespace lazyfuse::codegen {
 
-// What the sums of such factors are kept in. Narrow integers wrap once, at the end.
-DType sums_of(DType factors);
-
 // Neighbours along a dim of that extent, from a multiple of `lanes` on.
 ir::Index neighbours(Writer& writer, Val first, int64_t extent, int lanes = 1);
 

@@ -38,7 +38,7 @@ Expr masked(Call& call, Expr scores, const AttentionOptions& options) {
 Expr shares_of(const Expr& scores) {
   const DimMask row = only(scores.ndim() - 1);
   const Exponentials of(detach(scores), row);
-  const Expr value = of.weights * broadcast(1 / of.divisor(), scores->shape);
+  const Expr value = of.weights * broadcast(1 / as_divisor(of.total), scores->shape);
   return with_gradient(value, scores, [=](const Expr& dy, const Expr&, const Expr& y) {
     return softmax_cotangent(dy, y, row);
   });
@@ -66,8 +66,7 @@ Expr mix_quickly(const Expr& scores, const Expr& logits, double scale, DType dty
   const Expr shifted = below_peak(detach(logits), row);
   const Expr rate = scalar(scale * std::numbers::log2e, shifted);
   const Expr weights = quick_power(shifted, rate, literal(0, rate));
-  const Expr total = sum(weights, row);
-  const Expr divisor = where(total == 0, 1, total);
+  const Expr divisor = as_divisor(sum(weights, row));
   const Expr sums = mix(drop(weights));
   Expr result = cast(detach(sums) * spread(1 / divisor, sums->shape), dtype);
   if (!is_traced(scores) && !is_traced(sums)) return result;  // The rest is for derivatives.

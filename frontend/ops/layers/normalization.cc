@@ -36,7 +36,8 @@ Expr log_softmax_of(const Expr& given, DimMask row) {
   const Expr x = to_compute(given);
   const Exponentials of(x, row);
   const auto gradient = [row, of](const Expr& dy, const Expr& x, const Expr&) {
-    return dy - of.weights * broadcast(sum(broadcast(dy, x->shape), row) / of.divisor(), x->shape);
+    return dy - of.weights *
+                    broadcast(sum(broadcast(dy, x->shape), row) / as_divisor(of.total), x->shape);
   };
   return with_gradient(of.shifted - broadcast(log(of.total), x->shape), x, gradient);
 }

@@ -10,9 +10,12 @@
 #include "frontend/record.h"
 #include "frontend/settings.h"
 #include "lazyfuse/lazyfuse.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::frontend {
 namespace {
+
+using testing::stored;
 
 using ::testing::Each;
 using ::testing::ElementsAre;
@@ -28,11 +31,6 @@ struct Meter {
 
   Stats start = stats();
 };
-
-Tensor stored(Tensor x) {
-  eval(x);
-  return x;
-}
 
 bool is_stored(const Tensor& x) { return node_of(x)->storage != nullptr; }
 

@@ -1,16 +1,12 @@
 // Kinds of input on which other fusing compilers have gone wrong. Each value is PyTorch's, unless
 // docs/semantics.md has a rule of its own. Races and limits are tried at a large size too.
 #include "tests/support/expect.h"
+#include "tests/support/inputs.h"
 
 namespace lazyfuse::testing {
 namespace {
 
 Tensor ints(const Values& values) { return vector_of(values, int32); }
-
-Tensor stored(Tensor x) {
-  eval(x);
-  return x;
-}
 
 TEST(Cases, PaddingAndViews) {
   const Tensor x = vector_of({2, 4});

@@ -36,11 +36,6 @@ void expect_known(const std::vector<Known>& rows) {
   }
 }
 
-Tensor stored(Tensor x) {
-  eval(x);
-  return x;
-}
-
 Tensor grid() { return stored(reshape(arange(12), {3, 4}).to(float32)); }
 
 TEST(Indexing, Gathers) {
