@@ -46,6 +46,7 @@ struct PoolOwner {
 void* take_from_pool(SizeClass size) {
   if (Spare*& list = pool.lists[size.list]; list != nullptr) {
     pool.room += size.bytes;
+    if (list->next != nullptr && size.bytes <= SizeClass::kSmall) prefetch(list->next, size.bytes);
     return std::exchange(list, list->next);
   }
   thread_local const PoolOwner owner;

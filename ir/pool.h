@@ -23,6 +23,14 @@ struct SizeClass {
   size_t list;
 };
 
+// A model's nodes outgrow the caches, and lie in no order. Each takes several lines, which can
+// at least arrive together.
+inline void prefetch(const void* block, size_t bytes) {
+  for (size_t line = 0; line < bytes; line += SizeClass::kStep) {
+    __builtin_prefetch(static_cast<const char*>(block) + line);
+  }
+}
+
 // A thread keeps a bounded number of the bytes that it frees, whichever thread took them.
 void* take_from_pool(SizeClass size);
 void return_to_pool(void* block, SizeClass size);

@@ -24,6 +24,7 @@ void post_order(const ir::NodeRef& root, Enter enter, Leave leave) {
     const ir::NodeRef* end;
   };
   const auto frame_of = [](const ir::NodeRef& node) {
+    for (const ir::NodeRef& operand : node->operands) ir::prefetch(operand.get(), sizeof(ir::Node));
     const ir::NodeRef* first = node->operands.data();
     return Frame{&node, first, first + node->operands.size()};
   };

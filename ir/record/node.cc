@@ -31,6 +31,7 @@ void Node::clear_growth() {
 // are left to the outermost destructor on this thread instead.
 Node::~Node() {
   if (operands.empty()) return;
+  for (const NodeRef& operand : operands) prefetch(operand.get(), sizeof(Node));
   loop.reset();  // Its body holds the operands too.
   constexpr int kDeepest = 32;
   thread_local constinit struct {
