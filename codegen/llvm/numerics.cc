@@ -1,6 +1,7 @@
 // No instruction here has a fast-math flag, so LLVM neither fuses, reorders nor flushes.
 #include "codegen/llvm/numerics.h"
 
+#include <absl/strings/str_cat.h>
 #include <llvm/IR/InlineAsm.h>
 
 #include <cmath>
@@ -19,6 +20,16 @@ llvm::Type* type_like(LlvmBuilder& b, const Value* like, DType dtype) {
   return b.register_type({dtype, lanes_of(like)});
 }
 
+// One instruction of PTX, which LLVM may move, share or drop.
+Value* pure_asm(LlvmBuilder& b, llvm::Type* result, const std::string& text,
+                const char* constraints, Value* operand) {
+  auto* signature = llvm::FunctionType::get(result, {operand->getType()}, false);
+  llvm::CallInst* call =
+      b.CreateCall(llvm::InlineAsm::get(signature, text, constraints, false), {operand});
+  call->setDoesNotAccessMemory();
+  return call;
+}
+
 // ---- 16-bit floats
 
 // Each lane takes one instruction, where LLVM would first pull it out of its word.
@@ -29,14 +40,10 @@ Value* widen_bfloat16_on_gpu(LlvmBuilder& b, Value* x) {
   // sm_86 and sm_89 round too slowly to do so for each lane.
   if (Value* exact = b.rounded_from.lookup(x);
       exact != nullptr && (b.target.sm == 80 || b.target.sm >= 90)) {
-    auto* signature = llvm::FunctionType::get(b.getFloatTy(), {b.getFloatTy()}, false);
-    auto* round =
-        llvm::InlineAsm::get(signature, "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;", "=r,f", false);
     Values rounded;
     for (int lane = 0; lane < lanes; ++lane) {
-      llvm::CallInst* call = b.CreateCall(round, {b.extract(exact, lane)});
-      call->setDoesNotAccessMemory();
-      rounded.push_back(call);
+      rounded.push_back(pure_asm(b, b.getFloatTy(), "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;", "=r,f",
+                                 b.extract(exact, lane)));
     }
     return b.join(rounded);
   }
@@ -80,14 +87,10 @@ Value* round_to_bfloat16(LlvmBuilder& b, Value* x) {
 // apart if it sees that the halves are used apart.
 Value* kept_in_pairs(LlvmBuilder& b, Value* halves) {
   const int count = lanes_of(halves) / 2;
-  auto* signature = llvm::FunctionType::get(b.getInt32Ty(), {b.getInt32Ty()}, false);
-  llvm::InlineAsm* copy = llvm::InlineAsm::get(signature, "mov.b32 $0, $1;", "=r,r", false);
   Values words;
   for (int word = 0; word < count; ++word) {
     Value* pair = b.CreateBitCast(b.extract(halves, 2 * word, 2), b.getInt32Ty());
-    llvm::CallInst* call = b.CreateCall(copy, {pair});
-    call->setDoesNotAccessMemory();
-    words.push_back(call);
+    words.push_back(pure_asm(b, b.getInt32Ty(), "mov.b32 $0, $1;", "=r,r", pair));
   }
   return b.CreateBitCast(b.join(words), halves->getType());
 }
@@ -140,9 +143,23 @@ Value* integer_to_odd_float32(LlvmBuilder& b, Value* x, DType from) {
   return via == float32 ? result : float64_to_odd_float32(b, result);
 }
 
+// A GPU's own conversion saturates, and gives 0 for a NaN unless either side has 64 bits.
+Value* float32_to_integer_on_gpu(LlvmBuilder& b, Value* x, DType to) {
+  const std::string text =
+      absl::StrCat("cvt.rzi.", ir::is_signed(to) ? "s" : "u", ir::bit_width(to), ".f32 $0, $1;");
+  Values lanes;
+  for (int lane = 0; lane < lanes_of(x); ++lane) {
+    lanes.push_back(pure_asm(b, b.getInt32Ty(), text, "=r,f", b.extract(x, lane)));
+  }
+  return b.CreateTrunc(b.join(lanes), type_like(b, x, to));
+}
+
 // By compare and select, because x86 splits a vector `fptosi.sat` into scalars.
 Value* float_to_integer(LlvmBuilder& b, Value* x, DType to) {
   const int width = ir::bit_width(to);
+  if (b.target.is_gpu() && width < 64 && x->getType()->getScalarType()->isFloatTy()) {
+    return float32_to_integer_on_gpu(b, x, to);
+  }
   const DType via = width < 32 ? int32 : to;
   const auto limit = [&](ir::Bits bits) {
     return b.constant(ir::convert(bits, to, via), {via, lanes_of(x)});
@@ -316,6 +333,21 @@ Value* integer_op(LlvmBuilder& b, Op op, DType dtype, const Values& operands) {
   }
 }
 
+// ---- Choices
+
+// Where narrow lanes share a condition, as under a pad, a GPU chooses whole words of them.
+Value* choose(LlvmBuilder& b, Value* condition, Value* x, Value* y, DType dtype) {
+  const int bits = lanes_of(x) * ir::bit_width(dtype);
+  Value* shared = lanes_of(x) > 1 ? llvm::getSplatValue(condition) : nullptr;
+  if (!b.target.is_gpu() || shared == nullptr || dtype == bool_ || element_size(dtype) >= 4 ||
+      bits % 32 != 0) {
+    return b.CreateSelect(condition, x, y);
+  }
+  llvm::Type* words = b.bits_type({uint32, bits / 32});
+  Value* chosen = b.CreateSelect(shared, b.CreateBitCast(x, words), b.CreateBitCast(y, words));
+  return b.CreateBitCast(chosen, x->getType());
+}
+
 }  // namespace
 
 Value* emit_elementwise(LlvmBuilder& builder, Op op, DType from, DType to, const Values& operands) {
@@ -323,7 +355,7 @@ Value* emit_elementwise(LlvmBuilder& builder, Op op, DType from, DType to, const
     case Op::identity: return operands[0];
     case Op::cast: return cast(builder, operands[0], from, to);
     case Op::bitcast: return builder.from_bits(builder.to_bits(operands[0], from), to);
-    case Op::select: return builder.CreateSelect(operands[0], operands[1], operands[2]);
+    case Op::select: return choose(builder, operands[0], operands[1], operands[2], to);
     default: break;
   }
   if (ir::is_half(from)) return half_op(builder, op, from, operands);

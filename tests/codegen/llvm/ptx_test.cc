@@ -75,6 +75,14 @@ TEST(Ptx, OpsUseTheInstructionsMadeForThem) {
   }
 }
 
+TEST(Ptx, AFloatSaturatesToAnIntegerInOneInstruction) {
+  for (const DType to : {int8, uint8, int16, uint16, int32, uint32}) {
+    const std::string text = ptx(elementwise({{{Op::cast, float32, to}}}, 4));
+    EXPECT_EQ(count(text, "cvt.rzi."), 4) << to;
+    EXPECT_EQ(count(text, "selp"), 0) << to;
+  }
+}
+
 TEST(Ptx, HoldsNoIntegerNegation) {
   for (const DType dtype : {int8, uint8, int16, int32, int64}) {
     const std::string text = ptx(elementwise({{{Op::neg, dtype, dtype}}}, 2));
