@@ -85,6 +85,15 @@ bool contains(const ir::Graph& graph, ir::Op op) {
   return std::ranges::find(graph.values, op, &ir::Value::op) != graph.values.end();
 }
 
+std::vector<int> count_readers(const ir::Graph& graph) {
+  std::vector<int> readers(graph.size());
+  for (const Id output : graph.outputs) ++readers[output];
+  for (const ir::Value& value : graph.values) {
+    for (const Id operand : value.operands) ++readers[operand];
+  }
+  return readers;
+}
+
 void remove_dead_values(ir::Plan& plan) {
   ir::Graph& graph = plan.graph;
   std::vector<bool> live(graph.size());

@@ -52,6 +52,9 @@ using Rule = absl::FunctionRef<ir::Id(GraphBuilder& graph, ir::Id id, ir::Value 
 // A pass that has nothing to do skips its rewrite.
 bool contains(const ir::Graph& graph, ir::Op op);
 
+// Of each value: by how many operands and outputs it is named.
+std::vector<int> count_readers(const ir::Graph& graph);
+
 // Drops the values that no output needs.
 void remove_dead_values(ir::Plan& plan);
 

@@ -73,6 +73,17 @@ Id through_copy(GraphBuilder& graph, Id id, int64_t step) {
   return graph.add(Op::reshape, value, value.shape, {transposed(graph, copy)});
 }
 
+// The same elements, with the pad under any windows stored. No tap then tests the border.
+Id with_stored_border(GraphBuilder& graph, Id id) {
+  Value value = graph[id];
+  if (!is_view(value)) return id;
+  const Id operand = value.operands[0];
+  value.operands[0] = value.op == Op::unfold && graph[operand].op == Op::pad
+                          ? graph.infer(Op::identity, graph[operand], {operand})
+                          : with_stored_border(graph, operand);
+  return value.operands[0] == operand ? id : graph.add(value);
+}
+
 }  // namespace
 
 void lay_out_factors(ir::Plan& plan, const ir::Target& target) {
@@ -83,15 +94,15 @@ void lay_out_factors(ir::Plan& plan, const ir::Target& target) {
     for (const int operand : {0, 1}) {
       const Id factor = old[id].operands[operand];
       const Value& source = old[source_of_views(old, factor)];
-      if (!suits_copy(old, factor, 1 + operand, target) ||
-          !copy_pays(ir::ProductSizes(old, old[id]), source.numel(), target)) {
-        continue;
-      }
+      if (!copy_pays(ir::ProductSizes(old, old[id]), source.numel(), target)) continue;
       const std::optional<int64_t> inner = step_along(old, factor, 2 - operand, target);
       const std::optional<int64_t> outer = step_along(old, factor, 1 + operand, target);
       const int64_t step = inner.value_or(outer.value_or(0));
-      if (step > 1 && outer != 1 && source.numel() % step == 0) {
+      if (step > 1 && outer != 1 && source.numel() % step == 0 &&
+          suits_copy(old, factor, 1 + operand, target)) {
         value.operands[operand] = through_copy(graph, value.operands[operand], step);
+      } else if (step != 1 && outer != 1 && target.is_gpu()) {
+        value.operands[operand] = with_stored_border(graph, value.operands[operand]);
       }
     }
     return graph.add(value);

@@ -83,8 +83,11 @@ int64_t span_for(const ProductSizes& sizes, const ir::Target& target) {
   int64_t parts =
       target.is_gpu() ? parts_for(64, 3 * target.multiprocessors, 256) : parts_for(128, 32, 1024);
   // Larger tiles load half as much, so a very long product is cut until they too fill the GPU.
-  if (target.is_gpu() && std::min(sizes.rows, sizes.columns) > 64) {
-    parts = std::max(parts, parts_for(128, 2 * target.multiprocessors, 2048));
+  // Thin ones mostly wait for their loads, and many of them fit on a multiprocessor.
+  if (target.is_gpu()) {
+    const bool is_thick = std::min(sizes.rows, sizes.columns) > 64;
+    parts = std::max(parts, is_thick ? parts_for(128, 2 * target.multiprocessors, 2048)
+                                     : parts_for(64, 16 * target.multiprocessors, 2048));
   }
   // A GPU's copy engine brings only whole slabs.
   const int64_t unit = target.is_gpu() ? 4 * ir::Product::kSpanUnit : ir::Product::kSpanUnit;
@@ -152,11 +155,7 @@ bool transposes(const Value& value, int64_t rows, int64_t columns) {
 void transpose_products(ir::Plan& plan) {
   if (!contains(plan.graph, Op::matmul)) return;
   const ir::Graph& old = plan.graph;
-  std::vector<int> readers(old.size());
-  for (const Id output : old.outputs) ++readers[output];
-  for (const Value& value : old.values) {
-    for (const Id operand : value.operands) ++readers[operand];
-  }
+  const std::vector<int> readers = count_readers(old);
   rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
     if (value.op != Op::permute) return graph.add(value);
     std::vector<Value> casts;

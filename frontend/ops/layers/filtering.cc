@@ -25,7 +25,9 @@ Expr cropped(const Expr& x, const Shape& first, const Shape& extents) {
 // The windows of images as the columns of matrices, which filters multiply.
 class Patches {
  public:
-  Patches(const Call& call, const Filtering& filtering, const Expr& images, const Shape& extents)
+  // For the filters' gradient, `summed` is the number of filters in a group.
+  Patches(const Call& call, const Filtering& filtering, const Expr& images, const Shape& extents,
+          int64_t summed = 0)
       : call_(call), dtype_(images->dtype), groups_(filtering.groups) {
     const int axes = filtering.sliding.axes();
     Expr all = windows(call, factor(call, images), filtering.sliding, ir::Border::constant);
@@ -36,12 +38,9 @@ class Patches {
     channels_ = images->shape[-1 - axes] / groups_;
     window_ = all->shape[1];
 
-    // A product for each image comes out in the right order, but fills its tiles badly if the
-    // images are small, and gives a gradient for each. Such images lie side by side in one product.
-    constexpr int64_t kPixelsThatFillTiles = 512;
-    const bool are_small = pixels_ < std::min(taps(), kPixelsThatFillTiles);
-    apart_ = are_small ? 1 : ir::numel(batch_);
-    together_ = are_small ? ir::numel(batch_) : 1;
+    const bool lie_together = are_small(summed);
+    apart_ = lie_together ? 1 : ir::numel(batch_);
+    together_ = lie_together ? ir::numel(batch_) : 1;
     const Expr split = reshape(all, {apart_, together_, groups_, channels_, window_, pixels_});
     const Shape order = has_channels_last() ? Shape{0, 2, 4, 3, 1, 5} : Shape{0, 2, 3, 4, 1, 5};
     columns_ = reshape(permute(split, order), {apart_, groups_, taps(), together_ * pixels_});
@@ -70,6 +69,16 @@ class Patches {
 
  private:
   int64_t taps() const { return channels_ * window_; }
+
+  // A product for each image comes out in the right order. But small images fill its tiles badly,
+  // or take fewer bytes than their own gradients of the filters. They share one product.
+  bool are_small(int64_t summed) const {
+    constexpr int64_t kPixelsThatFillTiles = 512;
+    constexpr int64_t kCostOfSum = 16;  // In bytes of an image. It is stored, read and added.
+    return pixels_ < std::min(taps(), kPixelsThatFillTiles) ||
+           WideInt{kCostOfSum} * summed * taps() >
+               WideInt{pixels_} * (summed + channels_) * element_size(dtype_);
+  }
 
   // Tensor cores want vectors of 16 bytes. A window's row is too short for one, but the channels
   // of a pixel are not, and the planner can copy the images so that those are neighbours.
@@ -208,7 +217,7 @@ Expr Filtering::spread(const Call& call, const Expr& y, const Expr& filters, con
 Expr Filtering::correlated(const Call& call, const Expr& images, const Expr& y) const {
   const int axes = sliding.axes();
   const Shape shape{y->shape[-1 - axes], images->shape[-1 - axes] / groups};
-  const Patches patches(call, *this, images, last_dims(y->shape, axes));
+  const Patches patches(call, *this, images, last_dims(y->shape, axes), shape[0] / groups);
   return reshape(patches.correlated(y, shape[0]), replace_last(shape, 0, sliding.size));
 }
 

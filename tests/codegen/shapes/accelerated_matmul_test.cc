@@ -279,6 +279,28 @@ TEST(TensorCores, ReadWindowsFromACopyWithTheChannelsLast) {
   expect_fused_equals_unfused({y}, kSmallGpu);
 }
 
+TEST(TensorCores, ReadWindowsOfFewChannelsFromACopyWithItsBorder) {
+  static constexpr ir::Target kSmallGpu{.sm = 80, .shared_bytes = 160 << 10, .multiprocessors = 1};
+  for (const DType dtype : {float16, float32}) {
+    const Tensor y = conv2d(numbers({2, 3, 32, 32}, dtype), numbers({16, 3, 5, 5}, dtype),
+                            {.stride = 2, .padding = 2});
+    const ir::Plan plan = passes::make_plan(frontend::capture({y}).graph, kSmallGpu, true);
+    EXPECT_EQ(ir::kernel_name(plan, plan.groups.back()), "matmul_unfold");
+    expect_fused_equals_unfused({y}, kSmallGpu);
+  }
+}
+
+TEST(TensorCores, ImagesShareTheGradientOfManyFilters) {
+  const auto filters_gradient = [](int64_t images, int64_t channels) {
+    const Tensor x = numbers({images, channels, 24, 24}, float16);
+    const auto f = [&](const Tensors& w) { return conv2d(x, w[0], {.padding = 1}); };
+    return with_vjp(f, {numbers({channels, channels, 3, 3}, float16)})[1];
+  };
+  const std::string plan = explain({filters_gradient(64, 64)}, {.target = "sm_90"}).text();
+  EXPECT_THAT(plan, HasSubstr("float16[1, 64, 36864]"));
+  expect_correct({filters_gradient(2, 24)});
+}
+
 TEST(TensorCores, LargeConvolutions) {
   if (!default_device().is_cuda()) GTEST_SKIP() << "A simulator is too slow for so many blocks.";
   const Tensor x = choices({8, 64, 28, 28}, 2, float16);
