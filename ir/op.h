@@ -117,7 +117,8 @@ constexpr bool leads_kernel(Op op) {
   return is_kind<OpKind::scan, OpKind::sort, OpKind::scatter, OpKind::product, OpKind::nest>(op);
 }
 
-inline constexpr int kMaxConcat = 16;  // No op of a graph has more operands.
+inline constexpr int kMaxConcat = 16;   // No op that is recorded has more operands.
+inline constexpr int kMostPieces = 32;  // Of one value, and of an assemble. 5 by 5 taps fit.
 
 // The value that leaves another unchanged under add, mul, min or max.
 Bits neutral_element(Op combine, DType dtype);

@@ -50,9 +50,11 @@ bool pays_to_unroll(const ir::Value& value, const ir::Target& target);
 // the elements that they are made of. The more those are, the less the order of its loads matters.
 int64_t longest_unrolled_axis(bool is_last_dim, int64_t repeats, const ir::Target& target);
 
-inline constexpr int kMostPieces = 32;      // Of one value: a window of 5 by 5 fits.
+using ir::kMostPieces;
 inline constexpr int kMostBands = 8;        // Of a concat or a pad.
+inline constexpr int kNarrowBand = 64;      // Under this, a warp's vectors span several.
 inline constexpr int kShortestCpuRow = 8;   // That fills a vector.
+inline constexpr int kLongCpuRow = 32;      // That vectors mostly cover.
 inline constexpr int kLongestCpuAxis = 12;  // Of the last dims that are unrolled.
 
 // Into how many parts to split a reduction; less than 2 leaves it whole. Thread counts play no

@@ -24,6 +24,17 @@ int64_t turning_point(int64_t scale, int64_t bound) {
   return scale > 0 ? ir::ceil_div(bound, scale) : -bound / -scale + 1;
 }
 
+// Whether it is assembled from short bands that hold no whole vectors. Only if each thread takes
+// one element do a warp's stores lie close together.
+bool has_ragged_bands(const ir::Graph& graph, Id id) {
+  if (graph[id].op != ir::Op::assemble) return false;
+  const Shape& piece = graph[graph[id].operands[0]].shape;
+  const auto& pieces = graph[id].as<ir::Pieces>();
+  const int dim = ir::last_real_dim(graph[id].shape);
+  return pieces.counts[dim] > 1 && !ir::contains(pieces.interleaved, dim) && piece[dim] > 1 &&
+         piece[dim] < ir::kWarpSize && piece[dim] % 4 != 0;
+}
+
 }  // namespace
 
 bool Job::reads(Id id) const { return std::ranges::binary_search(group.reads, id); }
@@ -59,6 +70,7 @@ int vector_lanes(const Job& job) {
     }
     for (const ir::Root& root : job.group.roots) {
       if (!root.stored || root.level != ir::Level::element) continue;
+      if (has_ragged_bands(job.graph(), root.id)) return 1;
       widest = std::max(widest, element_size(job.graph()[root.id].dtype));
     }
     return job.target.vector_bytes / static_cast<int>(widest == 0 ? 4 : widest);

@@ -262,7 +262,8 @@ TensorType concat(const Use& in) {
 
 TensorType assemble(const Use& in) {
   const auto& pieces = in.value.as<Pieces>();
-  in.require(in.count() >= 2 && in.count() <= kMaxConcat, "it takes 2 to ", kMaxConcat, " pieces");
+  in.require(in.count() >= 2 && in.count() <= kMostPieces, "it takes 2 to ", kMostPieces,
+             " pieces");
   require_each_dim(in, "counts", pieces.counts);
   require_count(in, pieces.count());
   Shape shape = in[0].shape;

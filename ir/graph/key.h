@@ -34,7 +34,7 @@ class KeyWriter {
   // each of its nodes.
   Id add(Op op, const Operation& like, const Attributes& attributes, const auto& operands,
          bool backward = false) {
-    constexpr size_t kLongest = 4 * kMaxRank + kMaxConcat;  // Words of one value.
+    constexpr size_t kLongest = 4 * kMaxRank + kMostPieces;  // Words of one value.
     if (key_.size() < used_ + kLongest) key_.resize(2 * (used_ + kLongest));
     headers_.push_back(used_);
     int64_t* next = &key_[used_];

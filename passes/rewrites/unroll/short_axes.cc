@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <ranges>
 
 #include "ir/index/access.h"
 #include "ir/index/product.h"
@@ -24,6 +25,16 @@ bool only_moves(Op op) { return ir::is_movement(op) || ir::is_fold(op) || op == 
 bool passes_pieces_on(Op op) {
   if (op == Op::store_into || op == Op::unfold || op == Op::assign_slice) return false;
   return ir::is_elementwise(op) || ir::is_movement(op);
+}
+
+// The elements of the last dims that a broadcast treats alike, and that so walk as one.
+int64_t last_run(const Shape& from, const Shape& to) {
+  const int last = ir::last_real_dim(to);
+  int64_t run = 1;
+  for (int dim = last; dim >= 0 && (to[dim] == 1 || (from[dim] == 1) == (from[last] == 1)); --dim) {
+    run *= to[dim];
+  }
+  return run;
 }
 
 // What is known of a value from those before it.
@@ -172,7 +183,8 @@ class ShortAxes {
         cut(origins_[id].pieces, shape, dim, shape[dim]);
       }
     }
-    if (!target_.is_gpu()) cut_short_last_dims(origins_[id].pieces, shape);
+    if (!target_.is_gpu() && last_run(from, shape) < kLongCpuRow)
+      cut_short_last_dims(origins_[id].pieces, shape);
   }
 
   // Until the last dim that is left fills a vector.
@@ -202,14 +214,35 @@ class ShortAxes {
     }
     // A branch for a whole row costs nothing, so there pieces only help to share work.
     const bool is_last = dim == ir::last_real_dim(value.shape);
-    const int64_t count = value.shape[dim] / band;
-    const int64_t most = is_last && band == 1 ? ir::kMaxConcat : kMostBands;
     Origin& origin = origins_[id];
+    int64_t most = is_last && band == 1 ? ir::kMaxConcat : kMostBands;
+    if (const int64_t narrow = is_last && origin.takes_work ? narrow_band(value, dim) : 0) {
+      band = narrow;
+      most = kMostPieces;
+    }
+    const int64_t count = value.shape[dim] / band;
     if (count > most || !(is_last || origin.takes_work)) return;
     const int64_t within = origin.rounds > 0 ? bands_of_operands(value, dim) : 1;
     const bool keeps_bands = band % within == 0 && count * within <= ir::kMaxConcat;
     cut(origin.pieces, value.shape, dim, keeps_bands ? count * within : count);
     if (value.op == Op::concat && origin.takes_work) ++origin.rounds;
+  }
+
+  // The extent of a `cat`'s parts, if they are alike and so narrow that a vector or a warp would
+  // compute many for each element; or else 0. A long `cat` is a concat of concats. A GPU stores
+  // many single elements too far apart to gain.
+  int64_t narrow_band(const Value& concat, int dim) const {
+    if (concat.op != Op::concat) return 0;
+    const auto band_of = [&](Id operand) {
+      const bool is_nested = graph_[operand].op == Op::concat;
+      return graph_[operand].shape[dim] / (is_nested ? found_[operand].pieces.counts[dim] : 1);
+    };
+    const auto [least, most] =
+        std::ranges::minmax(concat.operands | std::views::transform(band_of));
+    const bool are_many =
+        concat.shape[dim] > kMostBands * most && concat.shape[dim] <= kMostPieces * most;
+    return least == most && are_many && most < kNarrowBand && (most > 1 || !target_.is_gpu()) ? most
+                                                                                              : 0;
   }
 
   // That the first has along a dim, if it is as long as any other.
@@ -276,8 +309,8 @@ class ShortAxes {
   // Many pieces that take turns spread a warp's stores, which only a plain copy would notice.
   bool can_assemble(Id id, const Pieces& pieces) const {
     const Value& value = graph_[id];
-    if (pieces.count() < 2 || pieces.count() > ir::kMaxConcat || value.op == Op::store_into)
-      return false;
+    if (pieces.count() < 2 || value.op == Op::store_into) return false;
+    if (pieces.count() > ir::kMaxConcat && origins_[id].rounds == 0) return false;
     const bool is_copy = ir::is_kind<ir::OpKind::view>(value.op) && !origins_[id].takes_work;
     return !is_copy || interleaving(pieces, value.shape) <= ir::kMostInterleaved;
   }
@@ -300,7 +333,9 @@ class ShortAxes {
         if (!ir::is_tiled_product(value.op) && !is_cpu_scatter) continue;
         while (ir::is_kind<ir::OpKind::view>(graph_[id].op) || widens(graph_, id))
           id = graph_[id].operands[0];
-        if (origins_[id].takes_work && (is_cpu_scatter || repeats(id) < 2)) assemble(id);
+        if (origins_[id].takes_work &&
+            (is_cpu_scatter || repeats(id) < 2 || origins_[id].rounds > 0))
+          assemble(id);
       }
     }
   }

@@ -77,6 +77,36 @@ TEST(Unroll, ARotationIsOneKernelWithoutBranchesHoweverItIsSpelled) {
   }
 }
 
+TEST(Unroll, EachOperandOfALongCatIsComputedOnce) {
+  for (const auto& [width, octaves] : {std::pair{3, 4}, {3, 10}, {2, 12}, {8, 9}}) {
+    const auto encoded = [&](int64_t rows) {
+      Tensors parts{normals({rows, width})};
+      for (int octave = 1; octave <= octaves; ++octave) {
+        parts.push_back(abs(parts[0] * octave));
+        parts.push_back(parts.back() - parts[0] * parts[0]);
+      }
+      return cat(parts, 1);
+    };
+    const Program program = [&](int64_t rows) { return Tensors{encoded(rows)}; };
+    expect_right(program);
+    const Program layer = [&](int64_t rows) {
+      return Tensors{matmul(sin(encoded(rows) * 2), normals({width * (2 * octaves + 1), 16}))};
+    };
+    for (const char* target : {"sm_90", "cpu"}) {
+      EXPECT_THAT(plan_on(target, program), Not(HasSubstr("concat")));
+      EXPECT_THAT(plan_on(target, layer), Not(HasSubstr("concat")));
+    }
+  }
+}
+
+TEST(Unroll, ACpuWalksSmallImagesWholeUnderABroadcast) {
+  const Program scaled = [](int64_t rows) {
+    return Tensors{normals({rows / 16, 3, 7, 7}) * normals({3, 1, 1})};
+  };
+  EXPECT_THAT(plan_on("cpu", scaled), Not(HasSubstr("assemble")));
+  expect_right(scaled);
+}
+
 TEST(Unroll, ASumOverXyzNestsInASumOverPairs) {
   for (const int64_t dims : {2, 3, 4}) {
     expect_right_in(1, [&](int64_t rows) {
