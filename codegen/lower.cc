@@ -73,12 +73,10 @@ ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch) {
   return launch;
 }
 
-ir::Launch with_uncrowded_threads(int unroll, int most_words,
-                                  absl::FunctionRef<ir::Launch(int unroll)> write) {
-  ir::Launch launch = write(unroll);
-  while (unroll > 1 && ir::register_pressure(launch.kernel) > most_words) {
-    launch = write(unroll /= 2);
-  }
+ir::Launch with_uncrowded_threads(int count, int most_words,
+                                  absl::FunctionRef<ir::Launch(int count)> write) {
+  ir::Launch launch = write(count);
+  while (count > 1 && ir::register_pressure(launch.kernel) > most_words) launch = write(count /= 2);
   return launch;
 }
 

@@ -56,10 +56,15 @@ int64_t most_blocks(const Job& job);
 // alone.
 ir::Launch with_resident_blocks(const Job& job, int blocks, ir::Launch launch);
 
+// The register pressure that leaves room for three blocks. ptxas adds more to several passes.
+inline constexpr int kWordsOfThreeBlocks = 72;
+inline constexpr int kWordsOfSeveralPasses = 44;
+
 // A thread that holds many values leaves room for few others. This writes a kernel that visits
-// `unroll` cells at once, or so many fewer that its register pressure is `most_words` at most.
-ir::Launch with_uncrowded_threads(int unroll, int most_words,
-                                  absl::FunctionRef<ir::Launch(int unroll)> write);
+// `count` cells or lanes at once, or so many fewer that its register pressure is `most_words` at
+// most.
+ir::Launch with_uncrowded_threads(int count, int most_words,
+                                  absl::FunctionRef<ir::Launch(int count)> write);
 
 // The least power of two that is at least `wanted`; but no more than `most`, which is one too.
 inline int power_of_two(int64_t wanted, int most) {

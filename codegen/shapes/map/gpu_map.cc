@@ -168,7 +168,11 @@ ir::Launch lower_gpu_map(const Job& job, const Shape& dims, int lanes) {
     return lower_gpu_map(job, dims, lanes / 2);
   if (lanes > 1 && inside.count() < std::min(2 * int64_t{lanes}, length))
     return lower_gpu_map(job, dims, 1);
-  return GpuMapKernel(job, rows, inside, lanes).write();
+  // Narrow elements take a register each while they are worked on.
+  const int fewest = std::min(lanes, 4);
+  return with_uncrowded_threads(lanes / fewest, kWordsOfThreeBlocks, [&](int times) {
+    return GpuMapKernel(job, rows, inside, times * fewest).write();
+  });
 }
 
 }  // namespace lazyfuse::codegen

@@ -18,13 +18,35 @@ using ir::Index;
 // loads. It can afford to wait for the last few one by one.
 constexpr int64_t kDeep = 256;
 
+// Whether it reads each element so often that the caches answer, as for windows or pairs.
+bool is_cached(const Job& job) {
+  return std::ranges::all_of(job.group.reads, [&](ir::Id id) {
+    return job.graph()[id].numel() * 24 <= job.group.elements;
+  });
+}
+
+// Of each element, that a later pass reads again.
+int64_t bytes_read_again(const Job& job, const ir::Rows& rows) {
+  if (count_passes(job) == 1) return 0;
+  int64_t bytes = 0;
+  for (const ir::Id id : dense_reads(job, rows)) bytes += element_size(job.graph()[id].dtype);
+  return bytes;
+}
+
 // How many threads of a block lie side by side. Narrower blocks are more, and fill the GPU better.
-int block_width(const ir::Rows& rows, int64_t strips, const ir::Target& target) {
+// They also walk less at a time, so that the caches still hold it for the next pass.
+int block_width(const Job& job, const ir::Rows& rows, int lanes) {
   constexpr int kNarrowest = 8;  // 128 bytes.
-  const int64_t enough_blocks = 4 * target.enough_blocks();
+  constexpr int64_t kCachedBytesOfBlock = 40 << 10;
+  const int64_t strips = rows.results / lanes;
+  const int64_t bytes_of_strip = bytes_read_again(job, rows) * lanes * rows.length;
+  const auto is_too_wide = [&](int width) {
+    const bool are_few = ceil_div(strips, width) * rows.parts < 4 * job.target.enough_blocks();
+    return (are_few && 4 * kBlockThreads / width <= rows.length / rows.parts) ||
+           (width * bytes_of_strip > kCachedBytesOfBlock && width * lanes > 32);
+  };
   int width = static_cast<int>(std::min<int64_t>(strips, kBlockThreads));
-  while (width > kNarrowest && ceil_div(strips, width) * rows.parts < enough_blocks &&
-         4 * kBlockThreads / width <= rows.length / rows.parts) {
+  while (width > kNarrowest && is_too_wide(width)) {
     width = static_cast<int>(std::bit_ceil<unsigned>(width)) / 2;
   }
   return width;
@@ -42,7 +64,7 @@ class ColumnKernel {
 
   ir::Launch write() && {
     const int64_t strips = rows_.results / lanes_;  // A strip is one vector of results.
-    const int width = block_width(rows_, strips, job_.target);
+    const int width = block_width(job_, rows_, lanes_);
     const int64_t depth = ceil_div(rows_.length, rows_.parts);
     const int64_t most_in_part = std::max<int64_t>(most_blocks(job_) / rows_.parts, 1);
     const int64_t strips_per_block = ceil_div(ceil_div(strips, width), most_in_part) * width;
@@ -54,7 +76,8 @@ class ColumnKernel {
     const Val end = min(start + share, b_.size(strips));
     const Val first_row = part * b_.size(depth);
     end_row_ = min(first_row + b_.size(depth), b_.size(rows_.length));
-    is_deep_ = lanes_ == 1 && depth / (kBlockThreads / width) >= kDeep;
+    const int64_t each = depth / (kBlockThreads / width);
+    is_deep_ = (lanes_ == 1 && each >= kDeep) || (is_cached(job_) && each >= 2 * unroll_);
     width_ = b_.size(width);
     turns_ = b_.size(b_.threads() / width);
     Val turn = b_.thread();
@@ -129,15 +152,17 @@ ir::Launch lower_gpu_column(const Job& job, int lanes) {
   if (is_latency_bound(job)) lanes = 1;
   while (rows.inner % lanes != 0) lanes /= 2;
   const int most = std::clamp(std::min(16, elements_in_registers(job, rows)) / lanes, 1, 8);
+  const int most_words = count_passes(job) > 1 ? kWordsOfSeveralPasses : kWordsOfThreeBlocks;
+  ir::Launch launch = with_uncrowded_threads(most * lanes, most_words, [&](int elements) {
+    return ColumnKernel(job, rows, std::min(lanes, elements), std::max(elements / lanes, 1))
+        .write();
+  });
   // The parts of a split column are meant to run all at once, which is worth a few spills.
   constexpr int kResidentParts = 4;
-  constexpr ir::Range kWordsThatJustFit{48, 72};
-  ir::Launch launch = with_uncrowded_threads(most, kWordsThatJustFit.high, [&](int unroll) {
-    return ColumnKernel(job, rows, lanes, unroll).write();
-  });
+  constexpr int kWordsThatFitAnyway = 47;
+  if (rows.parts == 1) return launch;
   const int words = ir::register_pressure(launch.kernel);
-  if (rows.parts == 1 || words < kWordsThatJustFit.low || words > kWordsThatJustFit.high)
-    return launch;
+  if (words <= kWordsThatFitAnyway || words > most_words) return launch;
   return with_resident_blocks(job, kResidentParts, std::move(launch));
 }
 

@@ -17,6 +17,7 @@ struct Schedule {
   int lanes = 1;
   ir::Range interior{};  // The columns that vectors may cover.
   bool ragged = false;   // Whether they leave any to a scalar loop.
+  int64_t runs = 1;      // Of a row, if each has vectors and a ragged end of its own.
   int passes = 1;
   bool has_column_sums = false;
   std::vector<ir::Id> prefetched{};  // Buffers whose next row a team asks for during this one.
@@ -81,7 +82,10 @@ Schedule choose_schedule(const Job& job, const ir::Rows& rows, int lanes) {
     const bool is_whole = schedule.interior.count() == rows.length;
     schedule.ragged = !is_whole || rows.length % lanes != 0;
     const bool straddles_runs = rows.inner != rows.length && rows.inner % lanes != 0;
-    if (straddles_runs || (schedule.has_column_sums && is_crowded(job, rows, lanes)))
+    if (straddles_runs && is_whole && rows.inner >= 2 * lanes && !job.target.is_gpu()) {
+      schedule.runs = rows.length / rows.inner;
+      schedule.ragged = true;
+    } else if (straddles_runs || (schedule.has_column_sums && is_crowded(job, rows, lanes)))
       return choose_schedule(job, rows, lanes / 2);
     if (schedule.ragged && (schedule.has_column_sums || schedule.interior.count() < 2 * lanes)) {
       return choose_schedule(job, rows, 1);
@@ -168,6 +172,8 @@ class RowKernel {
   Row make_row(Val number, std::optional<Val> valid) {
     const Index index =
         rows_.results == 1 ? 0 : writer_.indexer.variable(number, {0, rows_.results - 1});
+    if (schedule_.runs > 1)
+      return {number, index, b_.number(0), b_.size(schedule_.runs * vectors_in_run()), valid};
     if (!schedule_.ragged)
       return {number, index, b_.number(0), b_.size(rows_.length / schedule_.lanes), valid};
     Val first = b_.size(schedule_.interior.low);
@@ -185,8 +191,21 @@ class RowKernel {
            rows_.inner == rows_.length;
   }
 
+  int64_t vectors_in_run() const { return rows_.inner / schedule_.lanes; }
+
+  // Each run has so many cells of these lanes, from `first` on.
+  Cell cell_of_runs(const Row& row, Val number, int64_t count, int64_t first, int lanes,
+                    std::optional<Val> valid) {
+    Indexer& indexer = writer_.indexer;
+    const Val along = split_off(number, count) * lanes + b_.size(first);
+    const Index column = indexer.variable(number, {0, schedule_.runs - 1}) * rows_.inner +
+                         indexer.variable(along, {0, rows_.inner - lanes}) + indexer.lane(lanes);
+    return {rows_.place(writer_.algebra, row.index, column), lanes, valid};
+  }
+
   Cell vector_cell(const Row& row, Val vector, std::optional<Val> valid) {
     const int lanes = schedule_.lanes;
+    if (schedule_.runs > 1) return cell_of_runs(row, vector, vectors_in_run(), 0, lanes, valid);
     const Val column = row.first_column + vector * lanes;
     const Index index = writer_.indexer.variable(
         column, {schedule_.interior.low, schedule_.interior.high + 1 - lanes},
@@ -240,6 +259,11 @@ class RowKernel {
     Val count = b_.size(rows_.length) - in_vectors;
     if (is_first_part) count = select(*is_first_part, count, 0);
     b_.loop(member_, count, team_, [&](Val step) {
+      if (schedule_.runs > 1) {
+        const int64_t left = rows_.inner % schedule_.lanes;
+        return writer_.visit(
+            std::array{cell_of_runs(row, step, left, rows_.inner - left, 1, row.valid)});
+      }
       const Val is_before = step < row.first_column;
       const Index column = writer_.indexer.variable(select(is_before, step, step + in_vectors),
                                                     {0, rows_.length - 1});
@@ -333,18 +357,19 @@ ir::Launch lower_row(const Job& job, int lanes) {
   const bool runs_hold = rows.inner == rows.length || rows.inner % 64 == 0;
   if (runs_hold) lanes = widened_lanes(job, lanes, interior(job, rows).count());
   const Schedule widest = choose_schedule(job, rows, lanes);
-  const auto write = [&](int unroll) {
-    Schedule schedule = widest;
-    // A row that stays in registers spreads over more threads instead, within one block.
-    if (widest.in_registers)
-      schedule.team = std::min(widest.team * widest.unroll / unroll, kBlockThreads);
-    schedule.unroll = widest.in_registers ? widest.team * widest.unroll / schedule.team : unroll;
-    return RowKernel(job, rows, schedule).write();
-  };
   const bool has_choice = widest.in_registers ? widest.team < kBlockThreads : widest.passes == 1;
   if (!job.target.is_gpu() || !has_choice) return RowKernel(job, rows, widest).write();
-  // With 64 registers, half of an H100's threads can run. ptxas adds more to several passes.
-  return with_uncrowded_threads(widest.unroll, widest.in_registers ? 44 : 60, write);
+  // A row that stays in registers spreads over more threads instead, within one block.
+  const int fewest =
+      widest.in_registers ? std::max(widest.team * widest.unroll / kBlockThreads, 1) : 1;
+  constexpr int kWordsOfFourBlocks = 60;
+  const int most_words = widest.in_registers ? kWordsOfSeveralPasses : kWordsOfFourBlocks;
+  return with_uncrowded_threads(widest.unroll / fewest, most_words, [&](int times) {
+    Schedule schedule = widest;
+    schedule.unroll = times * fewest;
+    if (widest.in_registers) schedule.team = widest.team * widest.unroll / schedule.unroll;
+    return RowKernel(job, rows, schedule).write();
+  });
 }
 
 }  // namespace lazyfuse::codegen

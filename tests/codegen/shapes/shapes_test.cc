@@ -1,10 +1,11 @@
 // Every schedule of every kernel shape, against the oracle.
 #include <absl/strings/str_split.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "codegen/lower.h"
 #include "frontend/eval/capture.h"
 #include "frontend/inspect/explanation.h"
+#include "ir/kernel/pressure.h"
 #include "ir/shape.h"
 #include "passes/pipeline.h"
 #include "tests/support/check.h"
@@ -12,6 +13,9 @@
 
 namespace lazyfuse::testing {
 namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
 
 TEST(MapKernel, RowsOfEveryLengthAndAlignment) {
   for (const int64_t length : {1, 2, 3, 7, 15, 16, 17, 33, 64, 67, 1030}) {
@@ -71,6 +75,18 @@ TEST(MapKernel, SmallPatchesThatTakeWork) {
   }
 }
 
+TEST(MapKernel, NarrowLanesUnderABorderAreChosenByWholeWords) {
+  for (const DType dtype : {int8, uint8, int16, float16, bfloat16}) {
+    SCOPED_TRACE(::testing::Message() << dtype);
+    const Tensor padded = pad(choices({6, 256}, 200, dtype), {0, 0, 1, 1}, PadMode::constant, 7);
+    const Tensor y = narrow(padded, 0, 0, 6).to(float32) + narrow(padded, 0, 2, 6);
+    const std::string ptx = explain({y.to(dtype)}, {.target = "sm_90"}).ptx();
+    // The scalar loop has one such choice for each border.
+    EXPECT_LE(std::vector<std::string>(absl::StrSplit(ptx, "selp.b16")).size() - 1, 2);
+    expect_correct({y.to(dtype)});
+  }
+}
+
 TEST(MapKernel, TotalsOverManyBlocks) {
   const Tensor x = normals({100003});
   expect_correct({sum(x), amax(x), sum(x > 0), mean(x * x) + amin(x)});
@@ -89,6 +105,30 @@ TEST(TransposeKernel, TilesOfEveryShape) {
     }
   }
   expect_correct({permute(normals({20, 3, 5, 24}), {3, 1, 2, 0})(Slice{1})});
+}
+
+TEST(TransposeKernel, IsNotForTilesThatWouldBeMostlyEmpty) {
+  const Tensor pixels = choices({2, 40, 40, 3}, 256, uint8);
+  const Tensor planes = permute(pixels(Slice{}, Slice{4, 36}, Slice{4, 36}), {0, 3, 1, 2});
+  for (const Tensor& y : {planes / 255.0, transpose(normals({9, 16, 24}, bfloat16)) * 2}) {
+    EXPECT_THAT(explain({y}, {.target = "sm_90"}).ptx(), Not(HasSubstr("ld.shared")));
+    expect_correct({y});
+  }
+  expect_correct({transpose(normals({3, 500, 4})) + 1});
+}
+
+TEST(RowKernel, RowsOfRunsThatHoldNoWholeVectors) {
+  for (const Shape& shape : {Shape{3, 5, 49}, Shape{2, 3, 197}, Shape{900, 2, 169}}) {
+    for (const DType dtype : {uint8, bfloat16, float32, float64}) {
+      SCOPED_TRACE(::testing::Message() << dtype << shape);
+      const Tensor x = choices(shape, 200, dtype);
+      const Tensor above = x - amin(x, {0, 2}, {.keepdim = true});
+      expect_correct({above, sum(above.to(int32) * choices(shape, 9, int32), {0, 2})});
+    }
+  }
+  const Tensor x = normals({4, 3, 7, 7});
+  const Tensor weights = exp(x - amax(x, {0, 2, 3}, {.keepdim = true}));
+  expect_correct({weights / sum(weights, {0, 2, 3}, {.keepdim = true})});
 }
 
 TEST(RowKernel, EverySchedule) {
@@ -174,6 +214,41 @@ TEST(ColumnKernel, EverySchedule) {
     const Tensor x = normals(shape);
     expect_correct({sum(x, 1), x * 2, sum(x)});
     expect_correct({x - amax(x, 1, {.keepdim = true})});
+  }
+}
+
+ir::Launch only_launch_on_h100(const Tensors& all) {
+  const ir::Target h100 = inspect::named_target("sm_90");
+  const ir::Plan plan = passes::make_plan(frontend::capture(all).graph, h100);
+  EXPECT_EQ(plan.groups.size(), 1);
+  return codegen::lower(plan, plan.groups.back(), h100);
+}
+
+TEST(ColumnKernel, ABlockWalksNoMoreThanTheCachesKeepForItsNextPass) {
+  const Tensor x = stored(zeros({16, 64, 256, 128}));
+  EXPECT_LE(x.numel() * 4 / only_launch_on_h100({softmax(x, 1)}).blocks, 40 << 10);
+  EXPECT_GT(x.numel() * 4 / only_launch_on_h100({sum(x, 1)}).blocks, 40 << 10);
+  for (const DType dtype : {bfloat16, float32}) {
+    expect_correct(with_vjp([](const Tensors& a) { return softmax(a[0], 1); },
+                            {normals({2, 21, 1200}, dtype)}));
+  }
+}
+
+TEST(CrowdedThreads, TakeFewerLanes) {
+  const auto programs = [](int64_t rows) {
+    const Tensor x = choices({rows, 8, 296}, 4, bfloat16);
+    Tensors matches;
+    for (int shift = 0; shift < 24; ++shift) {
+      matches.push_back(sum(narrow(x, 2, 0, 272) * narrow(x, 2, shift, 272), 1));
+    }
+    const Tensor cells = choices({rows, 2048}, 2, uint8);
+    const Tensor columns = cells + roll(cells, 1, 0) + roll(cells, -1, 0);
+    const Tensor near = columns + roll(columns, 1, 1) + roll(columns, -1, 1) - cells;
+    return std::array{matches, Tensors{((near == 3) | ((cells == 1) & (near == 2))).to(uint8)}};
+  };
+  for (const Tensors& all : programs(24)) expect_correct(all);
+  for (const Tensors& all : programs(200)) {
+    EXPECT_LE(ir::register_pressure(only_launch_on_h100(all).kernel), 128);
   }
 }
 
