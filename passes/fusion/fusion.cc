@@ -25,8 +25,7 @@ struct Cluster {
   Domain domain;
   std::vector<Id> roots;
   absl::btree_set<Id> buffers;  // What it reads, and its outputs.
-  int64_t work = 0;
-  int64_t guards = 0;
+  KernelCode code;
   // The work of one root of each common fingerprint, and of all the others that repeat those.
   absl::flat_hash_map<uint64_t, int64_t> common{};
   int64_t repeated_work = 0;
@@ -71,7 +70,7 @@ class Fuser {
       if (!is_root_[id]) continue;
       add_root(id, roots);
       const int count = counts[fingerprints_[id]];
-      const int64_t work = roots.work[id] + kWorkOfAnyRoot;
+      const int64_t work = total(roots.cones[id], &Step::work) + kWorkOfAnyRoot;
       if (count >= kFewestRootsToShareCode && count * work >= kLeastWorkToShareCode) {
         clusters_.at(id).common[fingerprints_[id]] = work;
       }
@@ -170,7 +169,7 @@ class Fuser {
  private:
   void add_root(Id id, const Roots& roots) {
     Cluster cluster{
-        domains_.of_root(id, roots.has_ranges[id]), {id}, {}, roots.work[id], roots.guards[id]};
+        domains_.of_root(id, roots.has_ranges[id]), {id}, {}, KernelCode(roots.cones[id])};
     if (is_output_[id]) cluster.buffers.insert(id);
     links_[id] = domains_.reads_of(id, is_root_);
     cluster.domain.transposes = domains_.transposes(id, links_[id]);
@@ -211,9 +210,7 @@ class Fuser {
   }
 
   bool is_too_much_code(const Cluster& a, const Cluster& b) const {
-    return a.work + b.work > limits_.work_in_kernel ||
-           a.guards + b.guards > limits_.guards_in_kernel ||
-           repeated_work(a, b) > kMostRepeatedWork;
+    return repeated_work(a, b) > kMostRepeatedWork || !a.code.fits_with(b.code, limits_);
   }
 
   // The two clusters as one, or why they cannot be. The order of kernels is checked apart.
@@ -253,8 +250,7 @@ class Fuser {
     cluster.domain = std::get<Domain>(std::move(joined));
     cluster.repeated_work = repeated_work(cluster, absorbed);
     cluster.common.merge(absorbed.common);
-    cluster.work += absorbed.work;
-    cluster.guards += absorbed.guards;
+    cluster.code.take(std::move(absorbed.code));
     cluster.buffers.merge(absorbed.buffers);
     for (const Id root : absorbed.roots) {
       cluster.roots.push_back(root);

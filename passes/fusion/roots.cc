@@ -4,9 +4,11 @@
 #include <cmath>
 #include <iterator>
 #include <optional>
+#include <utility>
 
 #include "ir/index/product.h"
 #include "ir/plan/nest.h"
+#include "passes/fusion/mix.h"
 #include "passes/fusion/uses.h"
 #include "passes/memory/in_place.h"
 #include "passes/rewrite.h"
@@ -19,26 +21,6 @@ using ir::Id;
 using ir::Op;
 
 constexpr int64_t kWorkToGather = 24;
-
-// One evaluation of a value. Two paths through different views evaluate it twice.
-struct Step {
-  Id id;
-  uint64_t path;
-  int64_t work;
-  int64_t guards = 0;
-  bool is_rare = false;  // It is for a small patch, which most places miss.
-
-  bool operator<(const Step& other) const {
-    return std::tie(id, path) < std::tie(other.id, other.path);
-  }
-};
-using Cone = std::vector<Step>;  // Sorted.
-
-int64_t total(const Cone& cone, int64_t Step::* cost) {
-  int64_t sum = 0;
-  for (const Step& step : cone) sum += step.*cost;
-  return sum;
-}
 
 // A fold's operand is written out for each single copy, and once for each dim's extra ones.
 int64_t times_written_out(const ir::Value& value) {
@@ -75,9 +57,11 @@ class RootChooser {
       : graph_(graph),
         target_(target),
         limits_(limits),
-        roots_{std::vector<bool>(graph.size()), std::vector<int64_t>(graph.size()),
-               std::vector<int64_t>(graph.size()), std::vector<bool>(graph.size())},
+        is_root_(graph.size()),
         cones_(graph.size()),
+        work_(graph.size()),
+        guards_(graph.size()),
+        has_ranges_(graph.size()),
         uses_(count_uses(graph)),
         taps_(count_taps(graph)),
         stages_(count_stages(graph)),
@@ -89,17 +73,17 @@ class RootChooser {
 
   Roots choose(bool fuse) {
     for (const Id output : graph_.outputs) {
-      roots_.is_root[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
+      is_root_[output] = graph_[output].op != Op::input && graph_[output].numel() > 0;
     }
     for (Id id = 0; id < graph_.size(); ++id) {
       if (graph_[id].op == Op::library_call) {
         for (const Id factor : graph_[id].operands) {
-          roots_.is_root[factor] = graph_[factor].op != Op::input;
+          is_root_[factor] = graph_[factor].op != Op::input;
         }
       }
       if (graph_[id].op != Op::scatter) continue;
       const Id base = base_of(graph_, id);
-      roots_.is_root[base] = graph_[base].op != Op::input;
+      is_root_[base] = graph_[base].op != Op::input;
     }
     for (Id id = 0; id < graph_.size(); ++id) {
       const ir::Value& value = graph_[id];
@@ -118,20 +102,20 @@ class RootChooser {
       const bool must = ir::walks_operands(value.op) || ir::leads_kernel(value.op) ||
                         is_sort_stage(graph_, id) || value.op == Op::identity;
       if (must || (!fuse && (computes(id) || ir::is_splice(value.op)))) {
-        roots_.is_root[id] = true;
+        is_root_[id] = true;
       } else if (pays_as_root(id)) {
         store_narrowest(id);
       }
     }
-    return std::move(roots_);
+    return {std::move(is_root_), std::move(cones_), std::move(has_ranges_)};
   }
 
  private:
-  bool is_read(Id id) const { return roots_.is_root[id] || graph_[id].op == Op::input; }
-  int64_t work_to_get(Id id) const { return is_read(id) ? 1 : roots_.work[id]; }
-  int64_t guards_to_get(Id id) const { return is_read(id) ? 0 : roots_.guards[id]; }
+  bool is_read(Id id) const { return is_root_[id] || graph_[id].op == Op::input; }
+  int64_t work_to_get(Id id) const { return is_read(id) ? 1 : work_[id]; }
+  int64_t guards_to_get(Id id) const { return is_read(id) ? 0 : guards_[id]; }
 
-  bool has_ranges(Id id) const { return !is_read(id) && roots_.has_ranges[id]; }
+  bool has_ranges(Id id) const { return !is_read(id) && has_ranges_[id]; }
 
   bool computes(Id id) const {
     return !graph_[id].operands.empty() && !ir::is_movement(graph_[id].op);
@@ -167,7 +151,7 @@ class RootChooser {
     const ir::Value& value = graph_[id];
     const auto is_map = [&](const Step& step) {
       const ir::Value& read = graph_[step.id];
-      return step.path == 0 && roots_.is_root[step.id] && ir::is_elementwise(read.op) &&
+      return step.path == 0 && is_root_[step.id] && ir::is_elementwise(read.op) &&
              read.numel() == value.numel();
     };
     return ir::is_elementwise(value.op) && value.numel() > kMostElementsToShareLaunch &&
@@ -177,10 +161,10 @@ class RootChooser {
   void store_narrowest(Id id) {
     const Id operand = graph_[id].operands[0];
     if (!widens(graph_, id) || is_read(operand)) {
-      roots_.is_root[id] = true;
+      is_root_[id] = true;
       return;
     }
-    roots_.is_root[operand] = true;
+    is_root_[operand] = true;
     build_cone(id);
   }
 
@@ -197,7 +181,7 @@ class RootChooser {
   void take_path(Cone& cone, Id through, int64_t times) const {
     for (Step& step : cone) {
       if (graph_[step.id].numel() == 1) continue;  // One element is the same on every path.
-      step.path = step.path * 0x9e3779b97f4a7c15 + through;
+      step.path = mix(step.path, through);
       step.work *= times;
     }
     std::ranges::sort(cone, std::less{});
@@ -222,9 +206,9 @@ class RootChooser {
       for (Step& step : cone) step.is_rare = true;
     }
     cone.push_back({id, 0, ir::info(value.op).work, guards_of(graph_, value)});
-    roots_.work[id] = total(cone, &Step::work);
-    roots_.guards[id] = total(cone, &Step::guards);
-    roots_.has_ranges[id] =
+    work_[id] = total(cone, &Step::work);
+    guards_[id] = total(cone, &Step::guards);
+    has_ranges_[id] =
         value.op == Op::reduce_range ||
         std::ranges::any_of(value.operands, [&](Id operand) { return has_ranges(operand); });
     cones_[id] = std::move(cone);
@@ -233,10 +217,10 @@ class RootChooser {
   // Cuts off the costliest operands until what is left is small enough.
   void build_bounded_cone(Id id) {
     const ir::Ids& operands = graph_[id].operands;
-    for (build_cone(id); roots_.work[id] > limits_.work_in_root; build_cone(id)) {
+    for (build_cone(id); work_[id] > limits_.work_in_root; build_cone(id)) {
       cut(std::ranges::max(operands, {}, [&](Id other) { return work_to_get(other); }));
     }
-    for (; roots_.guards[id] > limits_.guards_in_root; build_cone(id)) {
+    for (; guards_[id] > limits_.guards_in_root; build_cone(id)) {
       cut(std::ranges::max(operands, {}, [&](Id other) { return guards_to_get(other); }));
     }
   }
@@ -249,7 +233,7 @@ class RootChooser {
       cut(value.operands[0]);
       build_cone(id);
     } else {
-      roots_.is_root[id] = true;
+      is_root_[id] = true;
     }
   }
 
@@ -282,15 +266,14 @@ class RootChooser {
     const ir::Value& value = graph_[id];
     if (is_read(id) || value.numel() == 1 || is_nested_[id]) return;
     if (!ir::is_movement(value.op) && !widens(graph_, id)) {
-      roots_.is_root[id] = !in_square_[id] && !is_cheap_factor(id, use);
+      is_root_[id] = !in_square_[id] && !is_cheap_factor(id, use);
       return;
     }
     for (const Id operand : value.operands) store_costly_factor(operand, id, use);
     build_cone(id);
     // A CPU would gather each element of a padded image, once for every window that holds it.
-    roots_.is_root[id] =
-        value.op == Op::pad && graph_[reader].op == Op::unfold && !target_.is_gpu();
-    if (value.op == Op::concat && use.needs_plain(value)) roots_.is_root[id] = true;
+    is_root_[id] = value.op == Op::pad && graph_[reader].op == Op::unfold && !target_.is_gpu();
+    if (value.op == Op::concat && use.needs_plain(value)) is_root_[id] = true;
   }
 
   void store_costly_factors(Id reader) {
@@ -332,7 +315,7 @@ class RootChooser {
     }
     times *= std::max<int64_t>(std::llround(taps_[expand]), 1);
     if (is_worth_tabling(graph_[once], kWorkToGather, times, target_) && is_strided_row(expand)) {
-      roots_.is_root[once] = true;
+      is_root_[once] = true;
     } else if (times > 1 && is_worth_tabling(graph_[once], work_to_get(once),
                                              times * cost_of_run(run, target_), target_)) {
       cut(once);
@@ -409,7 +392,7 @@ class RootChooser {
       const bool is_broadcast = graph_[step.id].numel() * kLanes <= graph_[id].numel();
       if (is_broadcast || step.is_rare) shared += step.work;
     }
-    const auto own = static_cast<double>(roots_.work[id] - shared);
+    const auto own = static_cast<double>(work_[id] - shared);
     return std::llround(own * std::max(taps_[id] - 1, 1.0)) + shared / kLanes;
   }
 
@@ -420,15 +403,17 @@ class RootChooser {
     });
   }
 
+  // A value that is read at several places may give several elements to each, as under a pool.
   int64_t bytes_read(Id id) const {
     int64_t bytes = 0;
-    Id last = id;
+    int64_t unread = 0;
+    Id last = ir::kNone;
     for (const Step& step : cones_[id]) {
-      if (step.id != last && step.id != id && is_read(step.id)) {
-        bytes += std::min(graph_[step.id].numel(), graph_[id].numel()) *
-                 element_size(graph_[step.id].dtype);
-      }
-      last = step.id;
+      if (step.id == id || !is_read(step.id)) continue;
+      if (std::exchange(last, step.id) != step.id) unread = graph_[step.id].numel();
+      const int64_t elements = std::min(unread, graph_[id].numel());
+      unread -= elements;
+      bytes += elements * element_size(graph_[step.id].dtype);
     }
     return bytes;
   }
@@ -436,8 +421,11 @@ class RootChooser {
   const ir::Graph& graph_;
   const ir::Target& target_;
   const CodeLimits& limits_;
-  Roots roots_;
+  std::vector<bool> is_root_;
   std::vector<Cone> cones_;
+  std::vector<int64_t> work_;  // These are of each cone.
+  std::vector<int64_t> guards_;
+  std::vector<bool> has_ranges_;
   const std::vector<int> uses_;
   const std::vector<double> taps_;
   const std::vector<int> stages_;

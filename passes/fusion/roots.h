@@ -2,19 +2,18 @@
 // root that needs it.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "ir/graph/graph.h"
 #include "passes/cost_model.h"
+#include "passes/fusion/cone.h"
 
 namespace lazyfuse::passes {
 
 struct Roots {
   std::vector<bool> is_root;
-  std::vector<int64_t> work;     // For each value, to compute it from inputs and other roots.
-  std::vector<int64_t> guards;   // Likewise.
-  std::vector<bool> has_ranges;  // Whether that runs the loop of an Op::reduce_range.
+  std::vector<Cone> cones;       // For each value.
+  std::vector<bool> has_ranges;  // Whether its cone runs the loop of an Op::reduce_range.
 };
 
 Roots choose_roots(const ir::Graph& graph, const ir::Target& target, bool fuse,

@@ -272,6 +272,38 @@ TEST(Fusion, StoresNoPositionsToWarpAFewChannels) {
   EXPECT_EQ(gpu_launches({y, slopes}), 2);
 }
 
+TEST(Fusion, CountsTheCodeThatResultsShareOnce) {
+  const auto results = [](bool are_alike) {
+    Tensors all;
+    Tensor chain;
+    for (int result = 0; result < 60; ++result) {
+      if (result == 0 || !are_alike) {
+        chain = normals({300});
+        for (int step = 0; step < 40; ++step) chain = abs(chain) - chain;
+      }
+      Tensor own = chain;
+      for (int bit = 1; bit < 64; bit *= 2) own = (result & bit) != 0 ? -own : own + chain;
+      all.push_back(own);
+    }
+    return all;
+  };
+  EXPECT_EQ(gpu_launches(results(true)), 1);
+  EXPECT_GT(gpu_launches(results(false)), 1);
+}
+
+TEST(Fusion, StoresAPoolThatSeveralKernelsWouldReadTheImagesFor) {
+  const Tensor fine = stored(zeros({1024, 1024}));
+  const Tensor blocks = sum(reshape(fine + stored(ones({1024, 1024})), {512, 2, 512, 2}), {1, 3});
+  const Tensor smooth = blocks + roll(blocks, 1, 0);
+  const Tensors all{blocks - amax(smooth)};
+  const ir::Plan plan = passes::make_plan(frontend::capture(all).graph, kSimulatedGpu);
+  const auto reads_images = [&](const ir::Group& group) {
+    return std::ranges::any_of(group.reads,
+                               [&](ir::Id id) { return plan.graph[id].numel() == fine.numel(); });
+  };
+  EXPECT_EQ(std::ranges::count_if(plan.groups, reads_images), 1);
+}
+
 TEST(Fusion, WhatCountsEveryStepOfAChainRunsBesideIt) {
   const Tensor real = randn({4096, 1024});
   const Tensor imaginary = randn({4096, 1024});
