@@ -6,6 +6,7 @@
 #include "passes/fusion/roots.h"
 #include "passes/fusion/stages.h"
 #include "passes/memory/in_place.h"
+#include "passes/rewrites/flipped_scans.h"
 #include "passes/rewrites/folds.h"
 #include "passes/rewrites/layouts.h"
 #include "passes/rewrites/library_products.h"
@@ -19,6 +20,7 @@
 #include "passes/rewrites/split_lines.h"
 #include "passes/rewrites/split_reductions.h"
 #include "passes/rewrites/unroll/unroll.h"
+#include "passes/rewrites/walking_order.h"
 
 namespace lazyfuse::passes {
 
@@ -32,11 +34,13 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   };
 
   run("simplify", simplify);
+  run("turn_flipped_scans", turn_flipped_scans);
   run("transpose_products", transpose_products);
   run("narrow_factors", narrow_factors, target);
   if (fuse) run("form_nests", form_nests, target, limits);
   if (fuse) run("skip_masked_tiles", skip_masked_tiles, target);
   if (target.library != nullptr) run("choose_library_products", choose_library_products, target);
+  if (fuse) run("reduce_in_order", reduce_in_order, target);
   run("reshape_products", reshape_products, target);
   run("assign_in_place", assign_in_place);
   run("plan_scatters", plan_scatters, target);
@@ -49,6 +53,7 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   run("split_lines", split_lines, target);
   run("simplify", simplify);
   if (fuse) run("lay_out_factors", lay_out_factors, target);
+  if (fuse) run("copy_transposed_terms", copy_transposed_terms, target);
   run("share_reshaped_outputs", share_reshaped_outputs);
   plan.groups =
       form_groups(plan.graph, choose_roots(plan.graph, target, fuse, limits), target, fuse, limits);

@@ -542,6 +542,39 @@ Family taps() {
           OP("plus the flip", x + flip(x, {d.dim(x)}))};
 }
 
+Tensor any_total(const Tensor& x, const std::vector<int>& dims, bool keepdim, Draw& d) {
+  if (d.chance(2)) return amax(x, dims, {.keepdim = keepdim});
+  return sum(x, dims, {.keepdim = keepdim}).to(x.dtype());
+}
+
+Tensor centred(const Tensor& x, Draw& d) { return x - any_total(x, d.dims(x), true, d); }
+
+Tensor reduced_transpose(const Tensor& x, Draw& d) {
+  const Tensor turned = permuted(x, d);
+  const Tensor terms = d.chance(3) ? turned * d.beside(turned) : turned;
+  return turned + any_total(terms, {d.dim(x)}, true, d);
+}
+
+Tensor rolling(const Tensor& x, Draw& d) {
+  const int dim = d.dim(x);
+  return any_total(unfold(x, dim, d.between(33, 40), d.one_of({1, 1, 2})), {-1}, false, d);
+}
+
+Tensor scanned_between_flips(const Tensor& x, Draw& d) {
+  const int dim = d.dim(x);
+  return flip(cumsum(flip(x, dim), dim), d.chance(4) ? d.dims(x) : std::vector{dim}).to(x.dtype());
+}
+
+// Many narrow maps of a few columns, side by side.
+Tensor features(const Tensor& x, Draw& d) {
+  const int64_t width = d.one_of({1, 2, 3, 5});
+  const int64_t count = d.between(9, 34);
+  const Tensor few = reshape(flatten(x)(Slice{0, x.numel() / count / width * width}), {-1, width});
+  std::vector<Tensor> all{few};
+  while (std::ssize(all) < count) all.push_back(maximum(all.back(), few + std::ssize(all)) - few);
+  return cat(all, 1);
+}
+
 }  // namespace
 
 const std::vector<std::vector<RandomOp>>& random_ops() {
@@ -564,6 +597,15 @@ const std::vector<std::vector<RandomOp>>& stencil_ops() {
 
 const std::vector<std::vector<RandomOp>>& batch_ops() {
   static const std::vector<Family> all{shuffles(), shuffles(), shuffles(), taps(), arithmetic()};
+  return all;
+}
+
+const std::vector<std::vector<RandomOp>>& reduction_ops() {
+  static const std::vector<Family> all{
+      {{"permute", permuted}, UNARY(transpose), {"reshape", reshaped}},
+      {{"centred", centred}, {"reduced", reduced_transpose}, {"rolling", rolling}},
+      {{"centred", centred}, {"to go", scanned_between_flips}, {"features", features}},
+      arithmetic()};
   return all;
 }
 

@@ -26,6 +26,9 @@ const std::vector<std::vector<RandomOp>>& short_axis_ops();
 // Ops that read each element's neighbours, with some others.
 const std::vector<std::vector<RandomOp>>& stencil_ops();
 
+// Reductions of transposed views and of windows, with some other ops.
+const std::vector<std::vector<RandomOp>>& reduction_ops();
+
 // Ops that mix the elements of each row, with some others.
 const std::vector<std::vector<RandomOp>>& batch_ops();
 

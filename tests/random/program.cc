@@ -9,13 +9,15 @@ using Tensors = std::vector<Tensor>;
 
 using Kind = RandomProgram::Kind;
 
+bool is_on_grids(Kind kind) { return kind == Kind::stencils || kind == Kind::reductions; }
+
 // The oracle is slow, and a chain that shrinks to nothing shows nothing.
 bool has_useful_size(const RandomProgram& program, const Tensor& x) {
   if (x.ndim() > 6) return false;
   if (program.kind == Kind::views) return x.numel() >= 6 && x.numel() <= 1000;
   if (program.kind == Kind::short_axes && x.numel() < 50) return false;
   if (program.kind == Kind::batches) return x.numel() >= 12400 && x.numel() <= 30000;
-  if (program.kind == Kind::stencils) return x.numel() >= 6200 && x.numel() <= 20000;
+  if (is_on_grids(program.kind)) return x.numel() >= 6200 && x.numel() <= 20000;
   return x.numel() <= (program.kind == Kind::large ? 4 * program.setting.large_elements : 100000);
 }
 
@@ -25,7 +27,7 @@ Tensor first_input(const RandomProgram& program, const Setting& setting) {
     const Shape shape = draw.shape_with_short_axes();
     return draw.input(shape, draw.dtype());
   }
-  if (program.kind == Kind::stencils) {
+  if (is_on_grids(program.kind)) {
     const Shape shape = draw.shape_of_grid();
     return draw.input(shape, draw.chance(3) ? draw.dtype() : float32);
   }
@@ -46,6 +48,7 @@ const std::vector<std::vector<RandomOp>>& families_of(Kind kind) {
     case Kind::short_axes: return short_axis_ops();
     case Kind::stencils: return stencil_ops();
     case Kind::batches: return batch_ops();
+    case Kind::reductions: return reduction_ops();
     default: return random_ops();
   }
 }
@@ -102,7 +105,7 @@ RandomProgram::RandomProgram(uint64_t seed, Kind kind) : seed(seed), kind(kind) 
     setting.data = Data::small_integers;
     gradients = draw.one_of({0, 0, 1});
     most_steps = 200;
-  } else if (kind == Kind::stencils || kind == Kind::batches) {
+  } else if (is_on_grids(kind) || kind == Kind::batches) {
     gradients = draw.one_of({0, 0, 1});
     most_steps = gradients == 1 ? 4 : 8;
   } else if (kind == Kind::large) {

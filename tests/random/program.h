@@ -21,7 +21,8 @@ struct RandomProgram {
     short_axes,  // Ops that take dims apart and put them together, on shapes with one long dim.
     stencils,  // Sums of taps with every kind of border, and some other ops, on images and volumes.
     batches,   // Butterflies and shuffles, and some other ops, on many short rows.
-    large,     // A few ops on shapes of up to 2^33 elements, whose data is absent.
+    reductions,  // Of transposed views and of windows, and some other ops, on such grids too.
+    large,       // A few ops on shapes of up to 2^33 elements, whose data is absent.
   };
 
   explicit RandomProgram(uint64_t seed, Kind kind = Kind::ops);

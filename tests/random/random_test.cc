@@ -8,6 +8,7 @@
 #include "frontend/inspect/system.h"
 #include "frontend/planning.h"
 #include "ir/lf/lf.h"
+#include "passes/pipeline.h"
 #include "tests/random/calls.h"
 #include "tests/random/program.h"
 #include "tests/random/seeds.h"
@@ -66,7 +67,10 @@ void check(RandomProgram program) {
   EXPECT_EQ(ir::to_lf(ir::read_lf(text)), text);
   ir::Target gpu = gpu_for(program.seed);
   if (program.kind == Kind::short_axes) gpu.multiprocessors = 1;  // So that small tensors unroll.
-  if (program.kind == Kind::stencils || program.kind == Kind::batches) gpu = kTinyGpu;
+  if (program.kind == Kind::stencils || program.kind == Kind::batches ||
+      program.kind == Kind::reductions) {
+    gpu = kTinyGpu;
+  }
   expect_fused_equals_unfused(results, gpu);
   expect_correct(results);
 }
@@ -114,6 +118,12 @@ TEST_P(RandomPrograms, WithShortAxesGiveWhatTheOracleDoes) {
   const uint64_t count = program_count() / kParts / 4;
   expect_no_faults(first_seed() + GetParam() * count, count,
                    [](uint64_t seed) { return fault_of(RandomProgram(seed, Kind::short_axes)); });
+}
+
+TEST_P(RandomPrograms, WithReductionsOfViewsGiveWhatTheOracleDoes) {
+  const uint64_t count = program_count() / kParts / 8;
+  expect_no_faults(first_seed() + GetParam() * count, count,
+                   [](uint64_t seed) { return fault_of(RandomProgram(seed, Kind::reductions)); });
 }
 
 // Only some of the programs are worth such a kernel.
@@ -173,6 +183,19 @@ TEST(RandomProgramMaker, TakesEveryWayThroughThePlanner) {
     const ir::Graph graph = frontend::capture(RandomProgram(seed, Kind::large).record()).graph;
     for (const std::string& way : ways_taken(frontend::plan_and_lower(graph, gpu, true)))
       missing.erase(way);
+  }
+  EXPECT_THAT(missing, ::testing::IsEmpty());
+}
+
+TEST(RandomProgramMaker, GivesEachRewriteOfViewsSomethingToDo) {
+  std::set<std::string> missing{"turn_flipped_scans", "reduce_in_order", "copy_transposed_terms"};
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    const ir::Graph graph = frontend::capture(RandomProgram(seed, Kind::reductions).record()).graph;
+    std::string before;
+    passes::make_plan(graph, kTinyGpu, true, [&](const char* pass, const ir::Plan& plan) {
+      const std::string after = ir::to_string(plan.graph);
+      if (std::exchange(before, after) != after) missing.erase(pass);
+    });
   }
   EXPECT_THAT(missing, ::testing::IsEmpty());
 }

@@ -68,6 +68,22 @@ TEST(ScanKernel, FusesViewsBeforeAndTotalsAfter) {
 }
 
 // A view of a huge tensor is enough to widen a kernel's indices.
+TEST(ScanKernel, RunsFromTheEndBetweenTwoFlips) {
+  for (const DType dtype : {int8, bfloat16, float32}) {
+    for (const int dim : {0, 1}) {
+      SCOPED_TRACE(::testing::Message() << dtype << " along " << dim);
+      const Tensor x = choices({12, 40}, 5, dtype);
+      const Tensor to_go = flip(cumsum(flip(x, dim), dim), dim) + x;
+      EXPECT_EQ(gpu_launches({to_go}), 1);
+      expect_correct({to_go});
+      expect_correct({flip(cumsum(x, dim), {0, 1}), flip(cumprod(x > 0, dim), 1 - dim)});
+      expect_correct({flip(cummax(x, dim).values, dim)});
+      const Tensor sums = cumsum(x * 2, dim);
+      expect_correct({sums - flip(sums, dim)});
+    }
+  }
+}
+
 TEST(ScanAndSortKernels, WorkWith64BitIndices) {
   const Tensor row = choices({9000}, 500, int32);
   const Tensor far = expand(row, {1 << 20, 9000})(Slice{-2});
