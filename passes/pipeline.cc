@@ -40,8 +40,8 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   if (fuse) run("form_nests", form_nests, target, limits);
   if (fuse) run("skip_masked_tiles", skip_masked_tiles, target);
   if (target.library != nullptr) run("choose_library_products", choose_library_products, target);
-  if (fuse) run("reduce_in_order", reduce_in_order, target);
   run("reshape_products", reshape_products, target);
+  if (fuse) run("reduce_in_order", reduce_in_order, target);
   run("assign_in_place", assign_in_place);
   run("plan_scatters", plan_scatters, target);
   run("reduce_wide_borders", reduce_wide_borders);
@@ -53,7 +53,6 @@ ir::Plan make_plan(const ir::Graph& graph, const ir::Target& target, bool fuse,
   run("split_lines", split_lines, target);
   run("simplify", simplify);
   if (fuse) run("lay_out_factors", lay_out_factors, target);
-  if (fuse) run("copy_transposed_terms", copy_transposed_terms, target);
   run("share_reshaped_outputs", share_reshaped_outputs);
   plan.groups =
       form_groups(plan.graph, choose_roots(plan.graph, target, fuse, limits), target, fuse, limits);

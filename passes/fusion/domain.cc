@@ -65,7 +65,7 @@ bool Domains::transposes(Id root, const std::vector<Link>& reads) {
   return std::ranges::any_of(reads, [&](const Link& link) {
     const auto term = std::ranges::find(link.at.terms, atom, &ir::Term::atom);
     return graph_[link.source].numel() == elements && term != link.at.terms.end() &&
-           term->scale > kMostPieces;
+           term->scale > ir::kMostInterleaved;
   });
 }
 

@@ -9,6 +9,7 @@
 #include "ir/index/product.h"
 #include "ir/plan/nest.h"
 #include "passes/fusion/mix.h"
+#include "passes/fusion/transposes.h"
 #include "passes/fusion/uses.h"
 #include "passes/memory/in_place.h"
 #include "passes/rewrite.h"
@@ -106,6 +107,10 @@ class RootChooser {
       } else if (pays_as_root(id)) {
         store_narrowest(id);
       }
+    }
+    // A stencil that now walks in order may be transposed back, which takes a second round.
+    for (int round = 0; round < 2 && fuse && store_transposes(graph_, target_, is_root_); ++round) {
+      for (Id id = 0; id < graph_.size(); ++id) build_cone(id);
     }
     return {std::move(is_root_), std::move(cones_), std::move(has_ranges_)};
   }

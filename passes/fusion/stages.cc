@@ -256,6 +256,8 @@ class StageJoiner {
 
   // The items are the smallest that the first stage's dims give, and that no later stage leaves.
   std::optional<Choice> as_batch(ir::Group batch, int first) {
+    const auto keeps = [](const ir::Stage& stage) { return !stage.kept.empty(); };
+    if (std::ranges::none_of(batch.stages, keeps)) return std::nullopt;
     batch.kernel_shape = ir::KernelShape::batch;
     const auto positions = std::views::iota(first, first + static_cast<int>(batch.stages.size()));
     int64_t items = plan_.groups[first].elements;

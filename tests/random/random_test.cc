@@ -188,7 +188,7 @@ TEST(RandomProgramMaker, TakesEveryWayThroughThePlanner) {
 }
 
 TEST(RandomProgramMaker, GivesEachRewriteOfViewsSomethingToDo) {
-  std::set<std::string> missing{"turn_flipped_scans", "reduce_in_order", "copy_transposed_terms"};
+  std::set<std::string> missing{"turn_flipped_scans", "reduce_in_order"};
   for (uint64_t seed = 0; seed < 40; ++seed) {
     const ir::Graph graph = frontend::capture(RandomProgram(seed, Kind::reductions).record()).graph;
     std::string before;

@@ -15,7 +15,7 @@ using ir::ceil_div;
 using ir::Index;
 
 // A thread with this many scalars to load takes them without masks, which would cost more than the
-// loads. It can afford to wait for the last few one by one.
+// loads. It can afford to wait for the last few one by one, and so can one that the caches serve.
 constexpr int64_t kDeep = 256;
 
 // Whether it reads each element so often that the caches answer, as for windows or pairs.

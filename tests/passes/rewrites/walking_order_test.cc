@@ -1,9 +1,12 @@
 // Reductions take their terms in the order of memory, however their dims are written.
 #include <gmock/gmock.h>
 
+#include "frontend/eval/capture.h"
 #include "frontend/settings.h"
+#include "passes/pipeline.h"
 #include "tests/support/expect.h"
 #include "tests/support/inputs.h"
+#include "tests/support/simulator.h"
 #include "tests/support/targets.h"
 
 namespace lazyfuse::testing {
@@ -62,8 +65,30 @@ TEST(WalkingOrder, AViewIsCopiedOnceIfItsTermsHaveAPlainTensorToo) {
     const Tensor centred = pixels - amax(pixels, -1, {.keepdim = true});
     return Tensors{sum(centred * choices(pixels.shape(), 9, float32), -1)};
   };
-  expect_kernels(program, "identity", "column over");
+  expect_kernels(program, "row over", "column over");
   EXPECT_EQ(gpu_launches(program(kLargeBatch)), 2);
+}
+
+TEST(WalkingOrder, AStencilOfImagesWithTheChannelsLastRunsBetweenCopies) {
+  const Program program = [](int64_t batch) {
+    const auto layer = [](const Tensors& x) {
+      const Tensor filtered =
+          conv2d(permute(x[0], {0, 3, 1, 2}), x[1], {.padding = 1, .groups = 16});
+      return permute(filtered, {0, 2, 3, 1});
+    };
+    return with_vjp(layer, {planes(batch), choices({16, 1, 3, 3}, 4, float32)});
+  };
+  expect_kernels(program, "map_pad_unfold", "column_pad");
+  const ir::Plan plan =
+      passes::make_plan(frontend::capture(program(kLargeBatch)).graph, kSimulatedGpu);
+  for (const ir::Group& group : plan.groups) {
+    const auto is_given_image = [&](ir::Id id) {
+      return plan.graph[id].shape == Shape{kLargeBatch, 20, 12, 16};
+    };
+    if (ir::kernel_name(plan, group) == "map") continue;
+    EXPECT_FALSE(std::ranges::any_of(group.reads, is_given_image));
+    EXPECT_FALSE(std::ranges::any_of(group.writes(), is_given_image));
+  }
 }
 
 TEST(WalkingOrder, ASmallReductionStaysInTheKernelOfItsMaps) {
