@@ -35,13 +35,15 @@ Layout joined(Layout a, Layout b, const Shape& shape) {
   if (a.transpose < b.transpose) std::swap(a, b);
   const bool differ =
       a.steps != b.steps && a.order(shape).order.back() != b.order(shape).order.back();
+  a.elements = std::max(a.elements, b.elements);
   a.is_mixed = a.is_mixed || b.is_mixed || differ;
   a.has_overlaps = a.has_overlaps || b.has_overlaps;
   return a;
 }
 
-// A stencil is best stored as it was computed, and then transposed. Windows themselves never are.
+// A stencil is best stored as it was computed, and then transposed. Its windows are too large.
 Id to_store_for(const ir::Graph& graph, Id permute, const Layout& layout) {
+  if (graph[permute].numel() > 2 * layout.elements) return ir::kNone;
   if (!layout.has_overlaps) return permute;
   Id source = permute;
   while (ir::is_kind<ir::OpKind::view>(graph[source].op)) source = graph[source].operands[0];
@@ -78,12 +80,11 @@ Layout viewed(const ir::Graph& graph, Id id, const Layout& source) {
 }  // namespace
 
 ir::Permutation Layout::order(const Shape& shape) const {
-  const int64_t least = has_overlaps ? ir::kMostInterleaved : 0;
   ir::Permutation dims;
   dims.order.resize(shape.size());
   std::iota(dims.order.begin(), dims.order.end(), 0);
   std::ranges::sort(dims.order, {}, [&](int dim) {
-    return std::tuple(shape[dim] > 1, -std::max(steps[dim], least), shape[dim], dim);
+    return std::tuple(shape[dim] > 1, -steps[dim], shape[dim], dim);
   });
   return dims;
 }
@@ -96,7 +97,7 @@ bool Layout::is_out_of_order(const Shape& shape) const {
   if (steps.empty() || !(has_overlaps || is_strided(shape))) return false;
   const int fastest = order(shape).order.back();
   return fastest != ir::last_real_dim(shape) && shape[fastest] > ir::kMostInterleaved &&
-         steps[fastest] <= (has_overlaps ? ir::kMostInterleaved : 1);
+         steps[fastest] == 1;
 }
 
 std::vector<Layout> find_layouts(const ir::Graph& graph, const std::vector<bool>& is_stored) {
@@ -106,7 +107,8 @@ std::vector<Layout> find_layouts(const ir::Graph& graph, const std::vector<bool>
     const bool is_made_up = value.operands.empty() && value.op != Op::input;
     if (value.numel() <= 1) return {};
     const bool is_in_line = is_made_up || ir::is_elementwise(value.op) || ir::is_movement(value.op);
-    return is_in_line && !is_stored[id] ? layouts[id] : Layout{dense_steps(value.shape)};
+    return is_in_line && !is_stored[id] ? layouts[id]
+                                        : Layout{dense_steps(value.shape), value.numel()};
   };
   for (Id id = 0; id < graph.size(); ++id) {
     const Value& value = graph[id];

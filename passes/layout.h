@@ -9,11 +9,12 @@ namespace lazyfuse::passes {
 
 struct Layout {
   ir::Ints steps{};              // Along each dim. A broadcast has none, since the caches hold it.
+  int64_t elements = 0;          // Of the largest of them.
   ir::Id transpose = ir::kNone;  // What to store so that they lie in order again.
   bool is_mixed = false;         // They lie in different orders. The steps are a transposed one's.
   bool has_overlaps = false;     // Their elements lie in several windows.
 
-  // From the slowest dim to the fastest. Among windows that is the longest with a short step.
+  // From the slowest dim to the fastest. Of two with one step, as windows have, that is the longer.
   ir::Permutation order(const Shape& shape) const;
   // Whether neighbours along the last dim lie far apart.
   bool is_strided(const Shape& shape) const;

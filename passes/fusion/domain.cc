@@ -58,8 +58,9 @@ std::vector<Link> Domains::reads_of(Id root, const std::vector<bool>& is_root) {
 // A remainder is a difference, so the position's own term is the step from one element to the next.
 bool Domains::transposes(Id root, const std::vector<Link>& reads) {
   const int64_t elements = graph_[root].numel();
-  if (!target_.is_gpu() || ir::walks_operands(graph_[root].op) ||
-      ir::leads_kernel(graph_[root].op) || elements <= kMostElementsToShareLaunch)
+  const bool is_large =
+      target_.is_gpu() ? elements > kMostElementsToShareLaunch : outgrows_chip(elements, target_);
+  if (!is_large || ir::walks_operands(graph_[root].op) || ir::leads_kernel(graph_[root].op))
     return false;
   const int atom = position(elements).terms[0].atom;
   return std::ranges::any_of(reads, [&](const Link& link) {

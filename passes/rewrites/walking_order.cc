@@ -52,8 +52,12 @@ void reduce_in_order(ir::Plan& plan, const ir::Target& target) {
     const Layout& terms = layouts[id];
     if (terms.is_mixed || !order_matters(old, id, terms, target)) return graph.add(value);
     const Shape& shape = ir::domain_of(old, id);
-    return terms.is_out_of_order(shape) ? reduced_in(graph, value, terms.order(shape))
-                                        : graph.add(value);
+    if (!terms.is_out_of_order(shape)) return graph.add(value);
+    // Windows that lie side by side stay so, since the rows of one are short.
+    const ir::Permutation dims = terms.order(shape);
+    const bool walks_window =
+        terms.has_overlaps && ir::contains(value.as<ir::Reduce>().dims, dims.order.back());
+    return walks_window ? graph.add(value) : reduced_in(graph, value, dims);
   });
 }
 

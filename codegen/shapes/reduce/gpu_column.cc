@@ -20,8 +20,9 @@ constexpr int64_t kDeep = 256;
 
 // Whether it reads each element so often that the caches answer, as for windows or pairs.
 bool is_cached(const Job& job) {
+  constexpr int64_t kOften = 24;
   return std::ranges::all_of(job.group.reads, [&](ir::Id id) {
-    return job.graph()[id].numel() * 24 <= job.group.elements;
+    return job.graph()[id].numel() * kOften <= job.group.elements;
   });
 }
 
@@ -36,14 +37,14 @@ int64_t bytes_read_again(const Job& job, const ir::Rows& rows) {
 // How many threads of a block lie side by side. Narrower blocks are more, and fill the GPU better.
 // They also walk less at a time, so that the caches still hold it for the next pass.
 int block_width(const Job& job, const ir::Rows& rows, int lanes) {
-  constexpr int kNarrowest = 8;  // 128 bytes.
+  constexpr int kNarrowest = 8;  // 128 bytes of whole vectors.
   constexpr int64_t kCachedBytesOfBlock = 40 << 10;
   const int64_t strips = rows.results / lanes;
   const int64_t bytes_of_strip = bytes_read_again(job, rows) * lanes * rows.length;
   const auto is_too_wide = [&](int width) {
     const bool are_few = ceil_div(strips, width) * rows.parts < 4 * job.target.enough_blocks();
     return (are_few && 4 * kBlockThreads / width <= rows.length / rows.parts) ||
-           (width * bytes_of_strip > kCachedBytesOfBlock && width * lanes > 32);
+           (width * bytes_of_strip > kCachedBytesOfBlock && width * lanes > ir::kWarpSize);
   };
   int width = static_cast<int>(std::min<int64_t>(strips, kBlockThreads));
   while (width > kNarrowest && is_too_wide(width)) {
@@ -159,10 +160,10 @@ ir::Launch lower_gpu_column(const Job& job, int lanes) {
   });
   // The parts of a split column are meant to run all at once, which is worth a few spills.
   constexpr int kResidentParts = 4;
-  constexpr int kWordsThatFitAnyway = 47;
+  constexpr ir::Range kWordsThatJustFit{48, kWordsOfThreeBlocks};
   if (rows.parts == 1) return launch;
   const int words = ir::register_pressure(launch.kernel);
-  if (words <= kWordsThatFitAnyway || words > most_words) return launch;
+  if (words < kWordsThatJustFit.low || words > kWordsThatJustFit.high) return launch;
   return with_resident_blocks(job, kResidentParts, std::move(launch));
 }
 

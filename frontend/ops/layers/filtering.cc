@@ -74,7 +74,7 @@ class Patches {
   // or take fewer bytes than their own gradients of the filters. They share one product.
   bool are_small(int64_t summed) const {
     constexpr int64_t kPixelsThatFillTiles = 512;
-    constexpr int64_t kCostOfSum = 16;  // In bytes of an image. It is stored, read and added.
+    constexpr int64_t kCostOfSum = 16;  // To store one and to add it, in bytes of an image.
     return pixels_ < std::min(taps(), kPixelsThatFillTiles) ||
            WideInt{kCostOfSum} * summed * taps() >
                WideInt{pixels_} * (summed + channels_) * element_size(dtype_);

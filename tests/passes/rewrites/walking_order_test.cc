@@ -91,6 +91,14 @@ TEST(WalkingOrder, AStencilOfImagesWithTheChannelsLastRunsBetweenCopies) {
   }
 }
 
+TEST(WalkingOrder, WindowsAreNeverCopied) {
+  const Tensor x = stored(zeros({4096, 1024}));
+  const Tensor terms = transpose(square(unfold(x, 1, 100, 1)), 0, 2);
+  const ir::Plan plan = passes::make_plan(frontend::capture({sum(terms, 0)}).graph, kSimulatedGpu);
+  for (const ir::Group& group : plan.groups)
+    EXPECT_LE(ir::bytes_written(plan, group), 4 * x.numel());
+}
+
 TEST(WalkingOrder, ASmallReductionStaysInTheKernelOfItsMaps) {
   EXPECT_EQ(gpu_launches({softmax(permute(planes(2), {0, 2, 3, 1}))}), 1);
 }
