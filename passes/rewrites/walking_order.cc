@@ -31,23 +31,30 @@ Id reduced_in(GraphBuilder& graph, const Value& value, const ir::Permutation& di
   return graph.infer(Op::permute, value, {graph.infer(Op::reduce, value, {terms}, moved)}, back);
 }
 
+// choose_roots() will store a transposed view that a stencil reads, or that is reduced along with a
+// plain tensor. That puts it in order for all its readers.
+std::vector<Layout> expected_layouts(const ir::Graph& graph, const ir::Target& target) {
+  std::vector<bool> is_stored(graph.size());
+  for (const Id output : graph.outputs) is_stored[output] = true;
+  std::vector<Layout> layouts = find_layouts(graph, is_stored);
+  bool has_copies = false;
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Layout& layout = layouts[id];
+    if (layout.transpose == ir::kNone || ir::is_movement(graph[id].op)) continue;
+    if (layout.has_overlaps || (layout.is_mixed && order_matters(graph, id, layout, target)))
+      is_stored[layout.transpose] = has_copies = true;
+  }
+  if (has_copies) layouts = find_layouts(graph, is_stored);
+  return layouts;
+}
+
 }  // namespace
 
 void reduce_in_order(ir::Plan& plan, const ir::Target& target) {
   const ir::Graph& old = plan.graph;
-  if (!contains(old, Op::permute) && !contains(old, Op::unfold)) return;
-  std::vector<bool> is_stored(old.size());
-  for (const Id output : old.outputs) is_stored[output] = true;
-  // choose_roots() stores a transposed view that a stencil reads, or that is reduced along with a
-  // plain tensor. That puts it in order for all its readers.
-  std::vector<Layout> layouts = find_layouts(old, is_stored);
-  for (Id id = 0; id < old.size(); ++id) {
-    const Layout& layout = layouts[id];
-    if (layout.transpose == ir::kNone || ir::is_movement(old[id].op)) continue;
-    if (layout.has_overlaps || (layout.is_mixed && order_matters(old, id, layout, target)))
-      is_stored[layout.transpose] = true;
-  }
-  layouts = find_layouts(old, is_stored);
+  if (!contains(old, Op::reduce) || !(contains(old, Op::permute) || contains(old, Op::unfold)))
+    return;
+  const std::vector<Layout> layouts = expected_layouts(old, target);
   rewrite(plan, [&](GraphBuilder& graph, Id id, const Value& value) {
     const Layout& terms = layouts[id];
     if (terms.is_mixed || !order_matters(old, id, terms, target)) return graph.add(value);

@@ -239,10 +239,9 @@ class ShortAxes {
     };
     const auto [least, most] =
         std::ranges::minmax(concat.operands | std::views::transform(band_of));
-    const bool are_many =
-        concat.shape[dim] > kMostBands * most && concat.shape[dim] <= kMostPieces * most;
-    return least == most && are_many && most < kNarrowBand && (most > 1 || !target_.is_gpu()) ? most
-                                                                                              : 0;
+    if (least != most || most >= kNarrowBand || (most == 1 && target_.is_gpu())) return 0;
+    const int64_t count = concat.shape[dim] / most;
+    return count > kMostBands && count <= kMostPieces ? most : 0;
   }
 
   // That the first has along a dim, if it is as long as any other.
